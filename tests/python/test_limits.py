@@ -64,6 +64,19 @@ def test_mlir():
     """)
 
 
+def test_text_on_which_mlir_asserts():
+    run("""
+        bad = "array<index: 1>"
+        text = function(f'tir.block "a" {{}}\\ntir.block "b" annotations {{a = {bad}}} {{}}')
+        refused(tb.ScriptError, "only integers and floats", tb.parse, text)
+        refused(tb.ScriptError, ":3", tb.from_linalg, text)
+        for line in ("T.func_attr({{'a': {}}})", "T.alloc_buffer(4, index_map={})"):
+            for attribute, cause in [(bad, "MLIR cannot read"), ("[" * 200_000, "nested")]:
+                given = line.format(f"T.mlir_attr({attribute!r})").replace("T.al", "S = T.al")
+                refused(tb.ScriptError, f":2: .*{cause}", script, given)
+    """)
+
+
 def test_bytecode():
     run("""
         from mlir import ir
@@ -91,13 +104,6 @@ def test_a_program_just_inside_the_limits_works():
         for prepare in (tb.interpret, tb.compile):
             prepare(module)(2.0, a := np.zeros(1, "float32"))
             assert a[0] == 2
-    """)
-
-
-def test_an_attribute_in_a_script():
-    run("""
-        line = f"T.func_attr({{'a': T.mlir_attr('{'[' * 200_000}')}})"
-        refused(tb.ScriptError, ":2: the text is nested more than", script, line)
     """)
 
 

@@ -4,8 +4,11 @@ import codecs
 import os
 import re
 import resource
+import signal
 import subprocess
+from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NoReturn
 
 from tirbridge.errors import ScriptError
@@ -30,6 +33,8 @@ _TOKENS = re.compile(
     | (?P<operator>[-+*] | \b(?:floordiv|ceildiv|mod)\b)""",
     re.VERBOSE,
 )
+# Printed scripts have many of these, which are not worth a process each.
+_SIMPLE_ATTRIBUTE = re.compile(r"(#(tir|arith)\.\w+<)?[^<]*")
 _ESCAPES = re.compile(r"\\([0-9A-Fa-f]{2})|\\.")
 
 
@@ -60,7 +65,7 @@ def _is_key(token: re.Match[str]) -> bool:
     return before.rstrip().endswith(("{", ",", ".")) and after.lstrip().startswith("=")
 
 
-def screen(file: str, lines: Sequence[str]) -> None:
+def _check_limits(file: str, lines: Sequence[str]) -> None:
     def refuse(cause: str) -> NoReturn:
         raise ScriptError(point_at(Place(file, number, token.start() + 1), cause))
 
@@ -97,12 +102,16 @@ def screen(file: str, lines: Sequence[str]) -> None:
             defining = None
 
 
-def screen_bytecode(file: str, data: bytes) -> None:
-    """Only MLIR can read bytecode, so a process that may die turns it into text to screen."""
-    options = ["--mlir-print-op-generic", "--mlir-print-debuginfo", "--mlir-disable-threading"]
+def _read_apart(data: bytes, *options: str) -> tuple[int, str, str]:
+    """The status, output and errors of a process that reads and prints `data`, and may die."""
     pipe = subprocess.PIPE
     with subprocess.Popen(
-        [find_binary("tir-opt"), *options, "--mlir-elide-elementsattrs-if-larger=16"],
+        [
+            find_binary("tir-opt"),
+            *options,
+            "--mlir-disable-threading",
+            "--mlir-elide-elementsattrs-if-larger=16",
+        ],
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
@@ -113,8 +122,47 @@ def screen_bytecode(file: str, data: bytes) -> None:
             if not 0 <= resource.getrlimit(kind)[0] <= cap:
                 resource.prlimit(reader.pid, kind, (cap, cap))
         text, errors = (each.decode(errors="replace") for each in reader.communicate(data))
-    if reader.returncode:
-        found = re.search(r"error: ([ -~]{1,200})", errors) if reader.returncode > 0 else None
+    return reader.returncode, text, errors
+
+
+def _refuse_if_fatal(file: str, lines: Sequence[str]) -> None:
+    """Upstream's parsers and verifiers assert on some bad text. Other errors are left to them."""
+
+    def read(count: int) -> tuple[int, str, str]:
+        return _read_apart("".join(lines[:count]).encode(errors="replace"))
+
+    status, _, errors = read(len(lines))
+    if status >= 0:
+        return
+    if status in (-signal.SIGKILL, -signal.SIGXCPU):
+        raise ScriptError(f"{file}: MLIR cannot read it in {_READER_SECONDS} seconds")
+    found = re.search(r'&& "([ -~]{1,200})"\'|LLVM ERROR: ([ -~]{1,200})', errors)
+    cause = f"MLIR cannot read this: {found[1] or found[2] if found else 'it is malformed'}"
+    # A verifier runs only on the whole text, so it has no line to blame.
+    count = bisect_left(range(len(lines)), True, key=lambda count: read(count)[0] < 0)
+    if count > 1 and not "".join(lines[count:]).strip():
+        raise ScriptError(f"{file}: {cause}")
+    raise ScriptError(point_at(Place(file, count, 1), cause))
+
+
+def screen(file: str, lines: Sequence[str]) -> None:
+    """`lines` keep their ends."""
+    _check_limits(file, lines)
+    _refuse_if_fatal(file, lines)
+
+
+@lru_cache(256)
+def screen_attribute(text: str) -> None:
+    _check_limits("its attribute", text.split("\n"))
+    if not _SIMPLE_ATTRIBUTE.fullmatch(text):
+        _refuse_if_fatal("its attribute", [f"module attributes {{a.b = {text}\n}} {{}}"])
+
+
+def screen_bytecode(file: str, data: bytes) -> None:
+    """Only MLIR can read bytecode, so it is turned into text to check."""
+    status, text, errors = _read_apart(data, "--mlir-print-op-generic", "--mlir-print-debuginfo")
+    if status:
+        found = re.search(r"error: ([ -~]{1,200})", errors) if status > 0 else None
         cause = found[1] if found else "it is damaged, or nested too deeply"
         raise ScriptError(f"{file}: cannot read the bytecode: {cause}")
-    screen(f"{file} as text", text.split("\n"))
+    _check_limits(f"{file} as text", text.split("\n"))

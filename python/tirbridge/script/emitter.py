@@ -8,10 +8,8 @@ from typing import Any
 from mlir import ir
 
 from tirbridge.dialects import tir
-from tirbridge.errors import ScriptError
 from tirbridge.ir.dtypes import bits_of, split_lanes, to_type
 from tirbridge.ir.places import Place, find_place
-from tirbridge.ir.screening import screen
 from tirbridge.ir.structure import is_argument, owner_of, value_name
 from tirbridge.script.expressions import (
     INDEX,
@@ -51,16 +49,6 @@ def reporting() -> Iterator[None]:
         fail("the script is nested too deeply")
     except UnicodeError:
         fail("this text is not valid Unicode")
-
-
-def _parse_attribute(text: object) -> ir.Attribute:
-    if not isinstance(text, str):
-        fail(f"an MLIR attribute is given as text, but got {describe(text)}")
-    try:
-        screen("its attribute", text.split("\n"))
-    except ScriptError as error:
-        fail(str(error).partition(": ")[2])
-    return ir.Attribute.parse(text)
 
 
 class Emitter:
@@ -194,7 +182,7 @@ class Emitter:
             if next(budget, None) is None:
                 fail("this annotation is too large")
             if isinstance(item, AttributeText):
-                return _parse_attribute(item.text)
+                return item.parse()
             if isinstance(item, Mapping):
                 return {key: resolve(each) for key, each in item.items()}
             if isinstance(item, tuple | list):

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
+from mlir import ir
+
+from tirbridge.errors import ScriptError
 from tirbridge.ir.dtypes import FLOATS, bits_of, range_of, split_lanes
 from tirbridge.ir.equality import PURE_VECTOR_OPS
+from tirbridge.ir.screening import screen_attribute
 from tirbridge.script.arithmetic import (
     absolute,
     binary,
@@ -206,6 +210,15 @@ class AttributeText:
     """An MLIR attribute that has no Python form."""
 
     text: str
+
+    def parse(self) -> ir.Attribute:
+        if not isinstance(self.text, str):
+            fail(f"an MLIR attribute is given as text, but got {describe(self.text)}")
+        try:
+            screen_attribute(self.text)
+        except ScriptError as error:
+            fail(str(error).partition(": ")[2])
+        return ir.Attribute.parse(self.text)
 
 
 def mlir_op(name: str, dtype: object, /, *operands: object, **attributes: str) -> Expr:

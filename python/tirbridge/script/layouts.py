@@ -116,7 +116,7 @@ def _read_record(record: object) -> ir.Attribute:
     entries["map"] = _read_map(record["map"], len(record["shape"]))
     pad = literal_of(record.get("pad_value"))
     if isinstance(pad, AttributeText):
-        entries["pad_value"] = ir.Attribute.parse(pad.text)
+        entries["pad_value"] = pad.parse()
     elif isinstance(pad, float) or (isinstance(pad, int) and abs(pad) < 2**63):
         entries["pad_value"] = tir.to_attribute(pad)
     elif pad is not None:
@@ -126,7 +126,7 @@ def _read_record(record: object) -> ir.Attribute:
 
 def _read_map(function: Any, rank: int) -> ir.Attribute:
     if isinstance(function, AttributeText):
-        return ir.Attribute.parse(function.text)
+        return function.parse()
     if isinstance(function, Lambda):
         return _read_lambda(function, rank)
     if not callable(function) and not isinstance(function, IndexMap):
