@@ -59,7 +59,10 @@ target_precompile_headers(TirObjects PRIVATE
   <mlir/Dialect/MemRef/IR/MemRef.h> <mlir/Dialect/SCF/IR/SCF.h> <mlir/Dialect/Vector/IR/VectorOps.h>
   <mlir/Pass/Pass.h> <mlir/Transforms/GreedyPatternRewriteDriver.h>)
 
-add_library(Tirbridge SHARED Bindings/Api.cpp Bindings/MachineCode.cpp Bindings/Optimize.cpp)
+add_library(Tirbridge SHARED
+  Bindings/Api.cpp Bindings/MachineCode.cpp Bindings/Optimize.cpp Bindings/Snapshot.cpp)
+# Each schedule step walks the whole function in these.
+set_source_files_properties(Bindings/Api.cpp Bindings/Snapshot.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(Tirbridge PRIVATE TirObjects "${MLIR_PYTHON_CAPI}" "${LLVM_SHARED}")
 target_link_options(Tirbridge PRIVATE LINKER:--no-undefined)
 

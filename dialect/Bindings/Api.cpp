@@ -1,8 +1,9 @@
 // Registration, and walks that would be slow from Python.
 
 #include "Bindings/Api.h"
+#include "IR/Tir.h"
 #include "Pipelines/Pipelines.h"
-#include "Transforms/Passes.h"
+#include "Transforms/SinkExpressions.h"
 
 #include "mlir/CAPI/IR.h"
 
@@ -13,27 +14,64 @@ void tirbridge::registerDialect(MlirContext context) {
   unwrap(context)->loadDialect<tir::TirDialect>();
 }
 
-bool tirbridge::sinkExpressions(MlirOperation root,
+static SmallVector<Operation *> unwrapAll(ArrayRef<MlirOperation> ops) {
+  return llvm::map_to_vector(ops, [](MlirOperation op) { return unwrap(op); });
+}
+
+static SmallVector<OperationName> intern(MlirOperation root,
+                                         ArrayRef<std::string> names) {
+  return llvm::map_to_vector(names, [&](const std::string &name) {
+    return OperationName(name, unwrap(root)->getContext());
+  });
+}
+
+bool tirbridge::sinkExpressions(const std::vector<MlirOperation> &roots,
                                 const std::vector<MlirOperation> &discarded) {
-  auto ops = llvm::map_to_vector(discarded,
-                                 [](MlirOperation op) { return unwrap(op); });
-  return succeeded(tir::sinkExpressions(unwrap(root), ops));
+  return succeeded(
+      tir::sinkExpressions(unwrapAll(roots), unwrapAll(discarded)));
 }
 
 std::vector<MlirOperation>
 tirbridge::collect(MlirOperation root, const std::vector<std::string> &names) {
   std::vector<MlirOperation> found;
+  auto wanted = intern(root, names);
   unwrap(root)->walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (llvm::is_contained(names, op->getName().getStringRef()))
+    if (llvm::is_contained(wanted, op->getName()))
       found.push_back(wrap(op));
   });
   return found;
+}
+
+MlirOperation tirbridge::findOtherUser(MlirOperation root,
+                                       const std::vector<std::string> &names) {
+  Operation *found = nullptr;
+  auto known = intern(root, names);
+  unwrap(root)->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (llvm::is_contained(known, op->getName()) ||
+        llvm::none_of(op->getOperandTypes(), llvm::IsaPred<MemRefType>))
+      return WalkResult::advance();
+    found = op;
+    return WalkResult::interrupt();
+  });
+  return wrap(found);
+}
+
+std::vector<std::string> tirbridge::listStrings(MlirOperation root,
+                                                const std::string &name,
+                                                const std::string &key) {
+  std::vector<std::string> strings;
+  for (MlirOperation op : collect(root, {name}))
+    if (auto string = unwrap(op)->getAttrOfType<StringAttr>(key))
+      strings.push_back(string.str());
+  return strings;
 }
 
 MlirOperation tirbridge::findById(MlirOperation root, int64_t id) {
   Operation *found = nullptr;
   auto key = StringAttr::get(unwrap(root)->getContext(), "tir.id");
   unwrap(root)->walk([&](Operation *op) {
+    if (op->getNumRegions() == 0)
+      return WalkResult::advance();
     auto own = dyn_cast_or_null<IntegerAttr>(op->getDiscardableAttr(key));
     if (!own || own.getInt() != id)
       return WalkResult::advance();

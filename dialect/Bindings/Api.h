@@ -23,15 +23,47 @@ struct Result {
 void registerDialect(MlirContext context);
 
 /// See `tir::sinkExpressions`.
-bool sinkExpressions(MlirOperation root,
+bool sinkExpressions(const std::vector<MlirOperation> &roots,
                      const std::vector<MlirOperation> &discarded);
 
 /// The ops under `root` that have one of `names`, outer ones first.
 std::vector<MlirOperation> collect(MlirOperation root,
                                    const std::vector<std::string> &names);
 
+/// The first op under `root` that takes a buffer and has none of `names`, or a
+/// null one.
+MlirOperation findOtherUser(MlirOperation root,
+                            const std::vector<std::string> &names);
+
+/// The string attribute `key` of each op under `root` that has the name `name`.
+std::vector<std::string> listStrings(MlirOperation root,
+                                     const std::string &name,
+                                     const std::string &key);
+
 /// The op under `root` whose `tir.id` is `id`, or a null one.
 MlirOperation findById(MlirOperation root, int64_t id);
+
+/// A function and its module as they once were. It must not outlive the
+/// context.
+class Snapshot {
+public:
+  /// The function must be valid. What `earlier` holds is not copied again.
+  Snapshot(MlirOperation function, const Snapshot *earlier);
+
+  /// Puts it all back. Only statements that have not changed keep their ops.
+  void restore(MlirOperation module) const;
+
+  /// The ops of the function's own body that have changed, hold one of
+  /// `touched`, or use a changed op's result, each after its floating ops. If
+  /// more than its body has changed, just the function.
+  std::vector<MlirOperation>
+  findChanged(MlirOperation function,
+              const std::vector<MlirOperation> &touched) const;
+
+private:
+  struct State;
+  std::shared_ptr<const State> state;
+};
 
 struct Machine {
   std::string triple, cpu, features;

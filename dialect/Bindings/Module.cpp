@@ -5,6 +5,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -16,6 +17,7 @@
 #include <optional>
 #include <pthread.h>
 #include <unistd.h>
+#include <unordered_map>
 
 namespace nb = nanobind;
 using namespace tirbridge;
@@ -37,6 +39,20 @@ static nb::object toCapsule(MlirOperation op) {
   return op.ptr ? nb::steal(mlirPythonOperationToCapsule(op)) : nb::none();
 }
 
+static std::vector<MlirOperation> toOperations(const nb::list &objects) {
+  std::vector<MlirOperation> ops;
+  for (nb::handle object : objects)
+    ops.push_back(toOperation(object));
+  return ops;
+}
+
+static nb::list toCapsules(const std::vector<MlirOperation> &ops) {
+  nb::list capsules;
+  for (MlirOperation op : ops)
+    capsules.append(toCapsule(op));
+  return capsules;
+}
+
 template <typename T>
 static T orRaise(Result<T> result) {
   if (!result.error.empty())
@@ -45,6 +61,23 @@ static T orRaise(Result<T> result) {
 }
 
 namespace {
+
+/// Numbers what `collect` finds, without making a Python object of each op.
+class Positions {
+public:
+  Positions(nb::handle root, const std::vector<std::string> &names) {
+    for (MlirOperation op : collect(toOperation(root), names))
+      numbers.emplace(op.ptr, numbers.size());
+  }
+
+  std::optional<size_t> get(nb::handle op) const {
+    auto found = numbers.find(toOperation(op).ptr);
+    return found == numbers.end() ? std::nullopt : std::optional(found->second);
+  }
+
+private:
+  std::unordered_map<void *, size_t> numbers;
+};
 
 /// Releases the GIL. A fork waits for these to end, or its child could find one
 /// of LLVM's locks held. It has the GIL meanwhile, so that no other starts.
@@ -74,22 +107,41 @@ NB_MODULE(_native, module) {
   module.def("register_dialect", [](nb::handle context) {
     registerDialect(unwrap(context, mlirPythonCapsuleToContext));
   });
-  module.def("sink_expressions",
-             [](nb::handle root, const nb::list &discarded) {
-               std::vector<MlirOperation> ops;
-               for (nb::handle op : discarded)
-                 ops.push_back(toOperation(op));
-               return sinkExpressions(toOperation(root), ops);
-             });
+  module.def(
+      "sink_expressions", [](const nb::list &roots, const nb::list &discarded) {
+        return sinkExpressions(toOperations(roots), toOperations(discarded));
+      });
   module.def("collect", [](nb::handle root, const std::vector<string> &names) {
-    nb::list capsules;
-    for (MlirOperation op : collect(toOperation(root), names))
-      capsules.append(toCapsule(op));
-    return capsules;
+    return toCapsules(collect(toOperation(root), names));
   });
+  module.def("find_other_user",
+             [](nb::handle root, const std::vector<string> &names) {
+               return toCapsule(findOtherUser(toOperation(root), names));
+             });
+  module.def("list_strings",
+             [](nb::handle root, const string &name, const string &key) {
+               return listStrings(toOperation(root), name, key);
+             });
   module.def("find_by_id", [](nb::handle root, int64_t id) {
     return toCapsule(findById(toOperation(root), id));
   });
+  nb::class_<Positions>(module, "Positions")
+      .def(nb::init<nb::handle, const std::vector<string> &>())
+      .def("get", &Positions::get);
+  nb::class_<Snapshot>(module, "Snapshot")
+      .def(
+          "__init__",
+          [](Snapshot *self, nb::handle function, const Snapshot *earlier) {
+            new (self) Snapshot(toOperation(function), earlier);
+          },
+          nb::arg(), nb::arg().none(), nb::keep_alive<1, 2>())
+      .def("restore", [](const Snapshot &self,
+                         nb::handle root) { self.restore(toOperation(root)); })
+      .def("find_changed", [](const Snapshot &self, nb::handle function,
+                              const nb::list &touched) {
+        return toCapsules(
+            self.findChanged(toOperation(function), toOperations(touched)));
+      });
 
   module.def("host_machine", [] {
     Machine host = getHostMachine();

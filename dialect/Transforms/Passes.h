@@ -22,12 +22,6 @@ namespace mlir::tir {
 /// Names the location of each assertion that --tir-check-bounds makes.
 constexpr StringLiteral kBoundsCheck = "bounds check";
 
-/// The body of --tir-sink-expressions, which also erases `discarded`. Sunk ops
-/// need not dominate their uses beforehand, and may sit in discarded ops.
-/// Fails, leaving those ops in place, if something else in them is still used.
-LogicalResult sinkExpressions(Operation *root,
-                              ArrayRef<Operation *> discarded = {});
-
 /// Applies `patterns` under `root`, outer ops first, until none matches.
 inline LogicalResult applyPatterns(Operation *root,
                                    RewritePatternSet patterns) {

@@ -1,5 +1,6 @@
 // Gives each statement its own index arithmetic.
 
+#include "Transforms/SinkExpressions.h"
 #include "Transforms/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -9,18 +10,6 @@ namespace mlir::tir {
 #include "Transforms/Passes.h.inc"
 
 namespace {
-
-/// Whether `op` has no place of its own. A name pins an op where it stands.
-bool floats(Operation *op) {
-  if (op->getNumResults() != 1 || op->getNumRegions() != 0 ||
-      op->hasAttr(kNameAttr) || !isPure(op))
-    return false;
-  auto isIndexLike = [](Type type) {
-    return type.isIndex() || type.isInteger(1);
-  };
-  return llvm::all_of(op->getOperandTypes(), isIndexLike) ||
-         isa<arith::IndexCastOp, arith::IndexCastUIOp>(op);
-}
 
 Value rebuild(OpBuilder &builder, Value value, IRMapping &built) {
   Operation *op = value.getDefiningOp();
@@ -48,18 +37,30 @@ struct SinkExpressions : impl::SinkExpressionsPassBase<SinkExpressions> {
 
 } // namespace
 
-LogicalResult sinkExpressions(Operation *root,
+bool floats(Operation *op) {
+  if (op->getNumResults() != 1 || op->getNumRegions() != 0 ||
+      op->hasAttr(kNameAttr) || !isPure(op))
+    return false;
+  auto isIndexLike = [](Type type) {
+    return type.isIndex() || type.isInteger(1);
+  };
+  return llvm::all_of(op->getOperandTypes(), isIndexLike) ||
+         isa<arith::IndexCastOp, arith::IndexCastUIOp>(op);
+}
+
+LogicalResult sinkExpressions(ArrayRef<Operation *> roots,
                               ArrayRef<Operation *> discarded) {
   DenseSet<Operation *> doomed(llvm::from_range, discarded);
   SmallVector<Operation *> stale, anchored;
-  root->walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (!doomed.contains(op) && !floats(op)) {
-      anchored.push_back(op);
-      return WalkResult::advance();
-    }
-    stale.push_back(op);
-    return WalkResult::skip();
-  });
+  for (Operation *root : roots)
+    root->walk<WalkOrder::PreOrder>([&](Operation *op) {
+      if (!doomed.contains(op) && !floats(op)) {
+        anchored.push_back(op);
+        return WalkResult::advance();
+      }
+      stale.push_back(op);
+      return WalkResult::skip();
+    });
 
   for (Operation *op : anchored) {
     OpBuilder builder(op);

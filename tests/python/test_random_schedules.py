@@ -16,7 +16,7 @@ from hypothesis import strategies
 import tirbridge as tb
 from random_programs import Program
 from random_steps import STEPS, pipeline_fetches, take_steps
-from scheduling import assert_same_results, run_backwards
+from scheduling import assert_same_results, current_text, run_backwards
 from tirbridge import script as T
 
 EXAMPLES = int(os.environ.get("TIRBRIDGE_RANDOM_EXAMPLES", "80"))
@@ -34,6 +34,8 @@ def check_one(rng, tally: Counter, target="cpu"):
         replay = tb.Schedule(original)
         tb.Trace.from_json(json.dumps(sch.trace.as_json())).apply_to_schedule(replay)
         assert str(replay.func) == str(sch.func)
+        # A step tidies what it touched, and a new schedule the whole function.
+        assert current_text(tb.Schedule(sch.func)) == str(sch.func)
         assert tb.structural_equal(T.from_source(sch.func.script()), sch.func)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* is made (shared|global)")

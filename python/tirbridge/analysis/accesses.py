@@ -8,6 +8,7 @@ from itertools import repeat
 
 from mlir import ir
 
+from tirbridge import _native
 from tirbridge.analysis.expr import (
     COMPUTED,
     TRUE,
@@ -26,6 +27,7 @@ from tirbridge.ir.places import find_place
 from tirbridge.ir.structure import (
     body_of,
     collect,
+    from_capsule,
     is_argument,
     is_buffer,
     name_of,
@@ -36,7 +38,7 @@ from tirbridge.ir.structure import (
 ACCESSES = ("memref.load", "memref.store")
 LEAST_SIZES = "least_sizes"
 """On a stage: for each axis of its buffers, the least size, or -1 if that may be negative."""
-_ALLOCATIONS = ("tir.alloc", "memref.alloc", "memref.alloca", "memref.get_global")
+_POSITIONED = (*ACCESSES, *LOOPS, "tir.block", "tir.init", "scf.if")
 _HARMLESS = ("memref.dim", "memref.extract_strided_metadata", "memref.dealloc", "tir.match_shape")
 
 
@@ -109,7 +111,7 @@ class Access:
 
     @property
     def position(self) -> int:
-        return self.analysis.positions[self.op]
+        return self.analysis.position(self.op)
 
 
 class Analysis:
@@ -122,6 +124,8 @@ class Analysis:
         self.function = function
         self.reader = Reader(inside)
         self._sites: dict[ir.Block, Site] = {}
+        self._accesses: dict[ir.OpView, Access] = {}
+        self._users: dict[tuple[ir.Value, ...], list[Access]] = {}
 
     @property
     def top(self) -> Site:
@@ -195,31 +199,45 @@ class Analysis:
         return all_of(known).conjuncts
 
     @cached_property
-    def positions(self) -> dict[ir.OpView, int]:
-        """Even numbers that rise through the text, for accesses and what holds them."""
-        ops = collect(self.function, *ACCESSES, *LOOPS, "tir.block", "tir.init", "scf.if")
-        return {op: 2 * at for at, op in enumerate(ops)}
+    def _positions(self) -> _native.Positions:
+        return _native.Positions(self.function.operation, _POSITIONED)
+
+    def position(self, op: ir.OpView, default: int | None = None) -> int:
+        """An even number that rises through the text, for an access or what holds one."""
+        if (number := self._positions.get(op.operation)) is not None:
+            return 2 * number
+        if default is None:
+            raise _unknown(op)
+        return default
+
+    @cached_property
+    def _other_user(self) -> object | None:
+        return _native.find_other_user(self.function.operation, (*ACCESSES, *_HARMLESS))
+
+    def _read_accesses(self, ops: list[ir.OpView]) -> list[Access]:
+        # Any op of the function counts, since a view could carry a buffer anywhere.
+        if self._other_user is not None:
+            raise _unknown(from_capsule(self._other_user))
+        for op in ops:
+            if op not in self._accesses:
+                self._accesses[op] = Access(op, op.memref, name_of(op) == "memref.store", self)
+        return [self._accesses[op] for op in ops]
 
     @cached_property
     def accesses(self) -> list[Access]:
-        """Every access, in the order of the text."""
-        buffers = [value for value in body_of(self.function).arguments if is_buffer(value)]
-        buffers += [op.results[0] for op in collect(self.function, *_ALLOCATIONS)]
-        for use in (use for buffer in buffers for use in buffer.uses):
-            if name_of(use.owner) not in (*ACCESSES, *_HARMLESS):
-                raise _unknown(use.owner)
-        return [
-            Access(op, op.memref, name_of(op) == "memref.store", self)
-            for op in self.positions
-            if name_of(op) in ACCESSES
-        ]
+        """Every access. Each list of accesses is in the order of the text."""
+        return self.accesses_in(self.function)
 
     def accesses_in(self, op: ir.OpView, buffer: ir.Value | None = None) -> list[Access]:
-        ops = set(collect(op, *ACCESSES))
-        return [a for a in self.accesses if a.op in ops and (buffer is None or a.buffer == buffer)]
+        found = self._read_accesses(collect(op, *ACCESSES))
+        return [access for access in found if buffer is None or access.buffer == buffer]
 
-    def accesses_to(self, buffer: ir.Value) -> list[Access]:
-        return [access for access in self.accesses if access.buffer == buffer]
+    def accesses_to(self, *buffers: ir.Value) -> list[Access]:
+        if buffers not in self._users:
+            users = {use.owner for buffer in buffers for use in buffer.uses}
+            ops = (op for op in users if name_of(op) in ACCESSES)
+            self._users[buffers] = self._read_accesses(sorted(ops, key=self.position))
+        return list(self._users[buffers])
 
 
 def buffers_of(accesses: list[Access]) -> list[ir.Value]:

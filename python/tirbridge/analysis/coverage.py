@@ -56,7 +56,7 @@ def is_private(analysis: Analysis, buffer: ir.Value, loop: ir.OpView) -> bool:
         return False
 
     outside = [access for access in accesses if access not in inside]
-    position, home = analysis.positions[loop], analysis.site(home_of(buffer))
+    position, home = analysis.position(loop), analysis.site(home_of(buffer))
     for read in reads(outside):
         same_side = [
             w for w in writes(outside) if (w.position < position) == (read.position < position)

@@ -97,9 +97,9 @@ class Motion:
         self.analysis, self.block = analysis, block
         self._target, origin = analysis.inside(loop), analysis.site_of(root)
         self.frame = frame = find_frame(analysis, root, loop, team)
-        self._old_position = analysis.positions[root]
+        self._old_position = analysis.position(root)
         last = max(access.position for access in analysis.accesses_in(loop))
-        self._new_position = last + 1 if before is None else analysis.positions[before] - 1
+        self._new_position = last + 1 if before is None else analysis.position(before) - 1
         self._path = {*origin.loops, *self._target.loops} - {*frame.loops}
 
         local = Analysis(analysis.function, inside=block)
@@ -113,7 +113,7 @@ class Motion:
         inputs, outputs = buffers_of(reads(self.own)), buffers_of(writes(self.own))
         self.others = [
             access
-            for access in analysis.accesses
+            for access in analysis.accesses_to(*inputs, *outputs)
             if (access.buffer in outputs or (access.is_write and access.buffer in inputs))
             and access.site.lies_in(frame)
             and not access.site.lies_in(analysis.inside(block))
@@ -121,7 +121,7 @@ class Motion:
 
         anchor = before or loop.body.operations[-1]
         anchor = next(op for op in (anchor, *ancestors(anchor)) if analysis.site_of(op) is frame)
-        self._start = analysis.positions.get(anchor, self._new_position)
+        self._start = analysis.position(anchor, self._new_position)
         self._model = model = Model(analysis, frame, anchor, team)
         self._old, self._new, *nests = model.prepare(
             [
@@ -245,7 +245,7 @@ class Motion:
             hidden = [
                 op for op in access.site.loops[len(self.frame.loops) :] if op not in self._path
             ]
-            position = self.analysis.positions[hidden[0] if hidden else access.op]
+            position = self.analysis.position(hidden[0] if hidden else access.op)
             groups.setdefault(position, []).append(access)
         for position, group in groups.items():
             nests = [self._nests[access] for access in group]

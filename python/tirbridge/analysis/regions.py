@@ -74,7 +74,7 @@ class Model:
         start, extent, step = self.analysis.reader.bounds(loop)
         size = extent if (start.number, step.number) == (0, 1) else None
         (atom,) = self.analysis.variable(loop).terms
-        return Axis(atom, role, self.analysis.positions[loop], size, size, loop in self._team)
+        return Axis(atom, role, self.analysis.position(loop), size, size, loop in self._team)
 
     def nest(
         self,

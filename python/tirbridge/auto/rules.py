@@ -22,7 +22,7 @@ def auto_schedule(func: PrimFunc | Module, target: Target | str = "cpu") -> Sche
 
 def apply_rules(func: PrimFunc | Module, target: Target, choices: Choices) -> Schedule:
     sch = Schedule(func)
-    names = list(sch._modules)
+    names = list(sch._drafts)
     for name in names:
         if names[1:]:
             sch.work_on(name)

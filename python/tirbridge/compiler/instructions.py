@@ -9,22 +9,15 @@ from mlir import ir
 from tirbridge.analysis.accesses import Analysis, UndecidedError
 from tirbridge.analysis.encoding import budget
 from tirbridge.compiler.machine_code import CudaCode, MachineCode
-from tirbridge.dialects import tir
 from tirbridge.errors import CompileError
 from tirbridge.ir.context import create_context, to_bytecode
 from tirbridge.ir.structure import collect
 from tirbridge.schedule.comparison import MismatchError
-from tirbridge.schedule.tensorized import instruction_of, mark, tensorized_blocks
+from tirbridge.schedule.tensorized import features_of, instruction_of, mark, tensorized_blocks
 from tirbridge.target.target import Target
 from tirbridge.tensorize.intrinsics import find
 
 _tried: set[tuple[frozenset[str], Target]] = set()
-
-
-def features_of(function: ir.OpView) -> list[str]:
-    attributes = function.attributes.get("tir.attrs")
-    features = tir.from_attribute(attributes).get("features", []) if attributes else []
-    return list(map(str, features if isinstance(features, list) else [features]))
 
 
 def check_instructions(module: ir.Module, target: Target) -> frozenset[str]:

@@ -96,5 +96,5 @@ def _is_reversed_by_barrier(race: Conflict, loop: ir.OpView) -> bool:
     """
     earlier, later = race.earlier.access, race.later.access
     stores = writes(earlier.analysis.accesses_to(earlier.buffer))
-    is_filled = stores[0].position < earlier.analysis.positions[loop]
+    is_filled = stores[0].position < earlier.analysis.position(loop)
     return earlier.position > later.position and is_filled

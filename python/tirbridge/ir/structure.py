@@ -19,10 +19,14 @@ _VIEWS = {
 }
 
 
+def from_capsule(capsule: object) -> ir.OpView:
+    """An op that the extension returned."""
+    return ir.Operation._CAPICreate(capsule).opview
+
+
 def collect(root: ir.OpView, *names: str) -> list[ir.OpView]:
     """The ops with one of `names` in `root`, itself included, outermost and first first."""
-    capsules = _native.collect(root.operation, list(names))
-    return [ir.Operation._CAPICreate(capsule).opview for capsule in capsules]
+    return list(map(from_capsule, _native.collect(root.operation, names)))
 
 
 def name_of(op: ir.OpView) -> str:

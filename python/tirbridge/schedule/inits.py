@@ -78,7 +78,7 @@ def find_obstacle(step: Step, block: tir.BlockOp, root: ir.OpView) -> Conflict |
     analysis = step.analysis
     own, everything = analysis.accesses_in(block.init), analysis.accesses_in(root)
     sites = analysis.inside(block).bodies
-    start = analysis.positions[own[0].op] if own else 0
+    start = analysis.position(own[0].op) if own else 0
     on_the_way = [a for a in reads(everything) if a.site.body in sites and a.position < start]
     rest = [access for access in everything if access not in own]
     moved = own + [access for access in on_the_way if is_written(access.buffer)]

@@ -52,7 +52,8 @@ def path_to(op: ir.OpView) -> list[ir.OpView]:
 def outermost_blocks(ops: Iterable[ir.OpView]) -> list[tir.BlockOp]:
     """The blocks that are or lie in `ops`, and in no other such block."""
     blocks = [block for op in ops for block in collect(op, "tir.block")]
-    return [block for block in blocks if {*blocks}.isdisjoint(ancestors(block))]
+    every = set(blocks)
+    return [block for block in blocks if every.isdisjoint(ancestors(block))]
 
 
 def loops_around(op: ir.OpView) -> list[tir.ForOp]:

@@ -11,15 +11,15 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast, overload
 
 from mlir import ir
 
+from tirbridge import _native
 from tirbridge.analysis.accesses import UndecidedError
 from tirbridge.analysis.encoding import budget
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError, ScheduleError
-from tirbridge.ir.context import copy_module
 from tirbridge.ir.display import show
 from tirbridge.ir.layouts import to_laid_out
 from tirbridge.ir.program import Module, PrimFunc
-from tirbridge.ir.structure import body_of
+from tirbridge.schedule.draft import Draft
 from tirbridge.schedule.handles import Block, BlockInfo, Handle, Loop, LoopInfo
 from tirbridge.schedule.primitives import (
     blocks,
@@ -47,8 +47,6 @@ R = TypeVar("R")
 
 # A function among these can be traced only once the primitive knows how many indices it takes.
 _TRACED_LATE = ("index_map", "pad_value")
-# These leave every other nest as it was, and so as valid as it was.
-_WITHIN_ONE_NEST = (loops.split, loops.fuse, kinds.vectorize, kinds.unroll, kinds.bind)
 
 
 def _method(
@@ -76,6 +74,33 @@ def _query(primitive: Callable[Concatenate[Step, P], R]) -> Callable[Concatenate
     return _method(primitive, rewrites=False)
 
 
+@contextmanager
+def _open(
+    function: ir.OpView, action: str, before: _native.Snapshot | None = None
+) -> Iterator[Step]:
+    step = Step(function, action, before)
+    try:
+        with function.context, function.location, budget():
+            yield step
+    except (LayoutError, UndecidedError) as error:
+        step.refuse(error)
+    except ir.MLIRError as error:
+        step.refuse(f"the result would not be valid: {error.error_diagnostics[0].message}")
+
+
+def _check_result(step: Step, unchecked: bool) -> None:
+    """What must hold after any step. Statements that it left alone are as valid as they were."""
+    step.tidy()
+    sink_hoisted(step)
+    changed = step.changed()
+    for op in (op for op in changed if op.regions):
+        kinds.check_kernels(step, op, unchecked)
+        instructions.check_tensorized(step, op)
+        placement.check_places(step, op)
+    for op in changed:
+        (op.operation.parent if op == step.function else op.operation).verify()
+
+
 class Schedule:
     """Rewrites a function, or those of a module, in steps that cannot change the result.
 
@@ -86,30 +111,30 @@ class Schedule:
         """`debug_mask` is accepted for TVM's sake. Every step is verified."""
         self._finished = dict(to_laid_out(mod, "Schedule"))
         """The functions that have not changed since a user last asked for them."""
-        self._modules = {
-            name: copy_module(function._module.operation).operation.clone(False)
+        self._drafts = {
+            name: Draft(function._module.operation, name)
             for name, function in self._finished.items()
         }
-        self._current = next(iter(self._modules)) if len(self._modules) == 1 else "main"
+        self._current = next(iter(self._drafts)) if len(self._drafts) == 1 else "main"
         self._instructions: list[Instruction] = []
         self._names: dict[Handle, str] = {}
-        for name, module in self._modules.items():
-            with self._open(module, name, "schedule") as step:
-                forget_ids(step.function)
+        for draft in self._drafts.values():
+            with draft.look() as function, _open(function, "schedule") as step:
+                forget_ids(function)
                 step.tidy()
 
     def _function_name(self, name: object = None) -> str:
         name = self._current if name is None else name
-        if name == "main" and len(self._modules) == 1:
-            return next(iter(self._modules))
-        if isinstance(name, str) and name in self._modules:
+        if name == "main" and len(self._drafts) == 1:
+            return next(iter(self._drafts))
+        if isinstance(name, str) and name in self._drafts:
             return name
-        names = ", ".join(f"`{each}`" for each in self._modules) or "none"
+        names = ", ".join(f"`{each}`" for each in self._drafts) or "none"
         raise ScheduleError(f"no function is named {name!r:.80}; call work_on with one of: {names}")
 
     def _finish(self, name: str) -> PrimFunc:
         if name not in self._finished:
-            module = copy_module(self._modules[name])
+            module = self._drafts[name].copy_module()
             forget_ids(module.operation)
             self._finished[name] = PrimFunc._own(module)
         return self._finished[name]
@@ -121,7 +146,7 @@ class Schedule:
 
     @property
     def mod(self) -> Module:
-        return Module({name: self._finish(name) for name in self._modules})
+        return Module({name: self._finish(name) for name in self._drafts})
 
     @property
     def trace(self) -> Trace:
@@ -131,23 +156,28 @@ class Schedule:
         """An independent schedule, in which the handles given so far also work."""
         other = copy.copy(self)
         vars(other).update({key: copy.copy(value) for key, value in vars(self).items()})
-        for name, module in self._modules.items():
-            other._modules[name] = copy_module(module).operation.clone(False)
+        for name, draft in self._drafts.items():
+            other._drafts[name] = Draft(draft.copy_module().operation, name)
         return other
 
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        """Undo the steps of the body if it raises. That is cheap, since each works on a clone."""
+    def _all_or_nothing(self, keeps: bool = True) -> Iterator[None]:
+        """Undo the steps of the body if it raises, or in any case unless it `keeps` them."""
+        snapshots = {draft: draft.save() for draft in self._drafts.values()}
         before = {key: copy.copy(value) for key, value in vars(self).items()}
+        is_kept = False
         try:
             yield
-        except BaseException:
-            vars(self).update(before)
-            raise
+            is_kept = keeps
+        finally:
+            if not is_kept:
+                vars(self).update(before)
+                for draft, snapshot in snapshots.items():
+                    draft.restore(snapshot)
 
     def show(self) -> None:
         """Print the script and the trace, highlighted in a terminal or a notebook."""
-        program = self.func if len(self._modules) == 1 else self.mod
+        program = self.func if len(self._drafts) == 1 else self.mod
         show(f"{program.script().rstrip()}\n\n\n{self.trace}".rstrip() + "\n")
 
     @overload
@@ -159,7 +189,7 @@ class Schedule:
         if not isinstance(handle, Handle):
             raise ScheduleError(f"get needs a loop or a block, but got {handle!r:.80}")
         self._name_of(handle)
-        with self._open(self._modules[handle._function], handle._function, "get it") as step:
+        with self._look(handle._function, "get it") as step:
             return queries.describe(step, handle)
 
     def work_on(self, func_name: str) -> None:
@@ -178,18 +208,19 @@ class Schedule:
         prefix = "l" if isinstance(handle, Loop) else "b"
         return self._names.setdefault(handle, f"{prefix}{len(self._names)}")
 
-    @staticmethod
     @contextmanager
-    def _open(module: ir.Operation, name: str, action: str) -> Iterator[Step]:
-        ops = body_of(module).operations
-        step = Step(next(op for op in ops if op.attributes["sym_name"].value == name), action)
-        try:
-            with module.context, step.function.location, budget():
-                yield step
-        except (LayoutError, UndecidedError) as error:
-            step.refuse(error)
-        except ir.MLIRError as error:
-            step.refuse(f"the result would not be valid: {error.error_diagnostics[0].message}")
+    def _look(self, name: str, action: str) -> Iterator[Step]:
+        with self._drafts[name].look() as function, _open(function, action) as step:
+            yield step
+
+    @contextmanager
+    def _edit(self, name: str, action: str) -> Iterator[Step]:
+        with (
+            self._drafts[name].edit() as (function, before),
+            _open(function, action, before) as step,
+        ):
+            yield step
+            self._finished.pop(name, None)
 
     def _take(self, primitive: Callable[..., Any], given: dict[str, Any], rewrites: bool) -> Any:
         handles: dict[str, Handle] = {}
@@ -210,24 +241,11 @@ class Schedule:
 
         owners = [handle._function for handle in handles.values()]
         name = self._function_name(owners[0] if owners else given.get("func_name"))
-        module = self._modules[name].clone(False) if rewrites else self._modules[name]
-        with self._open(module, name, primitive.__name__) as step:
+        with (self._edit if rewrites else self._look)(name, primitive.__name__) as step:
             result = primitive(step, *positional, **keywords)
             if rewrites:
-                step.tidy()
-                sink_hoisted(step)
-                changed = step.function
-                if primitive in _WITHIN_ONE_NEST and not step.hoisted:
-                    loop = result or next(iter(handles.values()))
-                    changed = step.nest_of(loop[0] if isinstance(loop, list) else loop)
-                kinds.check_kernels(step, changed, bool(given.get("unchecked")))
-                instructions.check_tensorized(step, changed)
-                placement.check_places(step)
-                module.verify()
+                _check_result(step, bool(given.get("unchecked")))
         arguments.update({k: encode(v, note) for k, v in step.settled.items() if k in given})
-        if rewrites:
-            self._modules[name] = module
-            self._finished.pop(name, None)
         is_list = isinstance(result, list)
         results = list(map(self._enrol, result)) if is_list else result and self._enrol(result)
         self._instructions.append(Instruction(call.primitive, arguments, results))
@@ -285,5 +303,5 @@ def look_at(sch: Schedule, block: Block | str) -> Iterator[tuple[Step, tir.Block
     if isinstance(block, Handle):
         sch._name_of(block)
     name = sch._function_name(block._function if isinstance(block, Handle) else None)
-    with sch._open(sch._modules[name], name, "match the block") as step:
+    with sch._look(name, "match the block") as step:
         yield step, step.block(block)

@@ -12,7 +12,7 @@ from tirbridge.analysis.accesses import Analysis
 from tirbridge.dialects import tir
 from tirbridge.errors import ScheduleError
 from tirbridge.ir.places import quote
-from tirbridge.ir.structure import body_of, collect, name_of, value_name
+from tirbridge.ir.structure import body_of, collect, from_capsule, name_of, value_name
 from tirbridge.schedule.handles import Block, Handle, Loop
 
 ID = "tir.id"
@@ -37,14 +37,15 @@ def label(op: ir.OpView) -> str:
 
 
 class Step:
-    """A primitive may leave the function in any state when it refuses: it works on a clone.
+    """A primitive may leave the function in any state when it refuses: it is put back.
 
     Constants and unnamed index arithmetic float. A primitive moves statements without regard for
     them, and `tidy` rebuilds them in front of each use.
     """
 
-    def __init__(self, function: ir.OpView, action: str) -> None:
+    def __init__(self, function: ir.OpView, action: str, before: _native.Snapshot | None) -> None:
         self.function = function
+        self._before = before
         self.action = action
         """What is being tried, as it follows "cannot"."""
         self._name = str(function.attributes["sym_name"].value)
@@ -72,10 +73,20 @@ class Step:
         """Erase `op` at the next `tidy`."""
         self._discarded.append(op)
 
+    def changed(self) -> list[ir.OpView]:
+        """The ops of the function's own body that the step has touched, or else the function."""
+        if self._before is None:
+            return [self.function]
+        discarded = [op.operation for op in self._discarded]
+        return list(
+            map(from_capsule, self._before.find_changed(self.function.operation, discarded))
+        )
+
     def tidy(self) -> None:
+        changed = [op.operation for op in self.changed()]
         discarded, self._discarded = [op.operation for op in self._discarded], []
         self.__dict__.pop("analysis", None)
-        if not _native.sink_expressions(self.function.operation, discarded):
+        if not _native.sink_expressions(changed, discarded):
             self.refuse("a value would be used after the statement that defines it is gone")
 
     def _find(self, handle: Handle) -> ir.OpView:
@@ -84,20 +95,13 @@ class Step:
         capsule = _native.find_by_id(self.function.operation, handle._id)
         if capsule is None:
             self.refuse(f"an earlier step removed this {type(handle).__name__.lower()}")
-        return ir.Operation._CAPICreate(capsule).opview
+        return from_capsule(capsule)
 
     def loop(self, handle: object) -> tir.ForOp:
         if not isinstance(handle, Loop):
             self.refuse(f"expected a loop, but got {handle!r:.80}")
         loop: tir.ForOp = self._find(handle)
         return loop
-
-    def nest_of(self, handle: object) -> ir.OpView:
-        """The statement of the function's own body that holds a loop."""
-        op = self.loop(handle)
-        while (parent := op.operation.parent.opview) != self.function:
-            op = parent
-        return op
 
     def scope(self, handle: object) -> ir.OpView:
         """The block with this handle or name, or for `root` the function."""
@@ -139,11 +143,14 @@ class Step:
 
     def block_name(self, wanted: str) -> str:
         """`wanted`, or a name like it that no block has."""
-        return _unused(wanted, {op.block_name.value for op in collect(self.function, "tir.block")})
+        return _unused(wanted, set(self._names("tir.block", "block_name")))
 
     def buffer_name(self, wanted: str) -> str:
-        buffers = [op.result for op in collect(self.function, "tir.alloc")]
-        return _unused(wanted, set(map(value_name, [*buffers, *body_of(self.function).arguments])))
+        parameters = map(value_name, body_of(self.function).arguments)
+        return _unused(wanted, {*parameters, *self._names("tir.alloc", "buffer_name")})
+
+    def _names(self, kind: str, key: str) -> list[str]:
+        return _native.list_strings(self.function.operation, kind, key)
 
 
 def _unused(wanted: str, taken: set[str | None]) -> str:

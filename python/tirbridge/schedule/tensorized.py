@@ -35,6 +35,12 @@ def instruction_of(block: tir.BlockOp) -> tuple[str, str, str]:
     return fields["name"].value, fields["desc"].value, fields["impl"].value
 
 
+def features_of(function: ir.OpView) -> list[str]:
+    attributes = function.attributes.get("tir.attrs")
+    features = tir.from_attribute(attributes).get("features", []) if attributes else []
+    return list(map(str, features if isinstance(features, list) else [features]))
+
+
 def find_function(beside: ir.OpView, symbol: str) -> ir.OpView | None:
     functions = (op for op in beside.operation.block if name_of(op) == "func.func")
     return next((op for op in functions if op.attributes["sym_name"].value == symbol), None)

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from tirbridge.compiler.instructions import features_of
 from tirbridge.errors import CompileError
 from tirbridge.ir.dtypes import bits_of
 from tirbridge.ir.structure import body_of, collect, value_name
 from tirbridge.schedule.intrinsic import TensorIntrin
-from tirbridge.schedule.tensorized import wanted_strides
+from tirbridge.schedule.tensorized import features_of, wanted_strides
 from tirbridge.target.target import Target
 from tirbridge.tensorize.contraction import Contraction, read_description
 from tirbridge.tensorize.tiling import Registers, count_registers

@@ -27,8 +27,9 @@ def _bind(device: Device, taken: list[Loop], passed: list[Loop]) -> None:
 
 
 def _is_independent(device: Device, loop: Loop) -> bool:
-    trial = device.sch.copy()
-    return device.extent(loop) != 1 and bool(attempt(trial, trial.parallel, loop))
+    sch = device.sch
+    with sch._all_or_nothing(keeps=False):
+        return device.extent(loop) != 1 and bool(attempt(sch, sch.parallel, loop))
 
 
 def bind_what_is_independent(device: Device, block: Block) -> None:

@@ -110,7 +110,7 @@ class _Stage:
 def _candidates(step: Step, blocks: Sequence[tir.BlockOp], buffer: ir.Value) -> list[ir.OpView]:
     """The statements that a stage for `blocks` could stand at, outermost first."""
     analysis = step.analysis
-    first = min(blocks, key=analysis.positions.__getitem__)
+    first = min(blocks, key=analysis.position)
     common = analysis.common_site(*map(analysis.site_of, blocks))
     path = path_to(child_in(common.body, first))
     found = [op for op in path if is_visible(buffer, analysis.site_of(op).body, op)]
@@ -124,7 +124,7 @@ def _place_for_reads(step: Step, blocks: Sequence[tir.BlockOp], loads: list[Acce
     analysis, conflict = step.analysis, None
     stores = writes(analysis.accesses_to(loads[0].buffer))
     for anchor in _candidates(step, blocks, loads[0].buffer):
-        frame, start = analysis.site_of(anchor), analysis.positions[anchor]
+        frame, start = analysis.site_of(anchor), analysis.position(anchor)
         later = [store for store in stores if store.site.lies_in(frame) and store.position > start]
         if not (conflict := next(find_conflicts(later, loads, frame), None)):
             return anchor
@@ -207,7 +207,7 @@ def cache_write(
     stage = _plain_stage(step, buffer, _place_for_writes(step, writer, buffer), storage_scope)
 
     _, loads = _loads_of(step, consumer_blocks or [], buffer)
-    loads, start = [load for load in loads if load not in own], analysis.positions[stage.anchor]
+    loads, start = [load for load in loads if load not in own], analysis.position(stage.anchor)
     rivals = [
         a for a in writes(analysis.accesses_to(buffer)) if a not in own and a.position > start
     ]

@@ -48,7 +48,7 @@ def _span(step: Step, ops: list[ir.OpView]) -> tuple[Site, ir.OpView]:
     """The innermost body that holds all of `ops`, and its first statement that holds one."""
     analysis = step.analysis
     frame = analysis.common_site(*map(analysis.site_of, ops))
-    return frame, min((child_in(frame.body, op) for op in ops), key=analysis.positions.__getitem__)
+    return frame, min((child_in(frame.body, op) for op in ops), key=analysis.position)
 
 
 def _expose(step: Step, block: tir.BlockOp, places: list[Access]) -> None:
@@ -127,8 +127,10 @@ def _find_input(step: Step, consumer: tir.BlockOp) -> ir.Value:
     """The buffer that `consumer` reads and that was written last."""
     analysis = step.analysis
     inputs = buffers_of(reads(analysis.accesses_in(consumer)))
-    earlier = (a for a in writes(analysis.accesses) if a.position < analysis.positions[consumer])
-    if not (found := [store.buffer for store in earlier if store.buffer in inputs]):
+    earlier = (
+        a for a in writes(analysis.accesses_to(*inputs)) if a.position < analysis.position(consumer)
+    )
+    if not (found := [store.buffer for store in earlier]):
         step.refuse("no earlier statement writes what it reads")
     return found[-1]
 
@@ -156,7 +158,7 @@ def reverse_compute_inline(step: Step, block: Block | str, *, unchecked: bool = 
     own = [a for a in analysis.accesses_in(consumer) if not contains(consumer, owner_of(a.buffer))]
     loads, stores = [a for a in own if a.buffer == buffer], writes(analysis.accesses_to(buffer))
     frame, first = _span(step, [consumer, *(store.op for store in stores)])
-    if stores[-1].position >= analysis.positions[child_in(frame.body, consumer)]:
+    if stores[-1].position >= analysis.position(child_in(frame.body, consumer)):
         step.refuse(f"`{name}` is written again once the block has started", stores[-1].op)
     read = next((load for load in loads if block_of(load.op) == consumer.body), None)
     if read is None or any(load.indices != read.indices for load in loads):

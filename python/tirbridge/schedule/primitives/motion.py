@@ -140,7 +140,7 @@ def _share_buffers(
     analysis = step.analysis
     frame = find_frame(analysis, root, loop, team)
     ends = [root] if frame is analysis.inside(loop) else [root, loop]
-    first = min((child_in(frame.body, op) for op in ends), key=analysis.positions.__getitem__)
+    first = min((child_in(frame.body, op) for op in ends), key=analysis.position)
     if frame is analysis.inside(loop):
         first = statements(loop.body)[0]
     buffers = buffers_of(analysis.accesses_in(block))

@@ -28,10 +28,10 @@ def place(step: Step, block: Block | str, device: VirtualDevice | str) -> None:
         each.attributes[DEVICE] = attribute
 
 
-def check_places(step: Step) -> None:
+def check_places(step: Step, changed: ir.OpView) -> None:
     """After any step, each stage must still have one device."""
     named: dict[ir.OpView, tuple[ir.OpView, str]] = {}
-    for op in placed_in(step.function):
+    for op in placed_in(changed):
         # Only `tb.compile` knows which device a type stands for.
         name = device_fields(op.attributes[DEVICE]).get("name")
         if name is None or name in DEVICE_TYPES:

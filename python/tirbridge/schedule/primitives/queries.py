@@ -1,6 +1,7 @@
 """Steps that find loops and blocks, and change nothing."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from mlir import ir
@@ -8,7 +9,7 @@ from mlir import ir
 from tirbridge.analysis.accesses import buffers_of, home_of, writes
 from tirbridge.analysis.expr import Expr
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import body_of, is_parameter, value_name
+from tirbridge.ir.structure import ancestors, body_of, contains, is_parameter, value_name
 from tirbridge.schedule.buffers import list_buffers
 from tirbridge.schedule.handles import Block, BlockInfo, IteratorInfo, Loop, LoopInfo
 from tirbridge.schedule.nests import loops_around, outermost_blocks, parent_of, path_to
@@ -41,23 +42,25 @@ def _neighbours(step: Step, handle: Block | str, is_later: bool) -> Iterator[Blo
     block = step.scope(handle)
     if block == step.function:
         return
-    siblings = _children(parent_of(path_to(block)[0]))
-    at = siblings.index(block)
-    for other in siblings[at + 1 :] if is_later else siblings[:at]:
-        first, second = (block, other) if is_later else (other, block)
-        written = buffers_of(writes(step.analysis.accesses_in(first)))
-        if any(access.buffer in written for access in step.analysis.accesses_in(second)):
-            yield step.block_handle(other)
+    analysis, scope = step.analysis, parent_of(path_to(block)[0])
+    own = analysis.accesses_in(block)
+    others = analysis.accesses_to(*buffers_of(writes(own) if is_later else own))
+    for access in others if is_later else writes(others):
+        inside = takewhile(lambda op: op != scope, ancestors(access.op))
+        blocks = [op for op in inside if isinstance(op, tir.BlockOp)]
+        is_beside = blocks and blocks[-1] != block and contains(scope, access.op)
+        if is_beside and (access.position > analysis.position(block)) == is_later:
+            yield step.block_handle(blocks[-1])
 
 
 def get_producers(step: Step, block: Block | str) -> list[Block]:
     """The earlier blocks beside this one that write a buffer which it reads or writes."""
-    return list(_neighbours(step, block, is_later=False))
+    return list(dict.fromkeys(_neighbours(step, block, is_later=False)))
 
 
 def get_consumers(step: Step, block: Block | str) -> list[Block]:
     """The later blocks beside this one that read or write a buffer which it writes."""
-    return list(_neighbours(step, block, is_later=True))
+    return list(dict.fromkeys(_neighbours(step, block, is_later=True)))
 
 
 def get_output_blocks(step: Step, scope_block: Block | str) -> list[Block]:
