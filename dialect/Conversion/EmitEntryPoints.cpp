@@ -123,12 +123,29 @@ std::string describe(ArrayRef<Number> numbers) {
   return "(" + llvm::join(sizes, ", ") + (sizes.size() == 1 ? ",)" : ")");
 }
 
+/// What the symbols made for `name` start with. LLVM keeps `llvm.` for itself.
+std::string getStem(StringRef name) {
+  return ((name.split('.').first == "llvm" ? "f." : "") + name).str();
+}
+
+/// The user's name must not hide a function of the C library or the runtime.
+LogicalResult moveAside(SymbolTable &symbols, Operation *op, StringRef suffix) {
+  StringRef name = SymbolTable::getSymbolName(op);
+  std::string wanted = getStem(name) + suffix.str();
+  while (symbols.lookup(wanted))
+    wanted += "_";
+  if (failed(symbols.rename(op, wanted)))
+    return emitError(op->getLoc()) << "cannot rename `" << name << "`";
+  return success();
+}
+
 class EntryPoint {
 public:
   EntryPoint(SymbolTable &symbols, func::FuncOp function, bool isCuda)
       : symbols(symbols), function(function), isCuda(isCuda),
-        name(function.getSymName()), loc(function.getLoc()),
-        builder(function.getContext()), word(builder.getI64Type()),
+        name(function.getSymName()), stem(getStem(name)),
+        loc(function.getLoc()), builder(function.getContext()),
+        word(builder.getI64Type()),
         pointer(builder.getType<LLVM::LLVMPointerType>()) {}
 
   LogicalResult emit() {
@@ -143,12 +160,8 @@ public:
     if (failed(describeParameters()))
       return failure();
 
-    // The user's name must not hide a function of the C library.
-    std::string bodyName = name + ".body";
-    while (symbols.lookup(bodyName))
-      bodyName += "_";
-    if (failed(symbols.rename(function, bodyName)))
-      return emitError(loc) << "cannot rename `" << name << "`";
+    if (failed(moveAside(symbols, function, ".body")))
+      return failure();
     makeInternal(function);
 
     func::FuncOp run = startFunction(".run", 1);
@@ -169,10 +182,10 @@ public:
     keepOnHost(entry);
     builder.setInsertionPointToStart(entry.addEntryBlock());
     SmallVector<Value> arguments{
-        addConstant(builder, loc, symbols, name + ".layout",
+        addConstant(builder, loc, symbols, stem + ".layout",
                     LLVM::LLVMArrayType::get(word, layout.size()),
                     builder.getI64TensorAttr(layout)),
-        addString(builder, loc, symbols, name + ".names", names),
+        addString(builder, loc, symbols, stem + ".names", names),
         sizes ? getAddress(builder, loc, sizes)
               : LLVM::ZeroOp::create(builder, loc, pointer),
         getAddress(builder, loc, run),
@@ -183,7 +196,7 @@ public:
             function->getAttrOfType<DenseI64ArrayAttr>(kExecutorAttr)) {
       runner = "tirbridge_execute";
       arguments.push_back(
-          addConstant(builder, loc, symbols, name + ".devices",
+          addConstant(builder, loc, symbols, stem + ".devices",
                       LLVM::LLVMArrayType::get(word, devices.size()),
                       builder.getI64TensorAttr(devices)));
     }
@@ -260,7 +273,7 @@ private:
 
   func::FuncOp startFunction(StringRef suffix, unsigned pointers) {
     func::FuncOp added = addInternalFunction(
-        symbols, loc, name + suffix, SmallVector<Type>(pointers, pointer));
+        symbols, loc, stem + suffix, SmallVector<Type>(pointers, pointer));
     keepOnHost(added);
     builder.setInsertionPointToStart(&added.front());
     return added;
@@ -408,7 +421,7 @@ private:
   SymbolTable &symbols;
   func::FuncOp function;
   bool isCuda;
-  std::string name;
+  std::string name, stem;
   Location loc;
   OpBuilder builder;
   Type word, pointer;
@@ -421,6 +434,11 @@ struct EmitEntryPoints : impl::EmitEntryPointsPassBase<EmitEntryPoints> {
 
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
+    for (auto symbol : getOperation().getOps<SymbolOpInterface>())
+      if (isa<func::FuncOp, memref::GlobalOp>(symbol) && symbol.isPrivate() &&
+          !symbol.isDeclaration() &&
+          failed(moveAside(symbols, symbol, ".local")))
+        return signalPassFailure();
     for (func::FuncOp function :
          llvm::to_vector(getOperation().getOps<func::FuncOp>()))
       if (function.isPublic() && !function.isExternal() &&

@@ -2,8 +2,10 @@
 
 import ast
 import json
-import linecache
+import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 from xml.etree import ElementTree
@@ -19,6 +21,7 @@ from tirbridge.tuning.database import Database, Key
 from tirbridge.tuning.plot import write_plot
 
 NAMES = ["a\"b'c\\", "%s%n%d{0}", "one\ntwo\r\u2028", "名前 שם", "<b>&$(exit 1); -o `x`", "\x01_"]
+NAMES.append("llvm")
 DOUBLE = """
 from tirbridge import script as T
 
@@ -158,14 +161,52 @@ def test_python_runs_such_a_file(save, tmp_path):
     check(namespace["double"], A, gives=A * 2)
 
 
-@pytest.mark.parametrize("cell", ["<ipython-input-3-0a1b>", "/no folder/ipykernel_7/123.py"])
-def test_a_notebook(cell, monkeypatch):
+@pytest.mark.parametrize("name", ["memset", "tirbridge_call", "llvm.memset"])
+def test_a_private_function_hides_nothing(name):
+    text = """
+    func.func private @NAME(%A: memref<?xi32>) attributes {no_inline} {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %n = memref.dim %A, %c0 : memref<?xi32>
+      %zero = arith.constant 0 : i32
+      scf.for %i = %c0 to %n step %c1 { memref.store %zero, %A[%i] : memref<?xi32> }
+      return
+    }
+    func.func @main(%A: memref<?xi32>) {
+      func.call @NAME(%A) : (memref<?xi32>) -> ()
+      return
+    }"""
+    tb.compile(tb.parse(text.replace("NAME", name)))(a := np.ones(400, "int32"))
+    assert not a.any()
+
+
+NOTEBOOK = """
+import json, sys
+from IPython.core.interactiveshell import InteractiveShell
+
+shell = InteractiveShell.instance()
+# What tells a notebook from a terminal.
+shell.kernel = None
+shown = []
+shell.display_pub.publish = lambda data, **_: shown.append(data)
+for cell in json.load(sys.stdin):
+    shell.run_cell(cell, store_history=True).raise_error()
+assert len(shown) == 2 and "<span" in shown[1]["text/html"] and "* 3" in shown[1]["text/plain"]
+"""
+
+
+def test_a_notebook(tmp_path):
     """IPython keeps a cell only in linecache, and compiles its statements one by one."""
-    namespace = {"__name__": "__main__"}
+    cells = ["import numpy as np, tirbridge as tb\na = np.arange(8, dtype='int32'); b = a * 0"]
     for factor in (2, 3):
-        text = DOUBLE.replace("* 2", f"* {factor}").rstrip()
-        lines = [line + "\n" for line in text.splitlines()]
-        monkeypatch.setitem(linecache.cache, cell, (len(text), None, lines, cell))
-        for statement in ast.parse(text).body:
-            exec(compile(ast.Module([statement], []), cell, "exec"), namespace)
-        check(namespace["double"], A, gives=A * factor)
+        cells.append(DOUBLE.replace("* 2", f"* {factor}").rstrip())
+        cells.append(f"%time tb.compile(double)(a, b)\nassert (b == a * {factor}).all()")
+        cells.append("tb.Schedule(double).show()")
+    done = subprocess.run(
+        [sys.executable, "-c", NOTEBOOK],
+        input=json.dumps(cells),
+        env=os.environ | {"IPYTHONDIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
