@@ -223,7 +223,16 @@ def test_a_gpu_older_than_the_target():
         tb.compile(two_steps, "cuda")(*on_device(*arguments(), device=2))
     tb.compile(two_steps, "cuda -arch=sm_75")(*on_device(*arguments(), device=2))
     with pytest.raises(tb.DeviceError, match="cuDeviceGet failed"):
-        tb.compile(two_steps, "cuda")(*on_device(*arguments(), device=3))
+        tb.compile(two_steps, "cuda")(*on_device(*arguments(), device=4))
+
+
+@with_mock_driver
+def test_code_for_sm_90a_runs_on_no_later_gpu():
+    tb.compile(two_steps, "cuda -arch=sm_90")(*on_device(*arguments(), device=3))
+    kernel = tb.compile(two_steps, "cuda -arch=sm_90a")
+    kernel(*on_device(*arguments(), device=0))
+    with pytest.raises(tb.DeviceError, match="compiled for sm_90a, but cuda:3 is sm_100"):
+        kernel(*on_device(*arguments(), device=3))
 
 
 @with_mock_driver

@@ -369,8 +369,8 @@ def test_a_cuda_stage_between_host_arrays():
             history = take_history("cuMemcpyAsync", "cuLaunchKernel", "cuStreamSynchronize")
             copy = [("cuMemcpyAsync", 400, ordinal, 0), ("cuStreamSynchronize", 0)]
             assert history == [*copy, ("cuLaunchKernel", 1, 1, 1, 1, 1, 1, 0, 0), *copy]
-        with pytest.raises(tb.DeviceError, match="there is no cuda:3; this machine has 3 GPUs"):
-            kernel.with_devices({"cuda": tb.Device("cuda", 3)})
+        with pytest.raises(tb.DeviceError, match="there is no cuda:4; this machine has 4 GPUs"):
+            kernel.with_devices({"cuda": tb.Device("cuda", 4)})
         with pytest.raises(tb.DeviceError, match="compiled for sm_80, but cuda:2 is sm_75"):
             kernel.with_devices({"cuda": tb.Device("cuda", 2)})
     for call in ("cuMemAllocFromPoolAsync", "cuMemcpyAsync", "cuLaunchKernel"):

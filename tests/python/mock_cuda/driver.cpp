@@ -38,9 +38,9 @@ struct CUmemPoolHandle_st {
 namespace {
 
 /// The last is too old for the default target.
-constexpr int kCapabilities[] = {90, 80, 75};
+constexpr int kCapabilities[] = {90, 80, 75, 100};
 constexpr int kMostSharedBytes[] = {227 << 10, 163 << 10, 64 << 10};
-CUctx_st contexts[] = {{0}, {1}, {2}};
+CUctx_st contexts[] = {{0}, {1}, {2}, {3}};
 
 string history, failingCall;
 CUresult failure;
@@ -254,13 +254,13 @@ CUresult cuInit(unsigned flags) {
 
 CUresult cuDeviceGetCount(int *count) {
   NOTE(false);
-  *count = 3;
+  *count = 4;
   return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
   NOTE(false, ordinal);
-  REQUIRE(ordinal >= 0 && ordinal < 3, INVALID_DEVICE);
+  REQUIRE(ordinal >= 0 && ordinal < 4, INVALID_DEVICE);
   *device = ordinal;
   return CUDA_SUCCESS;
 }
