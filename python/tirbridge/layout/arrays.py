@@ -9,10 +9,8 @@ from functools import lru_cache
 from itertools import count, pairwise, product
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
 from tirbridge.analysis.expr import ZERO, Expr, lift
 from tirbridge.errors import LayoutError
@@ -30,8 +28,7 @@ from tirbridge.layout.algebra import (
 )
 from tirbridge.layout.index import HIGHEST_RANK, count_of, describe
 from tirbridge.layout.index_map import IndexMap
-
-Array = NDArray[Any]
+from tirbridge.runtime.arrays import Array, view_as_numpy
 
 _ALIGNMENT = 64
 # Past this many strided copies, indexing is no slower.
@@ -186,13 +183,11 @@ def _to_numpy(value: Any) -> Array:
     torch = sys.modules.get("torch")
     try:
         if torch and isinstance(value, torch.Tensor):
-            value = value.detach().resolve_conj().resolve_neg()
-            # NumPy's DLPack has no bfloat16 or float8.
-            if narrow := getattr(ml_dtypes, str(value.dtype).removeprefix("torch."), None):
-                bits = value.view(getattr(torch, f"int{8 * value.element_size()}"))
-                return np.asarray(np.from_dlpack(bits).view(narrow))
-        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+            array = view_as_numpy(value.resolve_conj().resolve_neg())
+        elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            array = view_as_numpy(value)
+        else:
+            array = np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise LayoutError(f"cannot read {describe(value)} as an array: {reason:.160}") from None

@@ -1,6 +1,7 @@
-"""Allocating the buffers that a signature declares."""
+"""NumPy arrays for buffers: new ones, as a signature declares them, and views of others'."""
 
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,20 @@ _ALIGNMENT = 64
 
 def numpy_type(parameter: Parameter) -> np.dtype[Any]:
     return np.dtype(ml_dtypes.bfloat16 if parameter.dtype == "bfloat16" else parameter.dtype)
+
+
+def view_as_numpy(value: Any) -> Array:
+    """An array on the memory of a NumPy array, a torch tensor or anything else with DLPack."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        value = value.detach()
+        # NumPy's DLPack has no bfloat16 or float8.
+        if narrow := getattr(ml_dtypes, str(value.dtype).removeprefix("torch."), None):
+            bits = value.view(getattr(torch, f"int{8 * value.element_size()}"))
+            return np.asarray(np.from_dlpack(bits).view(narrow))
+    return np.from_dlpack(value)
 
 
 def symbols_of(size: Size) -> set[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+from tirbridge.runtime.arrays import Array
 
 _MOST_TRIALS = 100_000
 

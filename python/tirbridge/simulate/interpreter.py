@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from mlir import ir
 
@@ -14,9 +13,9 @@ from tirbridge.ir.layouts import to_laid_out
 from tirbridge.ir.program import Module
 from tirbridge.ir.signature import axis_read_by, declared_numbers, signature_of, strided_layout
 from tirbridge.ir.structure import body_of, is_buffer, is_dense
+from tirbridge.runtime.arrays import Array, view_as_numpy
 from tirbridge.runtime.calls import Parameter, Signature
 from tirbridge.simulate.arguments import (
-    Array,
     Scattered,
     may_overlap,
     may_overlap_itself,
@@ -130,7 +129,7 @@ class Entry:
     def _read_array(self, parameter: Parameter, value: Any, shape: Sequence[Any]) -> Array:
         if isinstance(value, np.generic) and not parameter.is_written:
             value = np.asarray(value)
-        array: Array = self._signature.share(parameter, _to_numpy, value)
+        array: Array = self._signature.share(parameter, view_as_numpy, value)
         self._signature.check_numpy(parameter, array)
         wanted = f"shape {_spell(shape)}"
         if array.ndim != len(shape):
@@ -194,19 +193,6 @@ class Entry:
                     expected = "not overlap another argument, since it is written"
                     got = f"memory that `{parameters[other].name}` also covers"
                     raise self._refuse(parameters[at], expected, got)
-
-
-def _to_numpy(value: Any) -> Array:
-    if isinstance(value, np.ndarray):
-        return np.asarray(value)
-    if type(value).__module__.startswith("torch"):
-        value = value.detach()
-        # NumPy's DLPack has no bfloat16.
-        if str(value.dtype) == "torch.bfloat16":
-            import torch
-
-            return np.asarray(np.from_dlpack(value.view(torch.int16)).view(ml_dtypes.bfloat16))
-    return np.from_dlpack(value)
 
 
 def _signed(array: Array) -> Array:
