@@ -8,6 +8,7 @@ import pytest
 
 import tirbridge as tb
 from accuracy import DTYPES, REFERENCES, draw, elementwise, errors, evaluate
+from running import run_both, script
 from tirbridge import script as T
 
 # In units in the last place, as docs/lowering.md promises. 16-bit types round once more.
@@ -87,3 +88,15 @@ def test_a_constant_gets_the_result_of_a_variable(name):
     y = np.empty_like(x)
     tb.compile(function)(y)
     assert_same_bits(y, evaluate(tb.compile(elementwise(name, "float32")), x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_hypot_over_the_whole_range(dtype):
+    limits = np.finfo(dtype)
+    x = np.array(
+        [0, limits.smallest_subnormal * 3, limits.tiny, 1e-24, 3, 3e19, limits.max / 2], dtype
+    )
+    buffers = ", ".join(f"{name}: T.Buffer((7,), {dtype!r})" for name in "XY")
+    function = script(buffers, "for i in range(7): Y[i] = T.hypot(X[i], X[i] * 0.75)")
+    for _, y in run_both(function, x, np.zeros_like(x)):
+        np.testing.assert_allclose(y, np.hypot(x, x * 0.75), rtol=2 * limits.eps)

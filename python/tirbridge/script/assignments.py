@@ -1,7 +1,9 @@
 """Reads assignments: stores, local values, variables and buffers."""
 
 import ast
+from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 from mlir import ir
@@ -29,7 +31,8 @@ from tirbridge.script.expressions import (
     literal_of,
     settle,
 )
-from tirbridge.script.scopes import Binding, Findings
+from tirbridge.script.ordering import assigned_in
+from tirbridge.script.scopes import Binding, Findings, Scope
 from tirbridge.script.signature import Parameter, Signature, read_scope
 
 _MOST_ITEMS = 10_000
@@ -165,25 +168,59 @@ class Assigner:
             # This reading will be thrown away. It goes on, to find the other variables.
             scope.bindings[name] = replace(old, value=value)
             return
-        self._note_hidden(name, is_update)
-        binding = Binding(None, target, target in findings.variables, dtype is not None)
-        if binding.is_variable:
-            held = findings.variables[target]
-            held = {INDEX: "int64", WEAK_FLOAT: "float32"}.get(held, held)
-            binding.value = self._create_cell(name, held)
-            self._set_cell(binding.value, value)
+        self._note_hidden(name, is_update, value)
+        if target in findings.variables:
+            self._bind_variable(name, target, value, dtype is not None)
         else:
-            binding.value = self._hold(value, name)
-        scope.bindings[name] = binding
+            scope.bindings[name] = Binding(
+                self._hold(value, name), target, False, dtype is not None
+            )
 
-    def _note_hidden(self, name: str, is_update: bool) -> None:
+    def _bind_variable(self, name: str, node: Hashable, value: Operand, is_annotated: bool) -> None:
+        held = self._findings.variables[node]
+        cell = self._create_cell(name, {INDEX: "int64", WEAK_FLOAT: "float32"}.get(held, held))
+        self._set_cell(cell, value)
+        self._evaluator.scope.bindings[name] = Binding(cell, node, True, is_annotated)
+
+    def bind_number(self, name: str, origin: Hashable, value: Operand) -> None:
+        """Give `name` to a parameter or a result of an `if`, which nested statements may assign."""
+        if origin in self._findings.variables:
+            self._bind_variable(name, origin, value, False)
+        else:
+            self._evaluator.scope.bindings[name] = Binding(value, origin=origin)
+
+    def _promote(self, node: Hashable, *values: Operand) -> None:
+        """Have the next reading make a variable."""
+        if node not in self._findings.variables:
+            self._findings.variables[node] = reduce(full_common_type, map(full_type, values))
+            self._findings.changed = True
+
+    def suspect_constants(self, loop: ast.stmt, scope: Scope) -> None:
+        """After an error in a loop, which may have taken for a constant what it assigns later."""
+        for name in assigned_in(loop) & (scope.seen or set()):
+            home = scope.parent and scope.parent.find(name)
+            old = home.bindings[name] if home else None
+            if old and old.node and isinstance(old.value, int | float):
+                self._promote(old.node, old.value)
+
+    def _note_hidden(self, name: str, is_update: bool, number: Operand | None = None) -> None:
         scope = self._evaluator.scope
         home = scope.find(name)
         if home is None or home is scope:
             return
-        if is_update and scope.repeats_within(home):
-            fail(f"`{name}` cannot be changed inside a loop; copy it to a new name first")
-        scope.hidden.append((home, name))
+        old = home.bindings[name]
+
+        def carry(refusal: str) -> Any:
+            """Python would go on with the new value, and TVM with the old."""
+            if not old.origin or number is None:
+                fail(f"`{name}` {refusal}")
+            self._promote(old.origin, old.read(), number)
+            return old.read()
+
+        if (is_update and scope.repeats_within(home)) or scope.would_carry(name, home):
+            carry("cannot be changed inside a loop; copy it to a new name first")
+        later = partial(carry, "was assigned in a nested statement; use a new name there")
+        scope.hidden.append((home, name, later))
 
     def _create(self, buffer: Buffer, scope: str, align: list[int] | None = None) -> Buffer:
         emitter = self._emitter

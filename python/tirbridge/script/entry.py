@@ -15,7 +15,7 @@ from tirbridge.script.macros import decorators_of, is_macro
 from tirbridge.script.ordering import names_in
 from tirbridge.script.parser import parse_function
 from tirbridge.script.scopes import name_of_target, unpack
-from tirbridge.script.source import Source, find_variables, read_function, read_text
+from tirbridge.script.source import Source, find_members, find_variables, read_function, read_text
 from tirbridge.script.tensorized import find_parts
 
 # The modules that scripts written for TVM import, as the last part of their names.
@@ -45,7 +45,9 @@ def prim_func(
         return prim_func
     if not isinstance(func, FunctionType):
         raise TypeError(f"T.prim_func needs a Python function, but got {type(func).__name__}")
-    return parse_function(*read_function(func), find_variables(func), func.__annotations__)
+    return parse_function(
+        *read_function(func), find_variables(func), func.__annotations__, find_members(func)
+    )
 
 
 def ir_module(
@@ -101,7 +103,7 @@ def _read_definitions(
 ) -> dict[str, PrimFunc]:
     """If the text marks any function with `T.prim_func`, the others are macros."""
     functions: dict[str, PrimFunc] = {}
-    parts = find_parts(body)
+    parts, constants = find_parts(body), set[str]()
     for node in body:
         found = {}
         with at(source.place_of(node)), reporting():
@@ -121,10 +123,13 @@ def _read_definitions(
                 for alias in node.names:
                     if alias.name.rpartition(".")[2] in _SCRIPT_MODULES:
                         variables[alias.asname or alias.name] = sys.modules[str(__package__)]
+                    elif (alias.asname or alias.name) in constants:
+                        variables[alias.asname or alias.name] = UNIMPORTED
                     else:
                         variables.setdefault(alias.asname or alias.name, UNIMPORTED)
             elif isinstance(node, ast.Assign | ast.AnnAssign):
                 _read_constants(source, node, variables)
+                constants |= names_in(node, ast.Store)
             elif not _is_inert(node):
                 fail(
                     "script text holds only imports, constants, functions and a class of functions"

@@ -68,6 +68,7 @@ _MEMBERS: dict[type, tuple[str, ...]] = {
 }
 _LONGEST_SEQUENCE = 10_000
 _MOST_REPEATS = 20_000
+_MOST_ITEMS = 500_000
 UNIMPORTED = object()
 """What script text gets for a module that it imports."""
 
@@ -93,6 +94,7 @@ class Evaluator:
         self._fixed_place: Place | None = None
         self._takes_lambdas = False
         self._repeats = iter(range(_MOST_REPEATS))
+        self._items_left = _MOST_ITEMS
 
     def _count_repeat(self) -> None:
         if next(self._repeats, None) is None:
@@ -187,7 +189,7 @@ class Evaluator:
     def _name(self, node: ast.Name) -> Any:
         name = node.id
         if scope := self.scope.find(name):
-            return scope.bindings[name].read()
+            return self.scope.read(name, scope)
         if name in self.ended:
             fail(f"`{name}` is not defined here: it belongs to a loop, block or branch that ended")
         if self.variables.get(name) is UNIMPORTED:
@@ -312,6 +314,11 @@ class Evaluator:
             finally:
                 self._takes_lambdas = outer
             keywords.update(value if keyword.arg is None else {keyword.arg: value})
+        self._items_left -= sum(
+            len(each) if type(each) in (tuple, list) else 1 for each in arguments
+        )
+        if self._items_left < 0:
+            fail(f"the calls of this function take more than {_MOST_ITEMS:,} values in all")
         try:
             value = function(*arguments, **keywords)
         except TypeError as error:

@@ -34,6 +34,7 @@ from tirbridge.script.expressions import (
     cast,
     common_type,
     compute,
+    conform,
     constant,
     convert,
     describe,
@@ -275,6 +276,18 @@ _UNARY = (
     *("acosh", "atanh"),
 )
 
+
+def _hypot(x: Expr, y: Expr) -> Expr:
+    """Scaling by a power of two keeps the squares in range, and rounds nothing."""
+    edge, step = (2.0**500, 2.0**600) if x.dtype == "float64" else (2.0**60, 2.0**90)
+    size, one = binary("+", absolute(x), absolute(y)), conform(1.0, x.dtype)
+    scale = select(binary("<", size, 1 / edge), conform(step, x.dtype), one)
+    scale = select(binary(">", size, edge), conform(1 / step, x.dtype), scale)
+    x, y = x * scale, y * scale
+    length: Expr = _sqrt(x * x + y * y) / scale
+    return length
+
+
 _TAKING_VALUES: dict[str, Callable[..., Any]] = {
     **{name: _operator(symbol) for name, symbol in _OPERATORS.items()},
     **{name: _math(f"math.{name}") for name in _UNARY},
@@ -285,7 +298,7 @@ _TAKING_VALUES: dict[str, Callable[..., Any]] = {
     "fma": _math("math.fma", 3),
     "fmod": _math("arith.remf", 2),
     "exp10": _on_floats(lambda x: _pow(10, x)),
-    "hypot": _in_single(lambda x, y: _sqrt(x * x + y * y), 2),
+    "hypot": _in_single(_hypot, 2),
     "sigmoid": _in_single(lambda x: binary("/", 1, binary("+", 1, _exp(negate(x))))),
     "abs": absolute,
     "fabs": absolute,

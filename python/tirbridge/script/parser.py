@@ -61,8 +61,12 @@ def parse_function(
     node: ast.FunctionDef,
     variables: Mapping[str, Any],
     annotations: Mapping[str, Any] | None,
+    members: Mapping[str, Any] | None = None,
 ) -> PrimFunc:
-    """`annotations` are those that Python has evaluated. Text has none."""
+    """`annotations` are those that Python has evaluated. Text has none.
+
+    The others see the `members` of the function's class before its `variables`, as in Python.
+    """
     findings = Findings()
     with create_context(), at(source.place_of(node)):
         for _ in range(_MOST_READINGS):
@@ -71,7 +75,9 @@ def parse_function(
             evaluator = Evaluator(source, variables, is_text=annotations is None)
             try:
                 with ir.InsertionPoint(module.body), reporting():
-                    _Parser(evaluator, findings).read_function(node, annotations or {})
+                    _Parser(evaluator, findings).read_function(
+                        node, annotations or {}, members or {}
+                    )
                     if not findings.changed:
                         module.operation.verify()
                         return PrimFunc._own(module)
@@ -102,7 +108,9 @@ class _Parser:
     def _place_of(self, node: ast.expr | ast.stmt | ast.arg) -> Place:
         return self._evaluator.source.place_of(node)
 
-    def read_function(self, node: ast.FunctionDef, evaluated: Mapping[str, Any]) -> None:
+    def read_function(
+        self, node: ast.FunctionDef, evaluated: Mapping[str, Any], members: Mapping[str, Any]
+    ) -> None:
         self._name = node.name
         body = node.body
         if isinstance(last := body[-1], ast.Return) and last.value is None:
@@ -111,12 +119,21 @@ class _Parser:
             fail(_REFUSALS[ast.Return], self._place_of(node.returns))
         for size in getattr(node, "type_params", ()):
             self._signature.size_named(size.name)
+        variables = self._evaluator.variables
+        self._evaluator.variables = {**variables, **members} if members else variables
         handles = self._declare_parameters(node.args, evaluated)
-        header, body = hoist(body, partial(self._matches_handle, handles))
+        self._evaluator.variables = variables
+        header, body = hoist(body, partial(self._matches_handle, handles), self._evaluator.source)
         self._suite(header)
         function = self._signature.build(node.name)
         self._assigner.has_function = True
         with self._emitter.inside(function.entry_block):
+            for each in self._signature.parameters:
+                if (
+                    isinstance(each.value, Expr)
+                    and self._top.bindings[each.name].value is each.value
+                ):
+                    self._assigner.bind_number(each.name, (node, each.name), each.value)
             self._suite(body)
             ir.Operation.create("func.return", loc=Emitter.location())
         function.attributes["sym_name"] = ir.StringAttr.get(self._name or node.name)
@@ -203,6 +220,16 @@ class _Parser:
         self._evaluator.ended.update(scope.bindings)
         if retires:
             scope.retire_hidden()
+
+    @contextmanager
+    def _iteration(self, node: ast.stmt) -> Iterator[None]:
+        with self._scope(is_loop=True) as scope:
+            scope.seen = set()
+            try:
+                yield
+            except ScriptError:
+                self._assigner.suspect_constants(node, scope)
+                raise
 
     def _read_pass(self, node: ast.Pass) -> None:
         pass
@@ -296,7 +323,12 @@ class _Parser:
             ):
                 self._suite(body)
                 emitter.forget()
-                values = [emitter.emit_as(scope.bindings[n].read(), t) for n, t in results.items()]
+                for name in results.keys() - scope.bindings.keys():
+                    # It has become a variable since it was asked for.
+                    self._findings.results[node].pop(name, None)
+                    self._findings.changed = True
+                known = {name: Binding(0) for name in results} | scope.bindings
+                values = [emitter.emit_as(known[n].read(), t) for n, t in results.items()]
                 ir.Operation.create("scf.yield", operands=values, loc=location)
             scopes.append(scope)
         for scope in scopes:
@@ -305,14 +337,16 @@ class _Parser:
             if name not in scopes[1].bindings:
                 continue
             branches = [scope.bindings[name] for scope in scopes]
-            merged = Binding(None, resolve=partial(self._merge, node, name, branches))
+            resolve = partial(self._merge, node, name, branches)
+            self._evaluator.scope.bindings[name] = Binding(
+                None, resolve=resolve, origin=(node, name)
+            )
             if name in results:
-                self._merge(node, name, branches)
+                resolve()
                 value = op.results[list(results).index(name)]
-                merged = Binding(emitter.wrap(value, results[name]))
+                self._assigner.bind_number(name, (node, name), emitter.wrap(value, results[name]))
                 if len(results) == 1:
                     op.attributes["tir.name"] = ir.StringAttr.get(name)
-            self._evaluator.scope.bindings[name] = merged
 
     def _merge(self, node: ast.If, name: str, branches: list[Binding]) -> Expr:
         """Ask for `name` as a result of the `if`, and stand in for it during this reading."""
@@ -331,13 +365,14 @@ class _Parser:
         emitter, location = self._emitter, Emitter.location()
         op = ir.Operation.create("scf.while", regions=2, loc=location)
         before, after = map(ir.Block.create_at_start, op.regions)
-        with emitter.inside(before):
-            test = self._evaluator.test(node.test)
-            operands = [emitter.emit_as(test, "bool")]
-            ir.Operation.create("scf.condition", operands=operands, loc=location)
-        with emitter.inside(after), self._scope(is_loop=True):
-            self._suite(node.body)
-            ir.Operation.create("scf.yield", loc=location)
+        with self._iteration(node):
+            with emitter.inside(before):
+                test = self._evaluator.test(node.test)
+                operands = [emitter.emit_as(test, "bool")]
+                ir.Operation.create("scf.condition", operands=operands, loc=location)
+            with emitter.inside(after):
+                self._suite(node.body)
+                ir.Operation.create("scf.yield", loc=location)
         # Only now, since the body may show that a constant in the test is a variable.
         if test is True:
             fail("this loop never ends, since its condition is always true")
@@ -356,7 +391,7 @@ class _Parser:
             names |= {held: name} if isinstance(held, int) else {at: f"{name}{at}" for at in held}
         for loop in loops[1:]:
             loop.start, loop.stop = self._assigner.fix(loop.start), self._assigner.fix(loop.stop)
-        with self._scope(is_loop=True), ExitStack() as nest:
+        with self._iteration(node), ExitStack() as nest:
             variables = [nest.enter_context(self._loop(f, names[at])) for at, f in enumerate(loops)]
             for name, held in targets:
                 value = variables[held] if isinstance(held, int) else [variables[at] for at in held]
@@ -448,7 +483,7 @@ class _Parser:
         return self._evaluator.callee_of(call) is forms.init and bool(self._evaluate(call).hoist)
 
     def _block(self, name: str, body: Sequence[ast.stmt]) -> None:
-        header, body = hoist(body, self._is_header)
+        header, body = hoist(body, self._is_header, self._evaluator.source)
         is_outermost = self._evaluator.scope is self._top and not self._has_root
         if name == "root" and is_outermost and not header:
             self._has_root = True
@@ -471,7 +506,7 @@ class _Parser:
             self._annotations.append({})
             self._blocks.append(op)
             with emitter.inside(op.body):
-                early, late = hoist(body, self._is_init)
+                early, late = hoist(body, self._is_init, self._evaluator.source)
                 self._suite(early + late)
         self._block_scope = outer
         self._blocks.pop()

@@ -1,7 +1,7 @@
 """The names of a function, and what it takes more than one reading to learn about them."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,8 +37,8 @@ def name_of_target(target: ast.expr) -> str:
 class Findings:
     """What a later statement reveals about an earlier one. A change means reading again."""
 
-    variables: dict[ast.AST, str] = field(default_factory=dict)
-    """The type of each local that a nested statement assigns, by its first assignment."""
+    variables: dict[Hashable, str] = field(default_factory=dict)
+    """The type of each local that a nested statement assigns, by its `Binding.node`."""
     results: dict[ast.AST, dict[str, str]] = field(default_factory=dict)
     """For each `if`, the names that both branches set and later statements read."""
     expansions: dict[ast.AST, list[ast.stmt]] = field(default_factory=dict)
@@ -50,12 +50,14 @@ class Findings:
 class Binding:
     value: Any
     """For a variable, the 0-d buffer that holds it."""
-    node: ast.AST | None = None
-    """The assignment that made a local."""
+    node: Hashable = None
+    """What made a local, which is mostly its first assignment."""
     is_variable: bool = False
     is_annotated: bool = False
     resolve: Callable[[], Any] | None = None
     """Gives the value, for a name whose every use is a finding or an error."""
+    origin: Hashable = None
+    """The `node` of a parameter or of an `if`'s result, which is a local only once it must be."""
 
     def read(self) -> Any:
         if self.resolve:
@@ -70,8 +72,10 @@ class Scope:
     parent: "Scope | None" = None
     is_loop: bool = False
     bindings: dict[str, Binding] = field(default_factory=dict)
-    hidden: list[tuple["Scope", str]] = field(default_factory=list)
-    """The outer names that this scope assigned, although they are not its locals."""
+    hidden: list[tuple["Scope", str, Callable[[], Any]]] = field(default_factory=list)
+    """The outer names that it assigned though they are not locals, and how they read after it."""
+    seen: set[str] | None = None
+    """In a loop statement, the outer names that an iteration has read so far."""
 
     def find(self, name: str) -> "Scope | None":
         scope: Scope | None = self
@@ -79,16 +83,25 @@ class Scope:
             scope = scope.parent
         return scope
 
+    def read(self, name: str, home: "Scope") -> Any:
+        for scope in self._up_to(home):
+            if scope.seen is not None:
+                scope.seen.add(name)
+        return home.bindings[name].read()
+
+    def _up_to(self, outer: "Scope") -> Iterator["Scope"]:
+        scope = self
+        while scope is not outer and scope.parent:
+            yield scope
+            scope = scope.parent
+
+    def would_carry(self, name: str, home: "Scope") -> bool:
+        """Whether the next iteration of a loop would read what is assigned to `name` here."""
+        return any(name in (scope.seen or ()) for scope in self._up_to(home))
+
     def repeats_within(self, outer: "Scope") -> bool:
-        if self is outer or self.parent is None:
-            return False
-        return self.is_loop or self.parent.repeats_within(outer)
+        return any(scope.is_loop for scope in self._up_to(outer))
 
     def retire_hidden(self) -> None:
-        """Python and TVM disagree on what such a name now means, so it may not be used."""
-        for scope, name in self.hidden:
-
-            def refuse(name: str = name) -> None:
-                fail(f"`{name}` was assigned in a nested statement; use a new name there")
-
-            scope.bindings[name] = Binding(None, resolve=refuse)
+        for scope, name, resolve in self.hidden:
+            scope.bindings[name] = Binding(None, resolve=resolve)

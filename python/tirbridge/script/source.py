@@ -95,5 +95,14 @@ def find_variables(function: FunctionType) -> Mapping[str, Any]:
     return ChainMap(captured, *functions, function.__globals__, *classes)
 
 
+def find_members(function: FunctionType) -> Mapping[str, Any]:
+    """What the class whose body is defining `function` has so far."""
+    frame = inspect.currentframe()
+    while frame and not any(each is function.__code__ for each in frame.f_code.co_consts):
+        frame = frame.f_back
+    is_class = frame and not frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    return frame.f_locals if frame and is_class and frame.f_locals is not frame.f_globals else {}
+
+
 def find_builtin(name: str) -> Any:
     return getattr(builtins, name, None)
