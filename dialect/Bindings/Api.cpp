@@ -66,6 +66,16 @@ std::vector<std::string> tirbridge::listStrings(MlirOperation root,
   return strings;
 }
 
+std::vector<std::string> tirbridge::listSymbols(MlirOperation root) {
+  std::vector<std::string> symbols;
+  unwrap(root)->walk([&](Operation *op) {
+    op->getAttrDictionary().walk([&](SymbolRefAttr symbol) {
+      symbols.push_back(symbol.getRootReference().str());
+    });
+  });
+  return symbols;
+}
+
 MlirOperation tirbridge::findById(MlirOperation root, int64_t id) {
   Operation *found = nullptr;
   auto key = StringAttr::get(unwrap(root)->getContext(), "tir.id");

@@ -40,6 +40,9 @@ std::vector<std::string> listStrings(MlirOperation root,
                                      const std::string &name,
                                      const std::string &key);
 
+/// The top-level symbols that `root` and the ops in it refer to.
+std::vector<std::string> listSymbols(MlirOperation root);
+
 /// The op under `root` whose `tir.id` is `id`, or a null one.
 MlirOperation findById(MlirOperation root, int64_t id);
 

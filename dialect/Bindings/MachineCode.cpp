@@ -6,6 +6,8 @@
 #include "mlir/CAPI/IR.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
+#include "llvm/IR/DiagnosticInfo.h"
+#include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IRReader/IRReader.h"
 #include "llvm/Linker/Linker.h"
@@ -117,6 +119,15 @@ static std::string linkLibrary(llvm::Module &module, const std::string &path) {
              : "";
 }
 
+static void keepFirstError(const llvm::DiagnosticInfo *info, void *string) {
+  auto &error = *static_cast<std::string *>(string);
+  if (info->getSeverity() != llvm::DS_Error || !error.empty())
+    return;
+  llvm::raw_string_ostream stream(error);
+  llvm::DiagnosticPrinterRawOStream printer(stream);
+  info->print(printer);
+}
+
 Result<std::string> tirbridge::emitCode(MlirOperation source,
                                         const Machine &description,
                                         const std::string &format,
@@ -132,6 +143,8 @@ Result<std::string> tirbridge::emitCode(MlirOperation source,
           error = diagnostic.str();
       });
   llvm::LLVMContext context;
+  // With no handler, an error ends the process.
+  context.setDiagnosticHandlerCallBack(keepFirstError, &error);
   std::unique_ptr<llvm::Module> module =
       mlir::translateModuleToLLVMIR(op, context, "tirbridge");
   if (!module)
@@ -150,7 +163,7 @@ Result<std::string> tirbridge::emitCode(MlirOperation source,
   llvm::raw_svector_ostream stream(code);
   if (format == "llvm") {
     stream << *module;
-    return {code.str().str(), ""};
+    return {code.str().str(), error};
   }
   llvm::legacy::PassManager passes;
   if (machine->addPassesToEmitFile(passes, stream, nullptr,
@@ -159,7 +172,7 @@ Result<std::string> tirbridge::emitCode(MlirOperation source,
                                        : llvm::CodeGenFileType::ObjectFile))
     return {"", "LLVM cannot emit code for " + description.triple};
   passes.run(*module);
-  return {code.str().str(), ""};
+  return {code.str().str(), error};
 }
 
 struct LoadedCode::Engine {

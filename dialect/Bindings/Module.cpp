@@ -122,6 +122,8 @@ NB_MODULE(_native, module) {
              [](nb::handle root, const string &name, const string &key) {
                return listStrings(toOperation(root), name, key);
              });
+  module.def("list_symbols",
+             [](nb::handle root) { return listSymbols(toOperation(root)); });
   module.def("find_by_id", [](nb::handle root, int64_t id) {
     return toCapsule(findById(toOperation(root), id));
   });

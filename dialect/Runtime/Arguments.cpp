@@ -348,8 +348,13 @@ private:
 int32_t tirbridge::raise(const char *kind, const string &message) {
   auto set = reinterpret_cast<decltype(&TVMFFIErrorSetRaisedFromCStr)>(
       dlsym(RTLD_DEFAULT, "TVMFFIErrorSetRaisedFromCStr"));
+  // A message that filled its buffer may end inside a character.
+  size_t end = message.size();
+  while (end >= sizeof Failure::message - 4 && (message[end - 1] & 0x80))
+    if ((message[--end] & 0xc0) == 0xc0)
+      break;
   if (set)
-    set(kind, message.c_str());
+    set(kind, message.substr(0, end).c_str());
   return -1;
 }
 

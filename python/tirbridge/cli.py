@@ -1,10 +1,11 @@
 """The commands `tirbridge` and `tir-opt`. Each imports only what it needs, to start quickly."""
 
 import os
+import re
 import sys
 from argparse import ArgumentParser
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import tirbridge as tb
 from tirbridge.runtime.binaries import find_binary
@@ -15,6 +16,11 @@ def tir_opt() -> NoReturn:
 
 
 class _Parser(ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # Its own pattern takes `-1e-3` and `-inf` for options.
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf$)")
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}; see --help\n")
 

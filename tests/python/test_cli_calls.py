@@ -144,3 +144,44 @@ def test_a_failure_is_one_line_and_writes_nothing(line, cause, capsys):
     output = capsys.readouterr()
     assert cause in output.err and len(output.err.splitlines()) == 1 and not output.out
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def write_copy(strides, extra=""):
+    Path("c.py").write_text(f"""
+n = int(input())
+@T.prim_func
+def f(A: T.Buffer(("m", "n"), strides={strides}), by: T.float32, B: T.Buffer(("m", "n"))):
+    {extra}
+    for i, j in T.grid(m, n):
+        B[i, j] = A[i, j] * by
+""")
+
+
+@pytest.mark.parametrize("strides", [(1, "lda"), ("n + 1", 1), (100, "step"), ("a", "b")])
+def test_a_file_is_copied_into_any_strides(strides):
+    write_copy(strides)
+    assert command("compile c.py -o c.so") == command("run c.so a.npy -2.5e-1") == 0
+    np.testing.assert_array_equal(np.load("B.npy"), A / -4)
+
+
+@pytest.mark.parametrize(
+    ("strides", "extra", "cause"),
+    [((0, 1), "", "different values in one place"), ((4, 1), "assert by < 0, 'no'", "f: no")],
+)
+def test_a_call_that_cannot_be_made(strides, extra, cause, capsys):
+    write_copy(strides, extra)
+    assert command("run c.py a.npy 2") == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_a_file_named_like_a_module_is_not_executed():
+    Path("copy.py").write_text("""
+import os
+os.mkdir("executed")
+@T.prim_func
+def f(A: T.Buffer((4,), "int32")):
+    A[0:4] = T.call_llvm_pure_intrin("int32x4", "llvm.bswap", A.vload([0], "int32x4"))
+""")
+    np.save("i.npy", np.ones(4, "int32"))
+    assert command("run copy.py i.npy") == 0
+    assert np.load("A.npy").tolist() == [1 << 24] * 4

@@ -35,7 +35,7 @@ def check_one(rng, tally: Counter, target="cpu"):
         tb.Trace.from_json(json.dumps(sch.trace.as_json())).apply_to_schedule(replay)
         assert str(replay.func) == str(sch.func)
         # A step tidies what it touched, and a new schedule the whole function.
-        assert current_text(tb.Schedule(sch.func)) == str(sch.func)
+        assert current_text(tb.Schedule(sch.func)) == current_text(sch)
         assert tb.structural_equal(T.from_source(sch.func.script()), sch.func)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* is made (shared|global)")

@@ -139,3 +139,16 @@ def test_an_object_file_links_and_runs(tmp_path, capsys):
     a, b = np.arange(64, dtype="float32"), np.zeros(64, "float32")
     tvm_ffi.load_module(str(tmp_path / "k.so"))["double"](a, b)
     np.testing.assert_array_equal(b, a * 2)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-mtriple=x86_64-linux-gnu -mattr=-64bit-mode",
+        "-mtriple=x86_64-linux-gnu -mattr=+x32",
+        "-mtriple=aarch64-linux-gnu -mattr=+reserve-x1",
+    ],
+)
+def test_features_that_break_the_calling_convention(options):
+    with pytest.raises(tb.CompileError):
+        tb.compile(T.from_source("def f(A: T.Buffer((2,))): A[0] = 1"), f"cpu {options}")

@@ -21,7 +21,7 @@ from tirbridge.tuning.database import Database, Key
 from tirbridge.tuning.plot import write_plot
 
 NAMES = ["a\"b'c\\", "%s%n%d{0}", "one\ntwo\r\u2028", "名前 שם", "<b>&$(exit 1); -o `x`", "\x01_"]
-NAMES.append("llvm")
+NAMES += ["llvm", '{"tirbridge library": ']
 DOUBLE = """
 from tirbridge import script as T
 
@@ -210,3 +210,15 @@ def test_a_notebook(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("start", ["", "x"])
+def test_a_long_message_is_cut_between_characters(start):
+    function = T.from_source(f"def f(A: T.Buffer((1,))): assert A[0] < 0, '{start}{'é' * 900}'")
+    with pytest.raises(RuntimeError, match=r"éé$"):
+        tb.compile(function)(np.ones(1, "float32"))
+
+
+def test_a_name_that_a_linker_would_misread(tmp_path):
+    with pytest.raises(tb.CompileError, match="reads `@` as a version"):
+        tb.compile(named("a@b")).export(tmp_path / "k.so")

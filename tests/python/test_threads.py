@@ -207,3 +207,24 @@ os._exit(0)
 def test_a_fork_while_other_threads_call_and_compile():
     folder = os.path.dirname(__file__)
     assert run_python(BUSY_FORK, PYTHONPATH=folder, TIRBRIDGE_CACHE_SIZE="0") == "0\n"
+
+
+FIRST_CALL = """
+import os, signal, sys, threading, time
+import numpy as np, tirbridge as tb
+from tirbridge import script as T
+
+kernel, a = tb.compile(T.from_source("def f(A: T.Buffer((1,))): A[0] = 1")), np.zeros(1, "float32")
+threading.Thread(target=kernel, args=(a.copy(),)).start()
+while "tvm_ffi" not in sys.modules:
+    time.sleep(0.001)
+if not (child := os.fork()):
+    signal.alarm(60)
+    kernel(a)
+    os._exit(int(a[0] != 1))
+print(os.waitpid(child, 0)[1])
+"""
+
+
+def test_a_fork_during_the_first_call():
+    assert run_python(FIRST_CALL) == "0\n"

@@ -2,13 +2,14 @@
 
 import tokenize
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 import tirbridge as tb
-from tirbridge.runtime.arrays import Array, allocate, evaluate, numpy_type, symbols_of
+from tirbridge.runtime.arrays import Array, allocate, evaluate, fill, numpy_type, symbols_of
 from tirbridge.runtime.calls import Parameter, Signature
 
 _TRUTHS = {"true": 1, "false": 0}
@@ -115,16 +116,23 @@ class Call:
             raise tb.Error(f"the shape of `{name}` is not known; add --size {advice}")
         else:
             shape = [evaluate(size, self.sizes) for size in declared]
-        array = allocate(parameter, shape, self.signature.strides.get(name, ()))
+        array = allocate(parameter, shape, self.signature.strides.get(name, ()), self.sizes)
         if contents is not None:
-            array[...] = contents
+            fill(parameter, array, contents)
         return array
 
     def __call__(self) -> None:
-        try:
+        with reporting_failures():
             self.kernel(*self.values)
-        except (TypeError, ValueError) as error:
-            raise tb.Error(str(error)) from None
+
+
+@contextmanager
+def reporting_failures() -> Iterator[None]:
+    """Refused arguments and failed assertions."""
+    try:
+        yield
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise tb.Error(str(error)) from None
 
 
 def read_sizes(words: Sequence[str], signature: Signature) -> dict[str, int]:

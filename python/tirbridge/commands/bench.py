@@ -9,8 +9,9 @@ from functools import partial
 import numpy as np
 
 import tirbridge as tb
-from tirbridge.commands.arguments import Call
+from tirbridge.commands.arguments import Call, reporting_failures
 from tirbridge.commands.programs import load_kernel
+from tirbridge.runtime.arrays import randomize, safe_index
 
 # Long enough that the clock's own cost does not show.
 _SAMPLE_SECONDS = 0.01
@@ -25,15 +26,10 @@ def _randomize(call: Call) -> None:
     random = np.random.default_rng(0)
     parameters = zip(call.signature.parameters, call.values)
     arrays = {each: array for each, array in parameters if each.is_buffer}
-    # Integers may be indices, and these are inside every axis but one of size 1.
-    bound = min([100, *(size for array in arrays.values() for size in array.shape if size > 1)])
+    bound = safe_index(array.shape for array in arrays.values())
     for each, array in arrays.items():
         if each.name not in call.given:
-            top = 2 if each.dtype == "bool" else bound
-            is_float = "float" in each.dtype
-            array[...] = (
-                random.random(array.shape) if is_float else random.integers(top, size=array.shape)
-            )
+            randomize(each, array, random, 0, bound)
 
 
 def main(options: Namespace) -> None:
@@ -54,8 +50,9 @@ def main(options: Namespace) -> None:
             array[...] = contents
 
     timer = timeit.Timer(partial(call.kernel, *call.values), restore)
-    calls = math.ceil(_SAMPLE_SECONDS / max(min(timer.repeat(2, 1)), 1e-7))
-    samples = np.array(timer.repeat(options.repeat, calls)) / calls
+    with reporting_failures():
+        calls = math.ceil(_SAMPLE_SECONDS / max(min(timer.repeat(2, 1)), 1e-7))
+        samples = np.array(timer.repeat(options.repeat, calls)) / calls
     least, low, median, high = map(float, np.percentile(samples, [0, 25, 50, 75]))
     name, threads = call.signature.name, tb.get_num_threads()
     if options.json:

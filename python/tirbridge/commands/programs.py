@@ -55,6 +55,16 @@ def _needs(node: ast.stmt) -> set[str]:
         return names_in(node, ast.Load)
     local = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)}
     outer = names_in(node.args, ast.Load)
+    # A size that a shape names is the function's own.
+    shapes = (
+        call.args[0] for call in ast.walk(node.args) if isinstance(call, ast.Call) and call.args
+    )
+    local |= {
+        part.value
+        for shape in shapes
+        for part in ast.walk(shape)
+        if isinstance(part, ast.Constant) and isinstance(part.value, str)
+    }
     return names_in(node, ast.Load) - local - names_in(node, ast.Store) | outer
 
 
@@ -121,7 +131,7 @@ def read_program(data: bytes, options: Namespace) -> "tb.Module":
     name = "<stdin>" if path == "-" else path
     if data.startswith(b"\x7fELF"):
         raise tb.Error(f"{name} is already compiled")
-    has_def = not path.endswith(".mlir") and re.search(rb"\bdef ", data)
+    has_def = not path.endswith(".mlir") and re.search(rb"(?:^|[\r\n\xbf])[ \t]*def\s", data)
     if (path.endswith(".py") or has_def) and not data.startswith(BYTECODE_MAGIC):
         module = _read_script(data, name, options)
     else:

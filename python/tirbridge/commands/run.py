@@ -10,7 +10,7 @@ import numpy as np
 import tirbridge as tb
 from tirbridge.commands.arguments import Call, assign
 from tirbridge.commands.programs import find_same_file, load_kernel
-from tirbridge.runtime.kernel import write_atomically
+from tirbridge.runtime.kernel import is_file_in_folder, write_atomically
 
 
 def _choose_files(call: Call, options: Namespace) -> dict[str, str]:
@@ -28,7 +28,7 @@ def _choose_files(call: Call, options: Namespace) -> dict[str, str]:
             raise tb.Error(f"{path} holds the program; write `{name}` to another file with -o")
         if find_same_file(path, inputs) and not options.overwrite:
             raise tb.Error(f"{path} is an input; add -o {name}=FILE.npy, or --overwrite")
-        if path.endswith(os.sep) or os.path.isdir(real) or not os.path.isdir(os.path.dirname(real)):
+        if not is_file_in_folder(path):
             raise tb.Error(f"cannot write `{name}` to {path!r}, which is not a file in a folder")
         if (other := places.setdefault(real, name)) != name:
             raise tb.Error(f"`{other}` and `{name}` would both be written to {path}")

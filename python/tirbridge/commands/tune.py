@@ -11,7 +11,7 @@ from tirbridge.commands.bench import spell_seconds
 from tirbridge.commands.programs import choose_function, read_file, read_program, set_threads
 from tirbridge.compiler.packings import signature_with_packings
 from tirbridge.ir.layouts import to_laid_out
-from tirbridge.runtime.kernel import write_atomically
+from tirbridge.runtime.kernel import is_file_in_folder, write_atomically
 from tirbridge.tuning.run import Run
 from tirbridge.tuning.trials import rank_winners
 from tirbridge.tuning.tuner import tune_functions
@@ -26,7 +26,7 @@ def _check_outputs(options: Namespace, inputs: list[str]) -> None:
         real = os.path.realpath(path)
         if real in taken:
             raise tb.Error(f"{path} is {taken[real]}; write the {what} to another file")
-        if path.endswith(os.sep) or os.path.isdir(real) or not os.path.isdir(os.path.dirname(real)):
+        if not is_file_in_folder(path):
             raise tb.Error(f"cannot write the {what} to {path!r}, which is not a file in a folder")
         taken[real] = f"the {what}"
 

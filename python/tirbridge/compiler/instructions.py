@@ -1,5 +1,6 @@
 """Whether a target has the instructions that a program asks for."""
 
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -64,8 +65,12 @@ def try_intrinsics(lowered: ir.Module, target: Target, calls: frozenset[str]) ->
     """LLVM ends the process when it cannot select an intrinsic, so another process tries first."""
     if not calls or (calls, target) in _tried:
         return
-    command = [sys.executable, "-m", __name__, target._in_full()]
-    done = subprocess.run(command, input=to_bytecode(lowered.operation), capture_output=True)
+    command = [sys.executable, "-P", "-m", __name__, target._in_full()]
+    # With `-P`, a file in the current folder cannot stand in for a module.
+    paths = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    done = subprocess.run(
+        command, input=to_bytecode(lowered.operation), capture_output=True, env=paths
+    )
     if done.returncode != 0:
         listed = " or ".join(f"`{call.partition('(')[0]}`" for call in sorted(calls))
         raise CompileError(f"the target {str(target)!r} has no instruction for {listed:.400}")

@@ -34,15 +34,20 @@ def compile_module(
     return load_or_build([module], target, debug, build, extra=list(signatures.items()))[0]
 
 
-def compile_functions(functions: Module, target: Target, debug: bool, notes: list[str]) -> Compiled:
-    """Never from the cache. Warnings are added to `notes`."""
+def lay_out_and_link(functions: Module) -> tuple[ir.Module, dict[str, Signature]]:
+    """The module is a copy, since a check may move scratch into a parallel loop."""
     for function in filter(has_pending_layouts, functions.values()):
         # A layout could move a stray access into padding.
         check_bounds(function.operation)
     functions = to_laid_out(functions, "compile")
     signatures = {name: signature_with_packings(each.operation) for name, each in functions.items()}
-    # On a linked copy, since a check may move scratch into a parallel loop.
-    return _lower(functions._link(), signatures, target, debug, notes), signatures
+    return functions._link(), signatures
+
+
+def compile_functions(functions: Module, target: Target, debug: bool, notes: list[str]) -> Compiled:
+    """Never from the cache. Warnings are added to `notes`."""
+    module, signatures = lay_out_and_link(functions)
+    return _lower(module, signatures, target, debug, notes), signatures
 
 
 def _lower(

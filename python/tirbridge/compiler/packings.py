@@ -9,7 +9,7 @@ from tirbridge.analysis.expr import Atom, Expr
 from tirbridge.analysis.reader import Reader
 from tirbridge.dialects import tir
 from tirbridge.ir.layouts import PACKED
-from tirbridge.ir.signature import signature_of, strided_layout
+from tirbridge.ir.signature import declared_numbers, signature_of, strided_layout
 from tirbridge.ir.structure import body_of, buffer_attributes, dtype_of, is_buffer, value_name
 from tirbridge.layout.attributes import from_attribute
 from tirbridge.layout.text import to_text
@@ -27,13 +27,22 @@ def signature_with_packings(function: ir.OpView) -> Signature:
         name = str(value_name(buffer))
         with suppress(_UnknownSizeError, RecursionError):
             shapes[name] = list(map(_to_size, reader.shape(buffer)))
-        if layout := strided_layout(buffer):
-            strides[name] = [step if step >= 0 else None for step in layout.strides]
+        if strided_layout(buffer):
+            declared = declared_numbers(buffer)[buffer.type.rank : -1]
+            strides[name] = [_to_stride(reader, each) for each in declared]
     return signature_of(function)._replace(packings=packings, shapes=shapes, strides=strides)
 
 
 class _UnknownSizeError(Exception):
     pass
+
+
+def _to_stride(reader: Reader, stride: int | ir.Value | None) -> Size | None:
+    if isinstance(stride, int):
+        return stride if stride >= 0 else None
+    with suppress(_UnknownSizeError, RecursionError):
+        return None if stride is None else _to_size(reader.expr(stride))
+    return None
 
 
 def _to_size(expr: Expr) -> Size:

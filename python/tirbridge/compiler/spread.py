@@ -9,15 +9,13 @@ from typing import Any
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from tirbridge.compiler.checks import check_bounds, check_function
-from tirbridge.compiler.lowering import compile_module
+from tirbridge.compiler.checks import check_function
+from tirbridge.compiler.lowering import compile_module, lay_out_and_link
 from tirbridge.compiler.machine_code import MachineCode
-from tirbridge.compiler.packings import signature_with_packings
 from tirbridge.compiler.planning import Devices, complete_devices, plan_devices
 from tirbridge.errors import CompileError, DeviceError, SimulationError
 from tirbridge.ir.context import copy_module, reported_as
 from tirbridge.ir.devices import DEVICE, DEVICES, device_fields
-from tirbridge.ir.layouts import has_pending_layouts, to_laid_out
 from tirbridge.ir.program import Module
 from tirbridge.ir.signature import signature_of, strided_layout
 from tirbridge.ir.structure import body_of, collect, is_buffer
@@ -37,12 +35,7 @@ _ATTRIBUTES = "tir.attrs"
 
 def compile_spread(functions: Module, target: Target, given: Devices | None, debug: bool) -> Kernel:
     """With no devices given, they are those that the module lists, or else `target` alone."""
-    for function in filter(has_pending_layouts, functions.values()):
-        # A layout could move a stray access into padding.
-        check_bounds(function.operation)
-    functions = to_laid_out(functions, "compile")
-    signatures = {name: signature_with_packings(each.operation) for name, each in functions.items()}
-    module = functions._link()
+    module, signatures = lay_out_and_link(functions)
     if given is None:
         listed = module.operation.attributes.get(DEVICES) or ()
         given = [VirtualDevice(**device_fields(each)) for each in listed] or [target]

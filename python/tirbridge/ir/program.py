@@ -8,6 +8,7 @@ from typing import Self
 from mlir import ir
 from mlir.passmanager import PassManager
 
+from tirbridge import _native
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import copy_module, create_context, parse_text, reported_as, to_bytecode
 from tirbridge.ir.places import decode, find_place, point_at
@@ -133,12 +134,17 @@ def _unpickle(bytecode: bytes) -> PrimFunc:
     return PrimFunc._own(ir.Module.parse(bytecode, create_context()))
 
 
-def _isolate(module: ir.Module, name: str) -> ir.Module:
-    """Drop all of `module` that the function `name` does not need."""
+def _require_symbols(module: ir.Module) -> None:
     for op in module.body.operations:
         if "sym_name" not in op.attributes:
             message = f"`{name_of(op)}` must be inside a function"
             raise ScriptError(point_at(find_place(op.location), message))
+
+
+def _isolate(module: ir.Module, name: str) -> ir.Module:
+    """Drop all of `module` that the function `name` does not need."""
+    _require_symbols(module)
+    for op in module.body.operations:
         if _symbol(op) != name:
             op.attributes["sym_visibility"] = ir.StringAttr.get("private", module.context)
         elif "sym_visibility" in op.attributes:
@@ -264,9 +270,31 @@ def read_module(text: str | bytes, filename: str | None) -> ir.Module:
 def split_module(module: ir.Module, filename: str | None) -> Module:
     """Each public function, with what it needs."""
     names = [_symbol(op) for op in module.body.operations if _is_entry(op)]
-    if not names and len(module.body.operations):
-        raise ScriptError(f"{filename or 'the module'} has no public `func.func` at its top level")
-    return Module({n: PrimFunc._own(_isolate(copy_module(module.operation), n)) for n in names})
+    ops = list(module.body.operations)
+    if not names and ops:
+        is_lowered = any(name_of(op) == "llvm.func" for op in ops)
+        advice = "; it is already lowered, and `--emit tir` writes one that is not" * is_lowered
+        raise ScriptError(
+            f"{filename or 'the module'} has no public `func.func` at its top level{advice}"
+        )
+    _require_symbols(module)
+    places = {_symbol(op): at for at, op in enumerate(ops)}
+
+    def extract(name: str) -> PrimFunc:
+        needed = [name]
+        for symbol in needed:
+            used = _native.list_symbols(ops[places[symbol]].operation)
+            needed += [
+                each for each in dict.fromkeys(used) if each in places and each not in needed
+            ]
+        part = ir.Module.create(module.operation.location)
+        for key in module.operation.attributes:
+            part.operation.attributes[key] = module.operation.attributes[key]
+        for at in sorted(map(places.__getitem__, needed)):
+            ops[at].operation.clone(ir.InsertionPoint(part.body))
+        return PrimFunc._own(_isolate(copy_module(part.operation), name))
+
+    return Module({name: extract(name) for name in names})
 
 
 def to_module(program: object, caller: str) -> Module:

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -55,17 +55,74 @@ def evaluate(size: Size, sizes: Mapping[str, int]) -> int:
     return sizes[size] if isinstance(size, str) else size
 
 
-def allocate(parameter: Parameter, shape: Sequence[int], declared: Sequence[int | None]) -> Array:
+def may_overlap_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """False if each stride steps over all that the smaller ones reach."""
+    reach = 0
+    for stride, size in sorted(zip(strides, shape)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += (size - 1) * stride
+    return False
+
+
+def _span(shape: Sequence[int], strides: Sequence[int | None]) -> int:
+    return 1 + sum(max(size - 1, 0) * (stride or 0) for size, stride in zip(shape, strides))
+
+
+def _choose_strides(shape: Sequence[int], known: Sequence[int | None]) -> list[int]:
+    """A free axis steps over the later ones, as in a dense array, or failing that over all."""
+    for is_dense in (True, False):
+        strides = list(known)
+        for at in (at for at in reversed(range(len(shape))) if known[at] is None):
+            strides[at] = _span(shape[at * is_dense :], strides[at * is_dense :])
+        chosen = [stride or 0 for stride in strides]
+        if not may_overlap_itself(shape, chosen):
+            break
+    return chosen
+
+
+def allocate(
+    parameter: Parameter,
+    shape: Sequence[int],
+    declared: Sequence[Size | None],
+    sizes: Mapping[str, int],
+) -> Array:
     """Zeros, with each stride that the parameter declares."""
-    dtype, strides, span = numpy_type(parameter), list[int](), 1
+    known = [
+        None if each is None or symbols_of(each) - sizes.keys() else evaluate(each, sizes)
+        for each in declared or [None] * len(shape)
+    ]
     if min(shape, default=0) < 0:
         raise Error(f"`{parameter.name}` would have the shape {tuple(shape)}")
-    for size, stride in reversed(list(zip(shape, declared or [None] * len(shape)))):
-        strides.insert(0, span if stride is None else stride)
-        span += max(size - 1, 0) * strides[0]
+    dtype, strides = numpy_type(parameter), _choose_strides(shape, known)
+    if min(strides, default=0) < 0:
+        raise Error(f"`{parameter.name}` would have the strides {tuple(strides)}")
+    span = _span(shape, strides)
     try:
         memory = np.zeros(span * dtype.itemsize + _ALIGNMENT, "uint8")
     except (ValueError, MemoryError):
         raise Error(f"`{parameter.name}` of shape {tuple(shape)} does not fit in memory") from None
     start = -memory.ctypes.data % _ALIGNMENT
     return np.ndarray(shape, dtype, memory, start, [each * dtype.itemsize for each in strides])
+
+
+def fill(parameter: Parameter, array: Array, contents: Array) -> None:
+    array[...] = contents
+    is_shared = may_overlap_itself(array.shape, array.strides)
+    if is_shared and array.tobytes() != contents.astype(array.dtype).tobytes():
+        raise Error(f"the strides of `{parameter.name}` put different values in one place")
+
+
+def safe_index(shapes: Iterable[Sequence[int]]) -> int:
+    """Integers may be indices, and those below this are inside every axis but one of size 1."""
+    return min([100, *(size for shape in shapes for size in shape if size > 1)])
+
+
+def randomize(
+    parameter: Parameter, array: Array, random: "np.random.Generator", least: float, bound: int
+) -> None:
+    """Floats go from `least` to 1, and integers from 0 to `bound`."""
+    if "float" in parameter.dtype:
+        array[...] = random.uniform(least, 1, array.shape)
+    else:
+        array[...] = random.integers(2 if parameter.dtype == "bool" else bound, size=array.shape)

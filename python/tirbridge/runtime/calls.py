@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from tirbridge.errors import BoundsError, DeviceError
+from tirbridge.runtime import forks  # noqa: F401 - it guards the first call
 
 _DLPACK_BFLOAT = 4
 # Where a DLTensor keeps its type code: after a pointer, a device and a rank.
@@ -49,8 +50,8 @@ class Signature(NamedTuple):
     packings: Mapping[str, Sequence[Packing]] = {}
     shapes: Mapping[str, Sequence[Size]] = {}
     """For a caller that allocates. A buffer is left out if a `Size` cannot say its shape."""
-    strides: Mapping[str, Sequence[int | None]] = {}
-    """Those that a buffer declares, with `None` for a symbolic one."""
+    strides: Mapping[str, Sequence[Size | None]] = {}
+    """Those that a buffer declares, with `None` for one that a `Size` cannot say."""
 
     def check_count(self, count: int) -> None:
         if count != (wanted := len(self.parameters)):

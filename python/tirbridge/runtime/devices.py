@@ -8,7 +8,7 @@ from itertools import islice
 
 from tirbridge.errors import DeviceError
 
-_TYPES = ("cpu", "cuda", "gpusim")
+DEVICE_TYPES = ("cpu", "cuda", "gpusim")
 _MOST_CORES = 1024
 
 
@@ -31,8 +31,10 @@ class Device:
         self, device_type: str, ordinal: int | None = None, cores: Iterable[int] | None = None
     ) -> None:
         kind = "cpu" if device_type == "llvm" else device_type
-        if kind not in _TYPES:
-            raise DeviceError(f"unknown device type {device_type!r:.60}; expected one of {_TYPES}")
+        if kind not in DEVICE_TYPES:
+            raise DeviceError(
+                f"unknown device type {device_type!r:.60}; expected one of {DEVICE_TYPES}"
+            )
         if ordinal is not None:
             ordinal = _read_number("an ordinal", ordinal)
         if kind == "cpu" and ordinal:

@@ -1,9 +1,10 @@
-"""Locks that a forked child finds open, since the threads that held them are not there."""
+"""Keeps a forked child from waiting for locks whose threads are not there."""
 
 import os
 import sys
 import threading
 from functools import cached_property
+from importlib import import_module
 from weakref import WeakSet
 
 _locks: "WeakSet[threading.Lock]" = WeakSet()
@@ -27,4 +28,12 @@ def _open_locks() -> None:
             member.lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_open_locks)
+def _finish_imports() -> None:
+    """A first call imports tvm-ffi, and with it torch, which is a long time to hold a lock."""
+    for name, module in sys.modules.copy().items():
+        is_ours = name.startswith(("tirbridge.", "tvm_ffi"))
+        if is_ours and getattr(getattr(module, "__spec__", None), "_initializing", False):
+            import_module(name)
+
+
+os.register_at_fork(before=_finish_imports, after_in_child=_open_locks)

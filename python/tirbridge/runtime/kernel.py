@@ -59,7 +59,7 @@ def write_atomically(path: str, data: bytes, mode: int = 0o777) -> None:
     """A process that has the old file loaded, or is opening it, never sees part of the new one."""
     real = os.path.realpath(path)
     if path.endswith(os.sep) or (os.path.exists(real) and not os.path.isfile(real)):
-        raise OSError(f"cannot export to {path}, which is not a regular file")
+        raise OSError(f"cannot write to {path}, which is not a regular file")
     draft = os.path.join(os.path.dirname(real), f".tirbridge-{os.urandom(8).hex()}")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
@@ -72,6 +72,14 @@ def write_atomically(path: str, data: bytes, mode: int = 0o777) -> None:
     finally:
         with suppress(OSError):
             os.unlink(draft)
+
+
+def is_file_in_folder(path: str) -> bool:
+    """Whether `path` could name a file to write."""
+    real = os.path.realpath(path)
+    return os.path.isdir(os.path.dirname(real)) and not (
+        path.endswith(os.sep) or os.path.isdir(real)
+    )
 
 
 def _ambiguous(names: list[str]) -> NoReturn:
@@ -160,6 +168,8 @@ class Kernel(Function):
         if is_object:
             write_atomically(path, self._code.object_file(), 0o666)
         else:
+            for name in (name for name in self._signatures if "@" in name):
+                raise CompileError(f"cannot export {name!r:.60}: a linker reads `@` as a version")
             write_atomically(path, self._code.library(self._signatures))
 
     def __repr__(self) -> str:

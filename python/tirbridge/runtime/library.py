@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import platform
+import re
 import struct
 from collections.abc import Mapping
 from functools import cache
@@ -116,7 +117,9 @@ def load(path: str | os.PathLike[str]) -> Kernel:
             data += file.read()
     if data.startswith(b"\x7fELF") and not _is_whole(data):
         raise Error(f"{name} is cut short")
-    start = data.find(_MARK.encode())
+    # A function's name may hold the mark too, but is not followed by a version and a machine.
+    found = re.search(re.escape(_MARK).encode() + rb'\d+, "machine"', data)
+    start = found.start() if found else data.find(_MARK.encode())
     if start < 0:
         raise Error(f"{name} is not a library that tirbridge exported")
     try:

@@ -15,16 +15,6 @@ def strides_of(array: Array) -> tuple[int, ...]:
     return tuple(stride // array.itemsize for stride in array.strides)
 
 
-def may_overlap_itself(array: Array) -> bool:
-    """False if each stride steps over all that the smaller ones reach."""
-    reach = 0
-    for stride, size in sorted(zip(strides_of(array), array.shape)):
-        if size > 1 and stride <= reach:
-            return True
-        reach += (size - 1) * stride
-    return False
-
-
 def may_overlap(a: Array, b: Array) -> bool:
     try:
         return bool(np.shares_memory(a, b, max_work=_MOST_TRIALS))  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from tirbridge.simulate.arguments import Array
+from tirbridge.runtime.arrays import Array
 
 
 class Instruction(NamedTuple):

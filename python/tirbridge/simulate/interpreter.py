@@ -13,12 +13,11 @@ from tirbridge.ir.layouts import to_laid_out
 from tirbridge.ir.program import Module
 from tirbridge.ir.signature import axis_read_by, declared_numbers, signature_of, strided_layout
 from tirbridge.ir.structure import body_of, is_buffer, is_dense
-from tirbridge.runtime.arrays import Array, view_as_numpy
+from tirbridge.runtime.arrays import Array, may_overlap_itself, view_as_numpy
 from tirbridge.runtime.calls import Parameter, Signature
 from tirbridge.simulate.arguments import (
     Scattered,
     may_overlap,
-    may_overlap_itself,
     span_of,
     strides_of,
 )
@@ -185,7 +184,11 @@ class Entry:
             if not array.size:
                 expected = "have sizes of at least 1, unless every output is empty"
                 raise self._refuse(parameters[at], expected, f"shape {array.shape}")
-            if parameters[at].is_written and at in self._layouts and may_overlap_itself(array):
+            if (
+                parameters[at].is_written
+                and at in self._layouts
+                and may_overlap_itself(array.shape, strides_of(array))
+            ):
                 got = f"shape {array.shape} with strides {strides_of(array)}"
                 raise self._refuse(parameters[at], "not overlap itself, since it is written", got)
             for other in arrays if parameters[at].is_written else ():

@@ -185,10 +185,12 @@ class Target:
             changes.append(signed)
         self.features = ",".join(filter(None, changes))
         # LLVM ends the process if it is asked for code that breaks the calling convention.
-        for needed in ("64bit", "sse2") if architecture == "x86_64" else ("fp-armv8",):
+        for needed in (
+            ("64bit", "64bit-mode", "sse2") if architecture == "x86_64" else ("fp-armv8",)
+        ):
             if not self.has(needed):
                 raise CompileError(f"the target {self._text!r:.80} lacks the feature {needed}")
-        if self.has("16bit-mode") or self.has("32bit-mode") or self.has("soft-float"):
+        if any(map(self.has, ("16bit-mode", "32bit-mode", "x32", "soft-float"))):
             raise CompileError(f"the target {self._text!r:.80} is not a 64-bit one with floats")
 
     def has(self, feature: str) -> bool:

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 from tirbridge.errors import DeviceError
+from tirbridge.runtime.devices import DEVICE_TYPES
 from tirbridge.target.target import Target
 
-DEVICE_TYPES = ("cpu", "cuda", "gpusim")
 # DLPack's numbers, which TVM takes.
 _SYNONYMS: dict[object, str] = {"llvm": "cpu", 1: "cpu", 2: "cuda"}
 _MEMORIES = ("global", "shared", "local", "warp", "wmma", "mma")

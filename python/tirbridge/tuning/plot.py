@@ -2,11 +2,10 @@
 
 import io
 import itertools
-import os
 from collections.abc import Mapping, Sequence
 
 from tirbridge.errors import Error
-from tirbridge.runtime.kernel import write_atomically
+from tirbridge.runtime.kernel import is_file_in_folder, write_atomically
 from tirbridge.tuning.trials import Trial
 
 
@@ -14,7 +13,7 @@ def check_plot(path: str) -> None:
     """Before the tuning, whose time would be wasted."""
     if not path.endswith((".svg", ".png", ".pdf")):
         raise Error(f"the plot {path} must end in .svg, .png or .pdf")
-    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+    if not is_file_in_folder(path):
         raise Error(f"cannot write the plot to {path}, which is not a file in a folder")
 
 

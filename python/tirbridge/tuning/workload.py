@@ -13,7 +13,16 @@ from tirbridge.compiler.packings import signature_with_packings
 from tirbridge.errors import Error
 from tirbridge.ir.program import PrimFunc
 from tirbridge.ir.structure import collect, constant_of, dtype_of
-from tirbridge.runtime.arrays import Array, allocate, evaluate, numpy_type, symbols_of
+from tirbridge.runtime.arrays import (
+    Array,
+    allocate,
+    evaluate,
+    fill,
+    numpy_type,
+    randomize,
+    safe_index,
+    symbols_of,
+)
 from tirbridge.runtime.calls import Parameter
 from tirbridge.tensorize.contraction import TYPICAL_EXTENT
 from tirbridge.tuning.keys import digest
@@ -115,21 +124,19 @@ class Workload:
 
     def make_arguments(self, is_signed: bool) -> list[Any]:
         random = np.random.default_rng(0)
-        # Integers may be indices, and these are inside every axis but one of size 1.
-        bound = min([100, *(n for shape in self._shapes.values() for n in shape if n > 1)])
+        bound = safe_index(self._shapes.values())
 
         def make(each: Parameter) -> Any:
             name, is_float = each.name, "float" in each.dtype
             if not each.is_buffer:
                 return self._given.get(name, self._sizes.get(name, 0.75 if is_float else 1))
-            array = allocate(each, self._shapes[name], self.signature.strides.get(name, ()))
+            strides = self.signature.strides.get(name, ())
+            array = allocate(each, self._shapes[name], strides, self._sizes)
             if name in self._given:
-                array[...] = self._given[name]
-            elif is_float:
-                # Mostly positive, so that a sum does not cancel to less than its own rounding.
-                array[...] = random.uniform(-0.5 * is_signed, 1, array.shape)
+                fill(each, array, self._given[name])
             else:
-                array[...] = random.integers(2 if each.dtype == "bool" else bound, size=array.shape)
+                # Mostly positive, so that a sum does not cancel to less than its own rounding.
+                randomize(each, array, random, -0.5 * is_signed, bound)
             return array
 
         return list(map(make, self.signature.parameters))

@@ -5,10 +5,11 @@ from mlir import ir
 from tirbridge.errors import Error
 from tirbridge.ir.devices import DEVICE, carriers_of, device_attribute, device_fields, placed_in
 from tirbridge.ir.structure import body_of
+from tirbridge.runtime.devices import DEVICE_TYPES
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.nests import child_in, statements
 from tirbridge.schedule.step import Step, label
-from tirbridge.target.virtual_device import DEVICE_TYPES, VirtualDevice, as_reference
+from tirbridge.target.virtual_device import VirtualDevice, as_reference
 
 
 def place(step: Step, block: Block | str, device: VirtualDevice | str) -> None:
