@@ -15,6 +15,8 @@ namespace mlir::tir {
 
 namespace {
 
+constexpr uint64_t kMostParameterBytes = 4352;
+
 using Launches = ArrayRef<gpu::LaunchFuncOp>;
 
 bool mayOverlap(Value lhs, Value rhs) {
@@ -113,6 +115,17 @@ LogicalResult lowerArguments(gpu::GPUFuncOp kernel, Launches launches) {
     argument.replaceAllUsesWith(makeBuffer(builder, loc, type, data, sizes));
     body.eraseArgument(at + 1);
   }
+  // The first word is left for the place where a failed check is reported.
+  uint64_t bytes = 8;
+  for (BlockArgument argument : body.getArguments().take_front(count)) {
+    uint64_t size = DataLayout().getTypeSize(argument.getType());
+    bytes = llvm::alignTo(bytes, size) + size;
+  }
+  if (bytes > kMostParameterBytes)
+    return emitError(loc) << "this kernel needs " << bytes
+                          << " bytes of parameters, and a GPU allows "
+                          << kMostParameterBytes
+                          << "; use fewer buffers and scalars in it";
   attributes.resize(count, builder.getDictionaryAttr({}));
   kernel.setFunctionType(builder.getFunctionType(
       ValueRange(body.getArguments().take_front(count)).getTypes(), {}));

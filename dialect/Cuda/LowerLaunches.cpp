@@ -6,7 +6,9 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -50,6 +52,52 @@ void recordFailure(cf::AssertOp check, Value report, int64_t number) {
   check.erase();
 }
 
+/// A thread that fails a check exits. Those that would exchange data with it
+/// must too, or they would go on with what it never wrote.
+void exitTogether(Operation *op) {
+  OpBuilder builder(op);
+  Location loc = op->getLoc();
+  Type i32 = builder.getI32Type();
+  auto constant = [&](int64_t value) -> Value {
+    return arith::ConstantIntOp::create(builder, loc, i32, value);
+  };
+  Value yes = arith::ConstantIntOp::create(builder, loc, 1, 1);
+  Value present, expected;
+  if (isa<gpu::BarrierOp>(op)) {
+    present = NVVM::BarrierOp::create(
+                  builder, loc, i32, Value(), Value(),
+                  NVVM::BarrierReductionAttr::get(op->getContext(),
+                                                  NVVM::BarrierReduction::POPC),
+                  constant(1))
+                  .getRes();
+    expected = constant(1);
+    for (gpu::Dimension axis :
+         {gpu::Dimension::x, gpu::Dimension::y, gpu::Dimension::z})
+      expected = arith::MulIOp::create(
+          builder, loc, expected,
+          arith::IndexCastOp::create(
+              builder, loc, i32, gpu::BlockDimOp::create(builder, loc, axis)));
+  } else {
+    expected = constant(-1);
+    if (auto shuffle = dyn_cast<gpu::ShuffleOp>(op))
+      expected = arith::ShRUIOp::create(
+          builder, loc, expected,
+          arith::SubIOp::create(builder, loc, constant(32),
+                                shuffle.getWidth()));
+    present = NVVM::VoteSyncOp::create(builder, loc, i32, expected, yes,
+                                       NVVM::VoteSyncKind::ballot);
+  }
+  auto branch = scf::IfOp::create(
+      builder, loc,
+      arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::ne, present,
+                            expected));
+  builder.setInsertionPoint(branch.thenYield());
+  LLVM::CallIntrinsicOp::create(
+      builder, loc, builder.getStringAttr("llvm.nvvm.exit"), ValueRange());
+  if (isa<gpu::BarrierOp>(op))
+    op->erase();
+}
+
 /// Returns the messages of a kernel's checks, each ending in a zero byte. If it
 /// has any, it gets a first argument to report through.
 std::string lowerChecks(gpu::GPUFuncOp kernel) {
@@ -70,6 +118,11 @@ std::string lowerChecks(gpu::GPUFuncOp kernel) {
       messages += message + '\0';
     recordFailure(check, kernel.getArgument(0), entry->second);
   }
+  kernel.walk([](Operation *op) {
+    if (isa<gpu::BarrierOp, gpu::ShuffleOp, nvgpu::MmaSyncOp,
+            nvgpu::LdMatrixOp>(op))
+      exitTogether(op);
+  });
   return messages;
 }
 

@@ -3,6 +3,7 @@
 #ifndef TIR_CUDA_PASSES_H
 #define TIR_CUDA_PASSES_H
 
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Pass/Pass.h"
 
 namespace mlir::tir {

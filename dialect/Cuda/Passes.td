@@ -7,7 +7,7 @@ class CudaPass<string flag, string root = "::mlir::ModuleOp"> : Pass<flag, root>
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
     "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
-    "::mlir::vector::VectorDialect"];
+    "::mlir::NVVM::NVVMDialect", "::mlir::vector::VectorDialect"];
 }
 
 def LowerKernelSignaturesPass : CudaPass<"tir-lower-kernel-signatures"> {
@@ -25,7 +25,9 @@ def LowerLaunchesPass : CudaPass<"tir-lower-launches"> {
     The host code expects the PTX of each `gpu.module @name` in the constant
     `@name.ptx`, which it only declares. A thread that fails a `cf.assert`
     records that and exits, and the host waits for such a kernel and fails the
-    call. Upstream's trap would leave the CUDA context unusable.
+    call. Upstream's trap would leave the CUDA context unusable. In such a
+    kernel, each barrier and each exchange within a warp first counts its
+    threads, and they all exit if one is missing.
   }];
 }
 

@@ -1,6 +1,7 @@
 // Turns each unified kernel into a gpu.func and its launch.
 
 #include "Analysis/Buffers.h"
+#include "Analysis/IndexAnalysis.h"
 #include "Gpu/KernelMemory.h"
 #include "Gpu/Limits.h"
 #include "Gpu/Passes.h"
@@ -159,6 +160,16 @@ Value emitId(OpBuilder &builder, ForOp loop) {
   return gpu::BlockIdOp::create(builder, loc, axis, bound);
 }
 
+int32_t countMostThreads(ArrayRef<Value> extents) {
+  IndexAnalysis analysis;
+  int64_t threads = 1;
+  for (Value extent : extents)
+    threads *= std::clamp<int64_t>(
+        analysis.maximum(analysis.read(extent)).value_or(limits::kMostThreads),
+        1, limits::kMostThreads);
+  return static_cast<int32_t>(std::min<int64_t>(threads, limits::kMostThreads));
+}
+
 struct OutlineKernels : impl::OutlineKernelsPassBase<OutlineKernels> {
   using OutlineKernelsPassBase::OutlineKernelsPassBase;
 
@@ -200,6 +211,11 @@ struct OutlineKernels : impl::OutlineKernelsPassBase<OutlineKernels> {
             getAsOpFoldResult(ArrayRef(sizes).drop_front(3))))
       kernel.setKnownBlockSizeAttr(device.getDenseI32ArrayAttr(
           SmallVector<int32_t>(block->begin(), block->end())));
+    else
+      // Or `ptxas` may take more registers than so many threads can have.
+      kernel->setAttr("nvvm.maxntid",
+                      device.getDenseI32ArrayAttr(
+                          {countMostThreads(ArrayRef(sizes).drop_front(3))}));
 
     device.setInsertionPointToStart(&kernel.front());
     SmallVector<Value> ids = llvm::map_to_vector(

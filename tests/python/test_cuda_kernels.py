@@ -231,3 +231,68 @@ def test_a_guard_on_a_register_stays_if_its_other_side_is_seen(is_seen):
     a, expected = normal(8), np.full(64, np.nan, "float32")
     tb.interpret(function)(a, expected)
     assert_same(emulate(function, a, shape=64), expected, 1e-6)
+
+
+HANDED_ON = {
+    "through shared memory": """
+        S = T.alloc_buffer((64,), "int32", scope="shared")
+        for i in T.thread_binding(64, "threadIdx.x"):
+            assert A[i] < 100
+            S[i] = A[i]
+        for i in T.thread_binding(64, "threadIdx.x"):
+            B[i] = S[63 - i]
+        """,
+    "through shuffles": """
+        for i in T.thread_binding(20, "threadIdx.x"):
+            assert A[i] < 100
+            with T.block("sum"):
+                k = T.axis.reduce(20, i)
+                with T.init():
+                    B[0] = 0
+                B[0] += A[k]
+        """,
+}
+
+
+@pytest.mark.parametrize("way", HANDED_ON)
+@with_mock_driver
+def test_threads_stop_with_one_that_fails_a_check(way):
+    body = 'for b in T.thread_binding(1, "blockIdx.x"):\n' + HANDED_ON[way]
+    function = script('A: T.Buffer((64,), "int32"), B: T.Buffer((64,), "int32")', body)
+    kernel, a = compile_and_emulate(function), np.arange(64, dtype="int32")
+    tb.interpret(function)(a, expected := np.full(64, -1, "int32"))
+    kernel(*on_device(a, b := np.full(64, -1, "int32")))
+    assert_same(b, expected)
+    a[5] = 100
+    with pytest.raises(RuntimeError):
+        kernel(*on_device(a, b := np.full(64, -1, "int32")))
+    assert (b == -1).all()
+
+
+def test_tensor_cores_wait_for_a_whole_warp_after_a_check(tmp_path):
+    body = """
+        for l in T.thread_binding(32, "threadIdx.x"):
+            a, c = A.vload([I[l], 0], "float16x8"), C.vload([l, 0], "float32x4")
+            C.vstore([l, 0], T.intrinsic("float32x4", "warp.mma", a, T.vectorlow(a), c))
+        """
+    buffers = 'A: T.Buffer((32, 8), "float16"), I: T.Buffer((32,), "int32"), C: T.Buffer((32, 4))'
+    kernel = tb.compile(script(buffers, body), "cuda", debug=True)
+    assert re.search(r"vote\.sync\.ballot.*mma\.sync", kernel.source("ptx"), re.DOTALL)
+    assemble(kernel, tmp_path)
+
+
+@pytest.mark.parametrize(("extent", "most"), [("n", 1024), ("T.min(n, 96)", 96)])
+def test_a_symbolic_block_leaves_registers_for_its_threads(extent, most):
+    body = f'for i in T.thread_binding({extent}, "threadIdx.y"): A[i] = i'
+    assert f".maxntid {most}\n" in tb.compile(script('A: T.Buffer(("n",))', body), "cuda").source(
+        "ptx"
+    )
+
+
+def test_too_many_parameters_are_refused():
+    names = [f"x{at}" for at in range(550)]
+    parameters = ", ".join(f"{name}: T.float64" for name in names) + ", A: T.Buffer((1,))"
+    lines = "".join(f"\n  y = y * {name}" for name in names)
+    body = f'for i in T.thread_binding(1, "threadIdx.x"):\n  y = A[i]{lines}\n  A[i] = y'
+    with pytest.raises(tb.CompileError, match="a GPU allows 4352"):
+        tb.compile(script(parameters, body), "cuda")

@@ -155,7 +155,8 @@ _DECLARATIONS = """
 declare i32 @mock_register(i32, i32)
 declare i32 @mock_lane()
 declare i64 @mock_shuffle(i32, i32, i32, i32, i32)
-declare void @mock_barrier()
+declare i32 @mock_barrier()
+declare i32 @mock_ballot(i32)
 declare void @mock_exit()
 declare void @mock_copy(ptr, ptr, i32, i32)
 declare void @mock_commit()
@@ -179,8 +180,12 @@ def _define(declaration):
         case ["read", "ptx", "sreg", register, axis]:
             which = ["tid", "ctaid", "ntid", "nctaid"].index(register)
             return forward(f"@mock_register(i32 {which}, i32 {'xyz'.index(axis)})", result="i32")
-        case ["barrier", *_]:
+        case ["barrier", "cta", "red", "popc", "aligned", "all"]:
+            return forward("@mock_barrier()", "i32, i1", "i32")
+        case ["barrier", "cta", "sync", "aligned", "all"]:
             return forward("@mock_barrier()", "i32")
+        case ["vote", "ballot", "sync"]:
+            return forward("@mock_ballot(i32 %mask)", "i32 %mask, i1", "i32")
         case ["exit"]:
             return forward("@mock_exit()")
         case ["cp", "async", "commit", "group"]:

@@ -84,6 +84,8 @@ struct Thread {
   ucontext_t context;
   unsigned index[3];
   uint32_t offered, mask, source;
+  /// At a barrier a count of threads, and in a warp a mask of lanes.
+  uint32_t arrived;
   /// Asynchronous copies land as late as they may. The last group is open.
   std::vector<std::vector<Copy>> groups;
   std::vector<char> stack;
@@ -114,6 +116,7 @@ bool completeShuffles() {
     uint32_t values[32];
     std::fill_n(values, 32, 0x7fdead00);
     bool isComplete = true;
+    uint32_t arrived = 0;
     for (size_t lane = 0; lane < 32 && first + lane < run.threads.size();
          ++lane) {
       Thread &other = run.threads[first + lane];
@@ -121,12 +124,14 @@ bool completeShuffles() {
         continue;
       isComplete &= other.state == Thread::kAtShuffle;
       values[lane] = other.offered;
+      arrived |= 1u << lane;
       group.push_back(&other);
     }
     if (!isComplete)
       continue;
     for (Thread *member : group) {
       member->offered = values[member->source];
+      member->arrived = arrived;
       member->state = Thread::kReady;
       hasProgress = true;
     }
@@ -162,11 +167,13 @@ bool runBlock() {
     if (completeShuffles())
       continue;
     bool isDone = true;
+    auto waiting = std::count_if(run.threads.begin(), run.threads.end(), [](Thread &thread) { return thread.state == Thread::kAtBarrier; });
     for (Thread &thread : run.threads) {
       if (thread.state == Thread::kAtShuffle)
         return false;
       if (thread.state == Thread::kAtBarrier) {
         thread.state = Thread::kReady;
+        thread.arrived = waiting;
         isDone = false;
       }
     }
@@ -201,7 +208,18 @@ unsigned mock_register(int which, int axis) {
   return registers[which][axis];
 }
 unsigned mock_lane() { return (run.self - run.threads.data()) % 32; }
-void mock_barrier() { wait(Thread::kAtBarrier); }
+/// Returns how many threads arrived.
+unsigned mock_barrier() {
+  wait(Thread::kAtBarrier);
+  return run.self->arrived;
+}
+/// `vote.sync.ballot` of true.
+uint32_t mock_ballot(uint32_t mask) {
+  run.self->mask = mask;
+  run.self->source = mock_lane();
+  wait(Thread::kAtShuffle);
+  return run.self->arrived;
+}
 void mock_exit() { wait(Thread::kDone); }
 
 /// `shfl.sync`, where `mode` is up, down, bfly or idx. Bit 32 is the predicate.
