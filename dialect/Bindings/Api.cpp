@@ -25,6 +25,8 @@ static SmallVector<OperationName> intern(MlirOperation root,
   });
 }
 
+bool tirbridge::floats(MlirOperation op) { return tir::floats(unwrap(op)); }
+
 bool tirbridge::sinkExpressions(const std::vector<MlirOperation> &roots,
                                 const std::vector<MlirOperation> &discarded) {
   return succeeded(

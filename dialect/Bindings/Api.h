@@ -22,6 +22,9 @@ struct Result {
 
 void registerDialect(MlirContext context);
 
+/// See `tir::floats`.
+bool floats(MlirOperation op);
+
 /// See `tir::sinkExpressions`.
 bool sinkExpressions(const std::vector<MlirOperation> &roots,
                      const std::vector<MlirOperation> &discarded);

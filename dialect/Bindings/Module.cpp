@@ -111,6 +111,7 @@ NB_MODULE(_native, module) {
       "sink_expressions", [](const nb::list &roots, const nb::list &discarded) {
         return sinkExpressions(toOperations(roots), toOperations(discarded));
       });
+  module.def("floats", [](nb::handle op) { return floats(toOperation(op)); });
   module.def("collect", [](nb::handle root, const std::vector<string> &names) {
     return toCapsules(collect(toOperation(root), names));
   });

@@ -100,6 +100,8 @@ def find_updates(analysis: Analysis, block: tir.BlockOp) -> list[Update] | tuple
         name = value_name(store.buffer)
         if (update := find_update(store)) is None:
             return f"`{name}` is not reduced by +, *, min, max, `and` or `or`", store.op
+        if block.init and analysis.position(update.load) < analysis.position(block.init):
+            return f"`{name}` is read before the init", update.load
         own = (update.load, update.store)
         if stray := [a.op for a in rest if a.buffer == store.buffer and a.op not in own]:
             return f"the block also uses the running value of `{name}`", stray[0]

@@ -152,13 +152,16 @@ class Model:
 
     def _is_exact(self, atom: Atom, inputs: Collection[Atom]) -> bool:
         """Whether isl knows the value of `atom` from the parameters and the axes."""
-        if self.is_fixed(atom) or atom in self._axes or atom in inputs:
-            return True
-        if atom.kind in ("div", "mod"):
-            affine = atom.operands[1].number is not None
-        else:
-            affine = atom.kind in ("min", "max", "select") or self._cases(atom) is not None
-        return affine and all(self._is_exact(each, inputs) for each in atom.atoms[:-1])
+
+        def is_given(each: Atom) -> bool:
+            return self.is_fixed(each) or each in self._axes or each in inputs
+
+        def is_affine(each: Atom) -> bool:
+            if each.kind in ("div", "mod"):
+                return each.operands[1].number is not None
+            return each.kind in ("min", "max", "select") or self._cases(each) is not None
+
+        return is_given(atom) or all(is_given(each) or is_affine(each) for each in atom.atoms)
 
     def is_exact(self, nest: Nest, inputs: Collection[Atom] = ()) -> bool:
         return all(self._is_exact(atom, inputs) for atom in nest.atoms())

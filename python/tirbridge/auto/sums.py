@@ -64,7 +64,7 @@ def vectorize_sum(machine: Machine, nest: Nest, tile: Tile) -> None:
             sizes[at] = -(-sizes[at] // count)
             inside.append(inner)
     order = list(loops)
-    if tile.row is not None and tile.column is not None:
+    if tile.row is not None and tile.column is not None and nest.inputs:
         # The larger input goes outside, so that it is read from memory once.
         largest = max(nest.inputs, key=lambda use: nest.count(use.axes))
         order = [places[at] for at in sorted(nest.spatial, key=lambda at: at not in largest.axes)]

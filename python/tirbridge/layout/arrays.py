@@ -179,7 +179,7 @@ def _as_bits(array: Array) -> Array:
     return array.view(f"{'u' if array.itemsize in (1, 2, 4, 8) else 'V'}{array.itemsize}")
 
 
-def _to_numpy(value: Any) -> Array:
+def read_array(value: Any) -> Array:
     torch = sys.modules.get("torch")
     try:
         if torch and isinstance(value, torch.Tensor):
@@ -262,7 +262,7 @@ def _pad(plan: _Plan, result: Array, pad_value: Any) -> None:
 
 
 def pack(index_map: IndexMap, array: Any, pad_value: Any) -> Array:
-    source = _to_numpy(array)
+    source = read_array(array)
     if source.ndim != index_map.ndim:
         takes = count_of(index_map.ndim)
         raise LayoutError(f"the map takes {takes}, but the array has shape {source.shape}")
@@ -274,8 +274,21 @@ def pack(index_map: IndexMap, array: Any, pad_value: Any) -> Array:
     return result
 
 
+def enlarge(array: Array, shape: Sequence[int], pad_value: Any) -> Array:
+    """`array` with more padding at the end of each axis."""
+    if array.shape == tuple(shape):
+        return array
+    result, inner = _allocate(shape, array.dtype), tuple(map(slice, array.shape))
+    is_padding = np.ones(shape, bool)
+    is_padding[inner], result[inner] = False, array
+    is_function = callable(pad_value) or isinstance(pad_value, IndexMap)
+    values = _call_pad(pad_value, np.nonzero(is_padding)) if is_function else pad_value
+    result[is_padding] = _convert(values, array.dtype)
+    return result
+
+
 def unpack(index_map: IndexMap, array: Any, shape: Sequence[int]) -> Array:
-    source, plan = _to_numpy(array), _plan(index_map, tuple(shape))
+    source, plan = read_array(array), _plan(index_map, tuple(shape))
     if source.shape != plan.new_shape:
         raise LayoutError(
             f"the map takes the shape {plan.shape} to {plan.new_shape}, "

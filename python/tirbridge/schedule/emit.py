@@ -1,15 +1,27 @@
 """Turns expressions and conditions back into ops, at the current insertion point."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from mlir import ir
 
-from tirbridge.analysis.accesses import home_of
-from tirbridge.analysis.expr import TRUE, Atom, Condition, Expr, lift
-from tirbridge.analysis.reader import is_flag
+from tirbridge.analysis.accesses import Analysis, home_of
+from tirbridge.analysis.expr import (
+    TRUE,
+    Atom,
+    Condition,
+    Expr,
+    any_of,
+    lift,
+    lower_bound,
+    maximum,
+    minimum,
+    within,
+)
+from tirbridge.analysis.reader import LOOPS, is_flag
+from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import body_of, owner_of
+from tirbridge.ir.structure import ancestors, body_of, contains, name_of, owner_of
 
 _BINARY = {
     "div": "tir.floordiv",
@@ -83,10 +95,32 @@ def _atom(atom: Atom) -> ir.Value:
     if atom.kind == "axis":
         return index(atom.source)
     if atom.kind == "load":
-        return cast(load(atom.key, map(index, atom.operands)), integer)
+        return cast(load(atom.key, map(index, _safe_indices(atom))), integer)
     if atom.kind == "size":
         return _size(*atom.key)  # type: ignore[misc]
     return cast(atom.source, integer)
+
+
+def _safe_indices(atom: Atom) -> Sequence[Expr]:
+    """Those of a load, kept inside its buffer if it leaves behind a test that may have done that.
+
+    Where the test fails, what is loaded decides nothing.
+    """
+    original = owner_of(atom.source)
+    here = ir.InsertionPoint.current.block.owner.opview
+    analysis = Analysis(list(ancestors(original))[-1])
+    site, kept = analysis.site_of(original), []
+    for body, test in zip(site.bodies, site.conditions):
+        op = body.owner.opview
+        always_runs = name_of(op) in LOOPS and lower_bound(analysis.reader.bounds(op)[1]) >= 1
+        if test == TRUE or always_runs or contains(op, here):
+            kept.append(test)
+    shape = analysis.reader.shape(atom.key)
+    indices = map(analysis.reader.expr, original.indices)
+    outside = any_of(~within(each, 0, size) for each, size in zip(indices, shape))
+    if len(kept) == len(site.conditions) or not is_possible([*kept, outside], analysis.facts):
+        return atom.operands
+    return [minimum(maximum(each, lift(0)), size - 1) for each, size in zip(atom.operands, shape)]
 
 
 def _size(buffer: ir.Value, axis: int) -> ir.Value:

@@ -5,9 +5,10 @@ from itertools import takewhile
 
 from mlir import ir
 
+from tirbridge import _native
 from tirbridge.analysis.accesses import block_of, home_of
 from tirbridge.dialects import tir
-from tirbridge.ir.equality import is_pure, only_reads
+from tirbridge.ir.equality import only_reads
 from tirbridge.ir.structure import ancestors, collect, contains, is_argument, name_of, owner_of
 from tirbridge.schedule.step import Step
 
@@ -16,10 +17,7 @@ _TERMINATORS = ("scf.yield", "func.return")
 
 def floats(op: ir.OpView) -> bool:
     """Whether `Step.tidy` rebuilds `op` where it is used."""
-    name = name_of(op)
-    if not is_pure(name) or len(op.results) != 1 or "tir.name" in op.attributes:
-        return False
-    return "index_cast" in name or all(str(each.type) in ("index", "i1") for each in op.operands)
+    return _native.floats(op.operation)
 
 
 def contents(body: ir.Block) -> list[ir.OpView]:

@@ -38,7 +38,7 @@ from tirbridge.schedule.primitives import (
     reductions,
     storage,
 )
-from tirbridge.schedule.scratch import sink_hoisted
+from tirbridge.schedule.scratch import check_lifetimes, sink_hoisted
 from tirbridge.schedule.step import Step, forget_ids
 from tirbridge.schedule.trace import SIGNATURES, Instruction, Trace, decode, encode
 
@@ -92,6 +92,7 @@ def _check_result(step: Step, unchecked: bool) -> None:
     """What must hold after any step. Statements that it left alone are as valid as they were."""
     step.tidy()
     sink_hoisted(step)
+    check_lifetimes(step)
     changed = step.changed()
     for op in (op for op in changed if op.regions):
         kinds.check_kernels(step, op, unchecked)

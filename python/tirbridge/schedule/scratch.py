@@ -79,6 +79,17 @@ def sink_hoisted(step: Step) -> None:
             require_independent(step, loop, {value_name(buffer)})
 
 
+def check_lifetimes(step: Step) -> None:
+    """After any step, nothing may use a buffer after its `memref.dealloc`."""
+    for free in collect(step.function, "memref.dealloc"):
+        for use in free.operands[0].uses:
+            beside = (
+                op for op in (use.owner, *ancestors(use.owner)) if block_of(op) == block_of(free)
+            )
+            if any(free.operation.is_before_in_block(op.operation) for op in beside):
+                step.refuse("a buffer would be used after it is freed", use.owner, free)
+
+
 def _is_concurrent(op: ir.OpView) -> bool:
     return isinstance(op, tir.ForOp) and op.kind in CONCURRENT
 

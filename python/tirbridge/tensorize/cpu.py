@@ -102,7 +102,7 @@ def _choose(instruction: Instruction, found: Contraction) -> _Plan:
 def tensorize_on_cpu(
     sch: Schedule, block: Block, instruction: Instruction, target: Target
 ) -> Block:
-    """Raises MismatchError or ScheduleError, perhaps after some steps, so give it a copy."""
+    """Raises MismatchError or ScheduleError, perhaps after some steps."""
     found = separate_groups(sch, block)
     plan = _choose(instruction, found)
     if any(group[1:] for group in plan.groups):

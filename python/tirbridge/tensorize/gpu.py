@@ -30,7 +30,7 @@ from tirbridge.tensorize.normalize import (
 
 _UNIT = 8
 """The elements in 16 bytes."""
-_ENOUGH_BLOCKS = 100
+ENOUGH_BLOCKS = 100
 """About one for each multiprocessor."""
 _MOST_WASTE = 1.15
 _STAGES = 3
@@ -58,7 +58,7 @@ def tensorize_on_gpu(
     """Make a kernel of `block`, whose warps run `intrin`. Returns the tensorized block.
 
     `absorb` may inline other stages into the store, and into the loads that it is given.
-    Raises MismatchError or ScheduleError, perhaps after some steps, so give it a copy.
+    Raises MismatchError or ScheduleError, perhaps after some steps.
     """
     desc = read_description(TensorIntrin.get(intrin).desc)
     if [operand.scope for operand in desc.operands] != ["warp"] * 3:
@@ -168,7 +168,7 @@ def _choose_tiles(found: Contraction, groups: Sequence[Sequence[int]]) -> list[i
     outputs = math.prod(axis.size for axis in found.axes if axis.kind != "reduce")
     is_known = all(axis.extent is not None for axis in found.axes if axis.kind != "reduce")
     for at in (0, 1):
-        if is_known and outputs < _ENOUGH_BLOCKS * tiles[0] * tiles[1]:
+        if is_known and outputs < ENOUGH_BLOCKS * tiles[0] * tiles[1]:
             tiles[at] = min(tiles[at], 64)
     return tiles
 

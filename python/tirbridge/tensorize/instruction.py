@@ -9,7 +9,7 @@ from tirbridge.schedule.intrinsic import TensorIntrin
 from tirbridge.schedule.tensorized import features_of, wanted_strides
 from tirbridge.target.target import Target
 from tirbridge.tensorize.contraction import Contraction, read_description
-from tirbridge.tensorize.tiling import Registers, count_registers
+from tirbridge.tensorize.tiling import Registers
 
 _ARITHMETIC = ("tir.intrinsic", "math.fma", "arith.muli", "arith.mulf")
 
@@ -36,7 +36,7 @@ class Instruction:
                 continue
             break
         sizes = [-(-e.size * bits_of(e.dtype) // target.vector_bits) for e in self.desc.operands]
-        count, operand = count_registers(target), max(sizes[1:], default=1)
+        count, operand = target.vector_registers, max(sizes[1:], default=1)
         if self.is_single:
             return Registers(count, sizes[0], operand)
         return Registers(count, sizes[0], 2 * operand, temporaries=3)

@@ -37,7 +37,7 @@ class Matmul:
 def normalize(sch: Schedule, block: Block, multiples: Sequence[int] = (1, 1, 1)) -> Matmul:
     """Fuse the iterators into m, n and k, and round those up to `multiples`.
 
-    Raises MismatchError or ScheduleError, perhaps after some steps, so give it a copy.
+    Raises MismatchError or ScheduleError, perhaps after some steps.
     """
     found = separate_groups(sch, block)
     if len(found.operands) != 3:

@@ -10,7 +10,6 @@ from tirbridge.layout.algebra import positions_in
 from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.schedule import Schedule
-from tirbridge.target.target import Target
 from tirbridge.tensorize.contraction import Contraction, read_axes, read_block
 from tirbridge.tensorize.normalize import find_drain, find_fillers
 
@@ -35,10 +34,6 @@ class Registers:
         """A tile keeps its sums, an operand for each column, and one for the current row."""
         held = rows * columns * self.accumulator + (columns + 1) * self.operand
         return held + self.temporaries <= self.count or rows == columns == 1
-
-
-def count_registers(target: Target) -> int:
-    return target.vector_registers
 
 
 def tile_for_cpu(

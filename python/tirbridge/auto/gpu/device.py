@@ -11,8 +11,6 @@ from tirbridge.schedule.schedule import Schedule
 from tirbridge.target.target import Target
 
 VECTOR_BYTES = 16
-ENOUGH_BLOCKS = 100
-"""About one for each multiprocessor."""
 ENOUGH_THREADS = 1 << 16
 """With this many loads in flight, the memory is kept busy."""
 # The blocks along y or z that take turns at a loop which may be too long for those.

@@ -1,9 +1,10 @@
 """The rule for a long reduction with too few results to fill a GPU: one kernel sums its parts."""
 
-from tirbridge.auto.gpu.device import ENOUGH_BLOCKS, ENOUGH_THREADS, Device, power_above
+from tirbridge.auto.gpu.device import ENOUGH_THREADS, Device, power_above
 from tirbridge.auto.gpu.rows import row_axis
 from tirbridge.auto.nests import Nest
 from tirbridge.schedule.handles import Block
+from tirbridge.tensorize.gpu import ENOUGH_BLOCKS
 
 _MOST_PARTS = 512
 # The least of a sum that is worth a block of threads, one thread, and a tile of a matmul.

@@ -4,12 +4,13 @@ import math
 from typing import NamedTuple
 
 from tirbridge.auto.elementwise import output_axis
-from tirbridge.auto.gpu.device import ENOUGH_BLOCKS, VECTOR_BYTES, Device
+from tirbridge.auto.gpu.device import VECTOR_BYTES, Device
 from tirbridge.auto.gpu.neighbours import Neighbours
 from tirbridge.auto.nests import Nest, Use, read_nest
 from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block
 from tirbridge.tensorize.contraction import Contraction, Operand
+from tirbridge.tensorize.gpu import ENOUGH_BLOCKS
 from tirbridge.tensorize.normalize import (
     COLUMNS,
     DEPTH,

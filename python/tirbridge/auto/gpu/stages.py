@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tirbridge.auto.fusion import Group, find_groups
-from tirbridge.auto.gpu.device import ENOUGH_BLOCKS, ENOUGH_THREADS, Device
+from tirbridge.auto.gpu.device import ENOUGH_THREADS, Device
 from tirbridge.auto.gpu.elementwise import schedule_elementwise
 from tirbridge.auto.gpu.leftovers import bind_what_is_independent
 from tirbridge.auto.gpu.long_sums import split_long_sum
@@ -20,6 +20,7 @@ from tirbridge.ir.structure import ancestors
 from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.schedule import look_at
+from tirbridge.tensorize.gpu import ENOUGH_BLOCKS
 
 # A round trip through global memory costs about this many instructions.
 _STORE_AND_LOAD = 48

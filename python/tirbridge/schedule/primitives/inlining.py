@@ -10,10 +10,10 @@ from tirbridge.analysis.coverage import is_covered
 from tirbridge.analysis.expr import Expr
 from tirbridge.analysis.inverse import Inverse
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import collect, contains, owner_of, value_name
+from tirbridge.ir.structure import ancestors, collect, contains, owner_of, value_name
 from tirbridge.schedule import emit
 from tirbridge.schedule.handles import Block
-from tirbridge.schedule.nests import captured, child_in, is_visible
+from tirbridge.schedule.nests import captured, child_in, is_visible, own_nest
 from tirbridge.schedule.scratch import hoist, is_scratch, keep_independent
 from tirbridge.schedule.step import Step, label
 from tirbridge.schedule.surgery import (
@@ -66,13 +66,16 @@ def _finish(step: Step, block: tir.BlockOp, hosts: list[ir.OpView], unchecked: b
     for host in hosts:
         sweep(host)
     step.tidy()
+    root = own_nest(block)
+    hosts = [host for host in hosts if not contains(root, host)]
     remove_nest(step, block)
     if not unchecked:
         keep_independent(step, hosts)
 
 
 def _host(access: Access) -> ir.OpView:
-    return access.site.block or access.site.body.owner.opview
+    """What holds `access`, and gives no value, so that no sweep erases it."""
+    return access.site.block or next(op for op in ancestors(access.op) if not op.results)
 
 
 def compute_inline(step: Step, block: Block | str, *, unchecked: bool = False) -> None:

@@ -18,7 +18,15 @@ from tirbridge.analysis.expr import (
 )
 from tirbridge.analysis.reductions import find_update, identity
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import contains, is_argument, name_of, owner_of, scope_of, value_name
+from tirbridge.ir.structure import (
+    collect,
+    contains,
+    is_argument,
+    name_of,
+    owner_of,
+    scope_of,
+    value_name,
+)
 from tirbridge.schedule import emit
 from tirbridge.schedule.domains import loop_of_each_iterator
 from tirbridge.schedule.handles import Block
@@ -56,6 +64,10 @@ def pad_einsum(step: Step, block: Block | str, padding: Sequence[int]) -> None:
     accesses = [a for a in analysis.accesses_in(op) if not contains(op, owner_of(a.buffer))]
     _check_subscripts(step, op, root, accesses, padded)
 
+    for other in collect(op, "func.call", "scf.while"):
+        step.refuse(f"its `{name_of(other)}` would also run on the padding", other)
+
+    copies = []
     summed = [v for v in padded if any(v not in store.indices for store in writes(accesses))]
     fills = _neutral_fills(step, op, accesses, summed) if summed else {}
     for buffer in buffers_of([a for a in accesses if not padded.keys().isdisjoint(a.indices)]):
@@ -68,15 +80,19 @@ def pad_einsum(step: Step, block: Block | str, padding: Sequence[int]) -> None:
             cache = allocate(buffer, shape, step.buffer_name(name), scope_of(buffer))
             if not _is_overwritten(step, op, own, extents):
                 fill = (fills or {}).get(buffer, 0)
-                _copy(step, name + "_in" * bool(writes(own)), buffer, cache, shape, real, fill)
+                copies.append(
+                    _copy(step, name + "_in" * bool(writes(own)), buffer, cache, shape, real, fill)
+                )
         if writes(own):
             with after(root):
-                _copy(step, name, cache, buffer, real, real, 0)
+                copies.append(_copy(step, name, cache, buffer, real, real, 0))
         for access in own:
             access.op.operands[int(access.is_write)] = cache
 
+    values = dict(zip(extents, map(emit.variable, op.body.arguments)))
+    for check in collect(op, "cf.assert"):
+        wrap_in_if([check], all_of(less(values[each], extents[each]) for each in padded))
     if fills is None:
-        values = dict(zip(extents, map(emit.variable, op.body.arguments)))
         ops = contents(op.body)
         test = all_of(less(values[variable], extents[variable]) for variable in summed)
         wrap_in_if(ops[ops.index(op.init) + 1 :] if op.init else ops, test)
@@ -85,7 +101,7 @@ def pad_einsum(step: Step, block: Block | str, padding: Sequence[int]) -> None:
             loop.operands[1] = emit.cast(emit.index(size), loop.extent.type)
             op.operands[len(loops) + at] = emit.index(size)
     step.tidy()
-    keep_independent(step, [op])
+    keep_independent(step, [op, *copies])
 
 
 def _is_overwritten(
@@ -183,7 +199,7 @@ def _copy(
     shape: list[Expr],
     real: list[Expr],
     fill: int | float,
-) -> None:
+) -> tir.BlockOp:
     """Copy the first `real` elements of each axis, and write `fill` to the rest of `shape`."""
     with loop_nest(shape, [f"i{at}" for at in range(len(shape))]) as loops:
         iterators = [
@@ -206,3 +222,4 @@ def _copy(
                     result = emit.load(source, point) if is_real else emit.constant(fill, element)
                     ir.Operation.create("scf.yield", operands=[result])
         emit.store(value, target, point)
+    return block
