@@ -9,17 +9,33 @@ using namespace mlir;
 using namespace mlir::tir;
 
 Value tir::getRootBuffer(Value view) {
-  while (auto op = view.getDefiningOp<ViewLikeOpInterface>())
-    view = op.getViewSource();
-  return view;
+  while (true) {
+    if (auto op = view.getDefiningOp<ViewLikeOpInterface>())
+      view = op.getViewSource();
+    else if (auto transpose = view.getDefiningOp<memref::TransposeOp>())
+      view = transpose.getIn();
+    else
+      return view;
+  }
+}
+
+bool tir::isWholeBuffer(Value buffer) {
+  if (Operation *op = buffer.getDefiningOp())
+    return isa<AllocOp, memref::AllocOp, memref::AllocaOp>(op);
+  Block *block = buffer.getParentBlock();
+  return block->isEntryBlock() &&
+         isa<FunctionOpInterface>(block->getParentOp());
 }
 
 bool tir::isDistinctBuffer(Value root) {
-  if (Operation *op = root.getDefiningOp())
-    return isa<AllocOp, memref::AllocOp, memref::AllocaOp>(op);
-  Block *block = root.getParentBlock();
-  return block->isEntryBlock() &&
-         isa<FunctionOpInterface>(block->getParentOp());
+  auto parameter = dyn_cast<BlockArgument>(root);
+  if (!parameter || !isWholeBuffer(root))
+    return isWholeBuffer(root);
+  // A private function's callers may pass anything, unless it says otherwise.
+  auto function =
+      cast<FunctionOpInterface>(parameter.getOwner()->getParentOp());
+  return function.isPublic() ||
+         function.getArgAttr(parameter.getArgNumber(), "llvm.noalias");
 }
 
 std::string tir::getDisplayName(Value value) {

@@ -10,8 +10,11 @@ namespace mlir::tir {
 /// The buffer that `view` is a view of, or `view` itself.
 Value getRootBuffer(Value view);
 
-/// Whether `root` is a parameter or an allocation. No two of those overlap,
-/// unless both are only read.
+/// Whether `buffer` is a parameter or an allocation.
+bool isWholeBuffer(Value buffer);
+
+/// Whether `root` is an allocation, or a parameter that an entry point checks.
+/// No two of those overlap, unless both are only read.
 bool isDistinctBuffer(Value root);
 
 /// The name that the user gave to a parameter or a scratch buffer.

@@ -100,6 +100,10 @@ public:
   /// The value of `cmp`, if it is the same wherever it is reached.
   std::optional<bool> decide(arith::CmpIOp cmp);
 
+  /// False for 64-bit data and what is computed from it, which may lie at the
+  /// end of its range. Rearranging a comparison with it could overflow.
+  bool isModest(Value value, Operation *user);
+
   /// Builds `expr`, which must not have overflowed, from its values or from
   /// what `mapping` replaces them with.
   Value emit(OpBuilder &builder, Location loc, const IndexExpr &expr,
@@ -109,9 +113,8 @@ private:
   IndexExpr readOperation(Value value);
   IndexExpr leaf(Value value);
   IndexExpr intern(Atom::Kind kind, const IndexExpr &lhs, const IndexExpr &rhs);
-  /// False for 64-bit data, which may be a sentinel at the end of its range.
-  /// Rearranging a comparison with such a value could overflow.
-  bool isModest(Value value, Operation *user);
+  /// Whether a multiple of data that is not modest may have wrapped in `expr`.
+  bool mayHaveWrapped(const IndexExpr &expr, Operation *user);
   void assume(Value condition, bool holds);
   void assumeEnclosing(Operation *context);
   void collectUpperBounds(const IndexExpr &expr, ValueTest keep,
@@ -127,6 +130,8 @@ private:
   /// Limits the search for bounds, which can branch at every atom.
   int fuel = 0;
   unsigned nesting = 0;
+  /// Of the calls of `read`, each of which takes stack.
+  unsigned readDepth = 0;
 };
 
 /// The operands of a tree of `arith.andi`, or `condition` itself.

@@ -1,9 +1,10 @@
 // Bounds of index expressions, from loop ranges and enclosing conditions.
 
-#include "Analysis/IndexAnalysis.h"
+#include "Analysis/Buffers.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -16,6 +17,8 @@ using Predicate = arith::CmpIPredicate;
 
 /// Substitutions that one question may try.
 constexpr int kFuel = 400;
+/// Values that `isModest` looks at.
+constexpr size_t kMostParts = 1000;
 
 static bool keepNothing(Value) { return false; }
 
@@ -82,22 +85,78 @@ void IndexAnalysis::assume(Value condition, bool holds) {
         facts.push_back(holds ? *margin : -*margin - 1);
 }
 
-bool IndexAnalysis::isModest(Value value, Operation *user) {
+/// Whether `value` may be any 64-bit number, whatever its operands are.
+static bool isData(Value value) {
   Operation *op = value.getDefiningOp();
-  bool isData = op ? isa<memref::LoadOp>(op) : isParameter(value);
-  if (isa_and_nonnull<arith::IndexCastOp, arith::IndexCastUIOp>(op))
-    isData = op->getOperand(0).getType().getIntOrFloatBitWidth() > 32;
-  if (!isData || llvm::any_of(value.getUsers(), llvm::IsaPred<MatchShapeOp>))
-    return true;
+  if (!op)
+    return isParameter(value) ||
+           isa<scf::WhileOp>(value.getParentBlock()->getParentOp()) ||
+           (scf::getForInductionVarOwner(value) &&
+            cast<BlockArgument>(value).getArgNumber() > 0);
+  if (isa<arith::IndexCastOp, arith::IndexCastUIOp>(op))
+    return getElementTypeOrSelf(op->getOperand(0)).getIntOrFloatBitWidth() > 32;
+  if (std::optional<int64_t> number = getConstantIntValue(value))
+    return (IndexExpr(*number) * 1).overflowed;
+  return !isa<scf::IfOp>(op) &&
+         (op->getNumRegions() > 0 || !isMemoryEffectFree(op));
+}
+
+/// Whether `expr` grows with `value`, or against it, without limit.
+static bool follows(const IndexExpr &expr, Value value) {
+  return llvm::any_of(expr.terms, [&](IndexExpr::Term term) {
+    return term.atom->value == value ||
+           (term.atom->kind == Atom::Div && follows(term.atom->lhs, value));
+  });
+}
+
+bool IndexAnalysis::isModest(Value value, Operation *user) {
   // A loop that ends counts to something modest.
-  for (auto loop = user->getParentOfType<ForOp>(); loop;
-       loop = loop->getParentOfType<ForOp>())
-    for (IndexExpr::Term term : read(loop.getExtent()).terms)
-      if (term.atom->kind != Atom::Min && term.atom->kind != Atom::Max &&
-          !IndexExpr(term.atom).allValues(
-              [&](Value other) { return other != value; }))
+  auto isCounted = [&](Value part) {
+    for (auto loop = user->getParentOfType<ForOp>(); loop;
+         loop = loop->getParentOfType<ForOp>())
+      if (follows(read(loop.getExtent()), part))
         return true;
-  return false;
+    return false;
+  };
+  if (!value.getDefiningOp() && !isData(value))
+    return true;
+  SetVector<Value> parts;
+  parts.insert(value);
+  for (size_t next = 0; next < parts.size(); ++next) {
+    Value part = parts[next];
+    Operation *op = part.getDefiningOp();
+    bool isRaw = isData(part);
+    if (!isRaw &&
+        (!op || isa<memref::DimOp>(op) || matchPattern(op, m_Constant())))
+      continue;
+    if (llvm::any_of(part.getUsers(), llvm::IsaPred<MatchShapeOp>) ||
+        isCounted(part))
+      continue;
+    if (isRaw || parts.size() > kMostParts)
+      return false;
+    if (auto branch = dyn_cast<scf::IfOp>(op)) {
+      unsigned at = cast<OpResult>(part).getResultNumber();
+      parts.insert(branch.thenYield().getOperand(at));
+      parts.insert(branch.elseYield().getOperand(at));
+      continue;
+    }
+    // A remainder is less than its divisor.
+    for (Value operand : op->getOperands().drop_front(isa<FloorModOp>(op)))
+      if (operand.getType().isIndex())
+        parts.insert(operand);
+  }
+  return true;
+}
+
+bool IndexAnalysis::mayHaveWrapped(const IndexExpr &expr, Operation *user) {
+  return llvm::any_of(expr.terms, [&](IndexExpr::Term term) {
+    const Atom &atom = *term.atom;
+    int64_t room = atom.kind == Atom::Div ? atom.rhs.constant : 1;
+    return atom.kind != Atom::Mod && std::abs(term.factor) > room &&
+           !IndexExpr(&atom).allValues(
+               [&](Value value) { return isModest(value, user); }) &&
+           !(minimum(IndexExpr(&atom)) && maximum(IndexExpr(&atom)));
+  });
 }
 
 std::optional<IndexExpr> IndexAnalysis::readInequality(arith::CmpIOp cmp) {
@@ -161,7 +220,8 @@ SmallVector<IndexExpr> IndexAnalysis::boundLeaf(Value value, bool upper) {
   Operation *op = value.getDefiningOp();
   if (auto size = dyn_cast_or_null<memref::DimOp>(op); size && !upper) {
     // The entry point lets no empty argument through.
-    return {isParameter(size.getSource()) ? 1 : 0};
+    Value source = size.getSource();
+    return {isParameter(source) && isDistinctBuffer(source) ? 1 : 0};
   }
   if (!isa_and_nonnull<arith::MulIOp, FloorDivOp, FloorModOp>(op) ||
       !value.getType().isIndex())
@@ -176,6 +236,8 @@ SmallVector<IndexExpr> IndexAnalysis::boundLeaf(Value value, bool upper) {
     return {};
   if (isa<FloorDivOp>(op))
     return {upper ? lhs : 0};
+  if (!isModest(value, op))
+    return {};
   if (!upper)
     return {IndexExpr(leastLhs) * leastRhs};
   if (std::optional<int64_t> most = maximum(lhs))

@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/Support/MathExtras.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <numeric>
 
@@ -16,6 +17,8 @@ constexpr int64_t kLargest = int64_t(1) << 61;
 /// Expressions are trees, which can be exponentially larger than the ops that
 /// they are read from. A larger one stays an opaque value.
 constexpr size_t kMostAtoms = 128;
+/// So does the far end of a chain of ops that would overflow the stack.
+constexpr unsigned kDeepestRead = 256;
 
 static bool isTooLarge(int64_t number) {
   return number > kLargest || number < -kLargest;
@@ -131,7 +134,9 @@ IndexExpr IndexAnalysis::read(OpFoldResult operand) {
   auto value = cast<Value>(operand);
   if (auto found = known.find(value); found != known.end())
     return found->second;
-  IndexExpr expr = readOperation(value);
+  llvm::SaveAndRestore deeper(readDepth, readDepth + 1);
+  IndexExpr expr =
+      readDepth > kDeepestRead ? leaf(value) : readOperation(value);
   bool isOpaque = expr.overflowed || expr.getSize() > kMostAtoms;
   return known[value] = isOpaque ? leaf(value) : expr;
 }
@@ -149,6 +154,11 @@ IndexExpr IndexAnalysis::readOperation(Value value) {
     return lhs + rhs;
   if (isa<arith::SubIOp>(op))
     return lhs - rhs;
+  // Sums and products wrap alike however they are arranged, but these do not.
+  if (!isa<arith::MulIOp>(op)) {
+    lhs = mayHaveWrapped(lhs, op) ? leaf(op->getOperand(0)) : lhs;
+    rhs = mayHaveWrapped(rhs, op) ? leaf(op->getOperand(1)) : rhs;
+  }
   if (isa<arith::MinSIOp>(op))
     return min(lhs, rhs);
   if (isa<arith::MaxSIOp>(op))

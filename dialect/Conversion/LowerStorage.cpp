@@ -2,6 +2,9 @@
 
 #include "Conversion/Passes.h"
 
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
 namespace mlir::tir {
 #define GEN_PASS_DEF_LOWERSTORAGEPASS
 #include "Conversion/Passes.h.inc"
@@ -29,11 +32,44 @@ WalkResult checkElements(Operation *op) {
   return WalkResult::advance();
 }
 
+/// Upstream would call a library of its own to copy between strided buffers.
+void expandCopy(memref::CopyOp copy) {
+  auto isStrided = [](Type type) {
+    auto buffer = dyn_cast<MemRefType>(type);
+    return buffer && !buffer.getLayout().isIdentity();
+  };
+  auto module = copy->getParentOfType<ModuleOp>();
+  bool isForDevice = module && module->hasAttr("gpu.container_module") &&
+                     copy->getParentOfType<func::FuncOp>();
+  if (llvm::none_of(copy->getOperandTypes(), isStrided) ||
+      !llvm::all_of(copy->getOperandTypes(), llvm::IsaPred<MemRefType>) ||
+      isForDevice)
+    return;
+  OpBuilder builder(copy);
+  Location loc = copy.getLoc();
+  SmallVector<Value> sizes = getValueOrCreateConstantIndexOp(
+      builder, loc, memref::getMixedSizes(builder, loc, copy.getSource()));
+  SmallVector<Value> zeros(sizes.size(),
+                           arith::ConstantIndexOp::create(builder, loc, 0));
+  SmallVector<Value> ones(sizes.size(),
+                          arith::ConstantIndexOp::create(builder, loc, 1));
+  scf::buildLoopNest(
+      builder, loc, zeros, sizes, ones,
+      [&](OpBuilder &inner, Location, ValueRange at) {
+        Value element =
+            memref::LoadOp::create(inner, loc, copy.getSource(), at);
+        memref::StoreOp::create(inner, loc, element, copy.getTarget(), at);
+      });
+  copy.erase();
+}
+
 /// LLVM packs a vector of `i1` into bits, but arrays hold a byte for each.
 struct LowerStorage : impl::LowerStoragePassBase<LowerStorage> {
   void runOnOperation() override {
     if (getOperation()->walk(checkElements).wasInterrupted())
       return signalPassFailure();
+
+    getOperation()->walk(expandCopy);
 
     AttrTypeReplacer replacer;
     replacer.addReplacement([](MemRefType type) -> Type {
@@ -51,6 +87,12 @@ struct LowerStorage : impl::LowerStoragePassBase<LowerStorage> {
     IRRewriter rewriter(&getContext());
     Type byte = rewriter.getI8Type();
     getOperation()->walk([&](Operation *op) {
+      auto global = dyn_cast<memref::GlobalOp>(op);
+      auto bits = dyn_cast_or_null<DenseIntElementsAttr>(
+          global ? global.getInitialValueAttr() : nullptr);
+      if (bits && bits.getElementType().isInteger(1))
+        global.setInitialValueAttr(
+            bits.mapValues(byte, [](const APInt &bit) { return bit.zext(8); }));
       auto store = dyn_cast<memref::StoreOp>(op);
       if (store && store.getValue().getType().isInteger(1)) {
         rewriter.setInsertionPoint(store);

@@ -29,6 +29,9 @@ def EmitEntryPointsPass : LLVMPass<"tir-emit-entry-points"> {
 
 def LowerStoragePass : UpstreamPass<"tir-lower-storage"> {
   let summary = "Put every scope in ordinary memory, and each `i1` in a byte";
+  let description = [{
+    A `memref.copy` of a strided buffer becomes loops.
+  }];
 }
 
 def LowerLoopsPass : UpstreamPass<"tir-lower-loops"> {

@@ -60,7 +60,7 @@ bool tir::overwrites(const Stage &stage, Value buffer) {
     op->walk([&](Operation *nested) {
       if (!isa<memref::DimOp>(nested) &&
           llvm::any_of(nested->getOperands(), [&](Value operand) {
-            return getRootBuffer(operand) == buffer;
+            return getRootBuffer(operand) == buffer || mayBeAnyBuffer(operand);
           }))
         users.push_back(nested);
     });

@@ -38,8 +38,17 @@ SmallVector<Value> tir::getDynamicSizes(OpBuilder &builder, Value buffer) {
   return sizes;
 }
 
+bool tir::mayBeAnyBuffer(Value value) {
+  Value root = getRootBuffer(value);
+  return isBuffer(value) && !isWholeBuffer(root) &&
+         !root.getDefiningOp<memref::GetGlobalOp>();
+}
+
 static void noteUses(Stage &stage, Operation *op) {
   for (Value operand : llvm::make_filter_range(op->getOperands(), isBuffer)) {
+    if (mayBeAnyBuffer(operand))
+      for (auto &[buffer, use] : stage.buffers)
+        use.reads = use.writes = true;
     auto *found = stage.buffers.find(getRootBuffer(operand));
     if (found == stage.buffers.end())
       continue;
@@ -103,7 +112,7 @@ FailureOr<Stages> Stages::find(func::FuncOp function) {
   for (Stage &stage : stages.all) {
     SetVector<Value> inputs = stages.getInputs(stage);
     for (Value input : inputs) {
-      if (isBuffer(input) && isDistinctBuffer(input)) {
+      if (isBuffer(input) && isWholeBuffer(input)) {
         stage.buffers[input];
         ++stages.userCounts[input];
       }
@@ -132,7 +141,7 @@ SetVector<Value> Stages::getInputs(const Stage &stage) const {
       return;
     if (Value cell = spills.lookup(value))
       add(cell);
-    else if (isBuffer(value) && isDistinctBuffer(value))
+    else if (isBuffer(value) && isWholeBuffer(value))
       llvm::for_each(getDeclaredSizes(value), add);
     else if (!isPassed(value))
       llvm::for_each(op->getOperands(), add);

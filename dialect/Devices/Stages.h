@@ -54,6 +54,9 @@ private:
 /// The sizes of the dynamic axes of a parameter or a `tir.alloc`.
 SmallVector<Value> getDynamicSizes(OpBuilder &builder, Value buffer);
 
+/// Whether `value` is a buffer that is chosen at run time, as by a `select`.
+bool mayBeAnyBuffer(Value value);
+
 /// Whether `stage` surely writes all of `buffer`, and reads only what it wrote.
 bool overwrites(const Stage &stage, Value buffer);
 

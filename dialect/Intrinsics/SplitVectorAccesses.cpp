@@ -20,7 +20,7 @@ bool isSplittable(Op op) {
   return vector.getRank() == 1 && !vector.isScalable() &&
          vector.getNumElements() <= kMostLanes && buffer.getRank() > 0 &&
          buffer.getElementType() == vector.getElementType() &&
-         isDistinctBuffer(op.getBase());
+         isWholeBuffer(op.getBase());
 }
 
 /// The indices of the element that `lane` of `op` takes.

@@ -9,6 +9,8 @@ using namespace mlir::tir;
 
 /// Deciding takes time exponential in the number of unknowns.
 constexpr unsigned kMostUnknowns = 48;
+constexpr unsigned kMostQuickDivisions = 6;
+constexpr int64_t kMostTrials = 1 << 22;
 constexpr int64_t kMostElements = int64_t(1) << 56;
 
 namespace {
@@ -87,15 +89,90 @@ SmallVector<AffineExpr> getLinkedResults(AffineMap map, unsigned axis) {
   return llvm::to_vector(results);
 }
 
+/// Nothing if a number leaves 64 bits.
+std::optional<int64_t> evaluate(AffineExpr expr, ArrayRef<int64_t> point) {
+  if (auto index = dyn_cast<AffineDimExpr>(expr))
+    return point[index.getPosition()];
+  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
+    return constant.getValue();
+  auto binary = cast<AffineBinaryOpExpr>(expr);
+  std::optional<int64_t> lhs = evaluate(binary.getLHS(), point),
+                         rhs = evaluate(binary.getRHS(), point);
+  if (!lhs || !rhs)
+    return std::nullopt;
+  switch (expr.getKind()) {
+  case AffineExprKind::Add:
+    return llvm::checkedAdd(*lhs, *rhs);
+  case AffineExprKind::Mul:
+    return llvm::checkedMul(*lhs, *rhs);
+  case AffineExprKind::Mod:
+    return llvm::mod(*lhs, *rhs);
+  case AffineExprKind::FloorDiv:
+    return llvm::divideFloorSigned(*lhs, *rhs);
+  default:
+    return llvm::divideCeilSigned(*lhs, *rhs);
+  }
+}
+
+/// Whether trying every index shows that `results` tell them apart. It is tried
+/// where many divisions, as in a Morton order, would make a search take
+/// minutes.
+bool isInjectiveByTrial(ArrayRef<AffineExpr> results, ArrayRef<int64_t> shape) {
+  llvm::SmallSetVector<unsigned, 4> axes;
+  unsigned divisions = 0;
+  for (AffineExpr result : results)
+    result.walk([&](AffineExpr part) {
+      if (auto index = dyn_cast<AffineDimExpr>(part))
+        axes.insert(index.getPosition());
+      divisions += isa<AffineBinaryOpExpr>(part) &&
+                   part.getKind() != AffineExprKind::Add &&
+                   part.getKind() != AffineExprKind::Mul;
+    });
+  int64_t count = 1;
+  for (unsigned axis : axes)
+    if (shape[axis] < 1 || shape[axis] > kMostTrials ||
+        (count *= shape[axis]) > kMostTrials)
+      return false;
+  if (divisions <= kMostQuickDivisions)
+    return false;
+  // Equal hashes only leave the question to the search.
+  std::vector<size_t> places;
+  Point point(shape.size());
+  for (int64_t number = 0; number < count; ++number) {
+    int64_t rest = number;
+    for (unsigned axis : axes) {
+      point[axis] = rest % shape[axis];
+      rest /= shape[axis];
+    }
+    llvm::hash_code place(0);
+    for (AffineExpr result : results) {
+      std::optional<int64_t> value = evaluate(result, point);
+      if (!value)
+        return false;
+      place = llvm::hash_combine(place, *value);
+    }
+    places.push_back(place);
+  }
+  llvm::sort(places);
+  return llvm::adjacent_find(places) == places.end();
+}
+
 /// Two indices that go to one place, one after the other.
 FailureOr<std::optional<Point>> findCollision(AffineMap map,
                                               ArrayRef<int64_t> shape) {
   unsigned rank = shape.size();
   SmallVector<int64_t> twice(shape);
   llvm::append_range(twice, shape);
+  DenseSet<AffineExpr> settled;
   for (unsigned axis = 0; axis < rank; ++axis) {
+    SmallVector<AffineExpr> linked = getLinkedResults(map, axis);
+    if (!linked.empty() && (settled.contains(linked.front()) ||
+                            isInjectiveByTrial(linked, shape))) {
+      settled.insert_range(linked);
+      continue;
+    }
     Search search(twice);
-    for (AffineExpr result : getLinkedResults(map, axis))
+    for (AffineExpr result : linked)
       search.requireZero(result - result.shiftDims(rank, rank));
     AffineExpr first = getAffineDimExpr(axis, map.getContext());
     search.requireNonNegative(first.shiftDims(rank, rank) - first - 1);

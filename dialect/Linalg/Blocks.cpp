@@ -1,5 +1,6 @@
 // Structured ops on buffers become loops around named blocks.
 
+#include "Analysis/Buffers.h"
 #include "Linalg/Steps.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -59,7 +60,7 @@ unsigned countUses(Operation *op, Value root) {
   op->walk([&](Operation *nested) {
     if (!isMemoryEffectFree(nested))
       for (Value operand : nested->getOperands())
-        count += getRoot(operand) == root;
+        count += getRootBuffer(operand) == root;
   });
   return count;
 }
@@ -81,7 +82,7 @@ SmallVector<Value> getExtents(linalg::LinalgOp op) {
 /// The fill that can wait until `op` first reaches each element of `output`.
 linalg::LinalgOp findInit(linalg::LinalgOp op, OpOperand &output) {
   AffineMap map = op.getMatchingIndexingMap(&output);
-  Value root = getRoot(output.get());
+  Value root = getRootBuffer(output.get());
   if (op.getNumReductionLoops() == 0 || !map.isProjectedPermutation() ||
       countUses(op, root) != 1)
     return nullptr;
@@ -213,7 +214,7 @@ void buildBlocks(func::FuncOp function) {
       continue;
     std::string name = blocks.take(getBaseName(op));
     for (Value output : op.getDpsInits())
-      writers[getRoot(output)] = name;
+      writers[getRootBuffer(output)] = name;
     buildBlock(op, name, inits[op]);
   }
   for (linalg::LinalgOp op : ops)

@@ -120,6 +120,25 @@ LogicalResult convert(func::FuncOp function) {
   return success();
 }
 
+/// The distance between two narrow bounds may not fit their type. An extent
+/// would wrap, and upstream's canonicalizer takes such a loop for empty.
+void widenLoop(scf::ForOp loop) {
+  Value variable = loop.getInductionVar();
+  Type narrow = variable.getType();
+  if (narrow.isIndex() || loop.getUnsignedCmp() ||
+      getConstantIntValue(loop.getLowerBound()).value_or(-1) >= 0)
+    return;
+  OpBuilder builder(loop);
+  for (OpOperand &bound : loop->getOpOperands().take_front(3))
+    bound.set(builder.createOrFold<arith::IndexCastOp>(
+        loop.getLoc(), builder.getIndexType(), bound.get()));
+  variable.setType(builder.getIndexType());
+  builder.setInsertionPointToStart(loop.getBody());
+  auto cast =
+      arith::IndexCastOp::create(builder, loop.getLoc(), narrow, variable);
+  variable.replaceAllUsesExcept(cast, cast);
+}
+
 struct ConvertLinalgToTir
     : impl::ConvertLinalgToTirPassBase<ConvertLinalgToTir> {
   void getDependentDialects(DialectRegistry &registry) const override {
@@ -146,6 +165,7 @@ struct ConvertLinalgToTir
     ModuleOp module = getOperation();
     if (module.walk(checkSupported).wasInterrupted())
       return failure();
+    module.walk(widenLoop);
     if (contains(module, llvm::IsaPred<func::CallOp>) && failed(run(kInline)))
       return failure();
     if (failed(forEachFunction(decomposeOps)) || failed(run(kSimplify)))

@@ -31,9 +31,6 @@ FailureOr<SmallVector<Output>> moveResultsToParameters(func::FuncOp function);
 
 // Views.cpp
 
-/// The buffer that `view` is a view of, or else `view`.
-Value getRoot(Value view);
-
 /// The size of an axis, in terms of allocations and parameters. It is available
 /// wherever `buffer` is.
 Value getSize(Value buffer, int64_t axis);

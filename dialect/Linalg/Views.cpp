@@ -6,15 +6,6 @@
 
 namespace mlir::tir::from_linalg {
 
-Value getRoot(Value view) {
-  while (Operation *op = view.getDefiningOp()) {
-    if (!isa<ViewLikeOpInterface, memref::TransposeOp>(op))
-      break;
-    view = op->getOperand(0);
-  }
-  return view;
-}
-
 static Value materialize(OpBuilder &builder, Location loc, OpFoldResult size) {
   if (auto value = dyn_cast<Value>(size))
     return value;

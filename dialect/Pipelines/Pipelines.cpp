@@ -90,6 +90,7 @@ static void settleArithmetic(OpPassManager &passes) {
 static void lowerLoops(OpPassManager &passes, unsigned vectorBits, bool debug) {
   passes.addPass(createReassociatePass());
   settleArithmetic(passes);
+  passes.addPass(createLowerAffinePass());
   passes.addPass(createLowerStoragePass());
   passes.addPass(createLowerInitsPass());
   passes.addPass(createLowerBlocksPass());

@@ -49,7 +49,9 @@ struct CheckAccess : OpRewritePattern<AccessOp> {
       OpFoldResult size = getSize(rewriter, access, buffer, axis);
       IndexExpr position = analysis.read(index), extent = analysis.read(size);
       if (analysis.isNonNegative(position) &&
-          analysis.isNonNegative(extent - position - 1))
+          analysis.isNonNegative(extent - position - 1) &&
+          position.allValues(
+              [&](Value value) { return analysis.isModest(value, access); }))
         continue;
       std::string message =
           (Twine(isa<memref::LoadOp>(access.getOperation()) ? "read of `"
@@ -57,9 +59,14 @@ struct CheckAccess : OpRewritePattern<AccessOp> {
            getDisplayName(buffer) + "`" + describePlace(loc) +
            " is out of bounds on axis " + Twine(axis))
               .str();
+      Value limit = getValueOrCreateConstantIndexOp(rewriter, loc, size);
+      // Scratch may be given a negative size.
+      if (!analysis.isNonNegative(extent))
+        limit = arith::MaxSIOp::create(
+            rewriter, loc, limit,
+            arith::ConstantIndexOp::create(rewriter, loc, 0));
       Value inside = arith::CmpIOp::create(
-          rewriter, loc, arith::CmpIPredicate::ult, index,
-          getValueOrCreateConstantIndexOp(rewriter, loc, size));
+          rewriter, loc, arith::CmpIPredicate::ult, index, limit);
       cf::AssertOp::create(
           rewriter, NameLoc::get(rewriter.getStringAttr(kBoundsCheck), loc),
           inside, message);

@@ -57,6 +57,14 @@ struct ComputeInSingle : RewritePattern {
     state.types.push_back(isHalf(type) ? withSingleElements(type) : type);
     state.addAttributes(op->getAttrDictionary().getValue());
     Value result = rewriter.create(state)->getResult(0);
+    // Or the two conversions would fold into one, which only some targets have.
+    if (isa<arith::SIToFPOp, arith::UIToFPOp>(op) &&
+        getElementTypeOrSelf(type).isBF16() &&
+        getElementTypeOrSelf(op->getOperand(0)).getIntOrFloatBitWidth() > 24)
+      result = arith::AddFOp::create(
+          rewriter, loc, result,
+          arith::ConstantOp::create(rewriter, loc,
+                                    rewriter.getZeroAttr(result.getType())));
     if (isHalf(type))
       result = arith::TruncFOp::create(rewriter, loc, type, result);
     rewriter.replaceOp(op, result);

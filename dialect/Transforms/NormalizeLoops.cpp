@@ -1,6 +1,9 @@
 // Makes every loop count an index from 0 in steps of 1.
 
+#include "Analysis/IndexAnalysis.h"
 #include "Transforms/Passes.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_NORMALIZELOOPSPASS
@@ -26,10 +29,26 @@ struct CountFromZero : OpRewritePattern<ForOp> {
     Value step = convert(loop.getStep(), index);
     Value zero = arith::ConstantIndexOp::create(rewriter, loc, 0);
     Value one = arith::ConstantIndexOp::create(rewriter, loc, 1);
-    Value roundedUp = rewriter.createOrFold<arith::AddIOp>(
-        loc, convert(loop.getExtent(), index),
-        rewriter.createOrFold<arith::SubIOp>(loc, step, one));
-    Value count = rewriter.createOrFold<FloorDivOp>(loc, roundedUp, step);
+    Value count = convert(loop.getExtent(), index);
+    IndexAnalysis analysis(loop);
+    IndexExpr stride = analysis.read(step);
+    if (!analysis.isNonNegative(stride - 1))
+      cf::AssertOp::create(
+          rewriter, loc,
+          arith::CmpIOp::create(rewriter, loc, arith::CmpIPredicate::sgt, step,
+                                zero),
+          ("the step of loop `" + loop.getVarName() + "` is not positive")
+              .str());
+    if (stride.getConstant()) {
+      Value spare = rewriter.createOrFold<arith::SubIOp>(loc, step, one);
+      count = rewriter.createOrFold<arith::AddIOp>(loc, count, spare);
+      count = rewriter.createOrFold<FloorDivOp>(loc, count, step);
+    } else {
+      // Adding such a step first could overflow.
+      count = arith::SubIOp::create(rewriter, loc, count, one);
+      count = FloorDivOp::create(rewriter, loc, count, step);
+      count = arith::AddIOp::create(rewriter, loc, count, one);
+    }
 
     rewriter.modifyOpInPlace(loop, [&] {
       loop->setOperands({zero, count, one});

@@ -32,6 +32,11 @@ def LowerBlocksPass : TirPass<"tir-lower-blocks"> {
 
 def NormalizeLoopsPass : TirPass<"tir-normalize-loops"> {
   let summary = "Make every loop count an `index` from 0 in steps of 1";
+  let description = [{
+    A step that may not be positive is checked at run time.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect"];
 }
 
 def CheckBoundsPass : TirPass<"tir-check-bounds"> {

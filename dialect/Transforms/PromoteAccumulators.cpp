@@ -4,6 +4,8 @@
 #include "Transforms/LoopRewrites.h"
 #include "Transforms/Passes.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::tir {
@@ -115,7 +117,9 @@ findUsers(scf::ForOp loop) {
   llvm::MapVector<Value, SmallVector<Operation *>> users;
   DenseMap<Value, Value> viewOfRoot;
   WalkResult result = loop.getBody()->walk([&](Operation *op) {
-    if (hasUnknownEffects(op) && op->getNumRegions() == 0)
+    // An assertion may guard an access, and earlier writes must outlast it.
+    if (isa<cf::AssertOp>(op) ||
+        (hasUnknownEffects(op) && op->getNumRegions() == 0))
       return WalkResult::interrupt();
     for (Value operand : op->getOperands()) {
       if (!isa<BaseMemRefType>(operand.getType()))

@@ -12,6 +12,8 @@ namespace mlir::tir {
 
 namespace {
 
+constexpr uint64_t kMostGuessedElements = 1 << 24;
+
 struct ShrinkAllocation : OpRewritePattern<AllocOp> {
   using Base::Base;
 
@@ -50,6 +52,22 @@ struct ShrinkAllocation : OpRewritePattern<AllocOp> {
           !(axis > 0 && isPadded(alloc, *span, size)))
         spans.emplace_back(axis, *span);
     }
+    // A large constant may be far more than the symbolic size that it replaces.
+    uint64_t elements = 1;
+    for (auto [axis, size] : llvm::enumerate(sizes)) {
+      const auto *span = llvm::find_if(
+          spans, [&, axis = axis](auto &each) { return each.first == axis; });
+      std::optional<int64_t> count = span == spans.end()
+                                         ? getConstantIntValue(size)
+                                         : span->second.count.getConstant();
+      elements =
+          llvm::SaturatingMultiply<uint64_t>(elements, count.value_or(1));
+    }
+    if (elements > kMostGuessedElements)
+      llvm::erase_if(spans, [&](const auto &each) {
+        return !analysis.isNonNegative(analysis.read(sizes[each.first]) -
+                                       analysis.max(each.second.count, 1) - 1);
+      });
     if (spans.empty())
       return rewriter.notifyMatchFailure(alloc, "every axis is used in full");
 

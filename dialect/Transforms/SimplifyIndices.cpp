@@ -37,8 +37,13 @@ struct SimplifyArithmetic : OpRewritePattern<Op> {
     // A sum gains nothing from conditions, and there are many sums.
     IndexAnalysis analysis(isSum ? nullptr : op.getOperation());
     IndexExpr expr = analysis.recombine(analysis.read(op.getResult()));
-    auto lhs = getCost(analysis.read(op.getLhs()));
-    auto rhs = getCost(analysis.read(op.getRhs()));
+    // An operand that may have wrapped stays whole in `expr`, which is no gain.
+    auto costOf = [&](Value operand) {
+      bool isOpened =
+          expr.allValues([&](Value value) { return value != operand; });
+      return isOpened ? getCost(analysis.read(operand)) : std::pair(0, 1);
+    };
+    auto lhs = costOf(op.getLhs()), rhs = costOf(op.getRhs());
     std::pair<int, int> present(lhs.first + rhs.first + !isSum,
                                 lhs.second + rhs.second);
     // A sum that merely repeats a variable may share work with other sums.

@@ -13,8 +13,22 @@ namespace {
 /// A loop of at most this many strips is emitted without a loop, so that a
 /// register tile has fixed addresses.
 constexpr int64_t kMostInlineStrips = 16;
+/// LLVM takes long over more, when it must gather or mask them one by one.
+constexpr int64_t kMostInlineLanes = 1024;
 
 bool isVectorized(ForOp loop) { return loop.getKind() == ForKind::Vectorized; }
+
+/// How often the unrolled loops right around `loop` will repeat it.
+int64_t countCopies(ForOp loop) {
+  auto outer = loop->getParentOfType<ForOp>();
+  if (!outer || outer.getKind() != ForKind::Unrolled)
+    return 1;
+  int64_t extent =
+      getConstantIntValue(outer.getExtent()).value_or(kMostInlineStrips);
+  return std::min<int64_t>(std::clamp<int64_t>(extent, 1, INT32_MAX) *
+                               countCopies(outer),
+                           INT32_MAX);
+}
 
 struct VectorizeLoop : OpRewritePattern<ForOp> {
   VectorizeLoop(MLIRContext *context, unsigned bits)
@@ -39,7 +53,9 @@ struct VectorizeLoop : OpRewritePattern<ForOp> {
     std::optional<DenseSet<Value>> varying =
         isOuter || !hasRoom ? std::nullopt : findVaryingValues(loop);
     if (!varying) {
-      bool isShort = isOuter && most && *most <= kMostInlineStrips;
+      bool isShort =
+          isOuter && most && *most <= kMostInlineStrips &&
+          *most * countCopies(loop) <= kMostInlineStrips * kMostInlineStrips;
       rewriter.modifyOpInPlace(loop, [&] {
         loop.setKind(isShort ? ForKind::Unrolled : ForKind::Serial);
       });
@@ -71,7 +87,8 @@ struct VectorizeLoop : OpRewritePattern<ForOp> {
     };
 
     enterIfPositive(extent);
-    if (most && *most <= lanes * kMostInlineStrips) {
+    if (most && *most <= std::min(lanes * kMostInlineStrips,
+                                  std::max(lanes, kMostInlineLanes))) {
       for (int64_t first = 0; first < *most; first += lanes)
         emitLast(first, extent - first);
     } else {

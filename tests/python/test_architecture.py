@@ -40,6 +40,9 @@ def names_used(node, package):
                 yield ".".join(filter(None, [*base, node.module, alias.name]))
         case ast.Attribute(value=ast.Name("tb" | "tirbridge")):
             yield f"tirbridge.{node.attr}"
+        case ast.Call(func=ast.Name("import_module"), args=[ast.Name("unfinished")]):
+            # It only waits for an import that another thread has begun.
+            return
         case ast.Call(func=ast.Name("import_module"), args=[ast.JoinedStr([text, *_]) | text]):
             yield str(text.value).rstrip(".")
     for child in ast.iter_child_nodes(node):

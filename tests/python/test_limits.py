@@ -195,3 +195,32 @@ def test_tir_opt():
     done = capped(find_binary("tir-opt"), text=text)
     assert done.returncode == 1
     assert re.fullmatch(r"<stdin>:1002: error: .* more than 1000 levels deep\n", done.stderr)
+
+
+def test_programs_that_are_short_and_could_take_long():
+    run("""
+        def check(lines, expected, parameters="A: T.Buffer(('n',), 'int32')"):
+            tb.compile(script(*lines, parameters=parameters))(a := np.zeros(200, "int32"))
+            assert a.sum() == expected, a.sum()
+
+        links = [f" a{n + 1} = (a{n} * 5 + i) % {97 + n % 7}" for n in range(20)]
+        check(["for i in range(8):", " a0 = i", *links, " A[a20] += 1"], 8)
+        pairs = enumerate(zip("ijkl", ["64", *"ijk"]))
+        loops = [f"{' ' * at}for {v} in T.unroll({n}):" for at, (v, n) in pairs]
+        check([*loops, "    A[l] += 1"], 635376)
+        loops = [f"{' ' * at}for i{at} in T.vectorized(16):" for at in range(5)]
+        scratch = "S = T.alloc_buffer((16,) * 5, 'int32')"
+        check([scratch, *loops, "     S[i0, i1, i2, i3, i4] = i1", "A[0] = S[1, 2, 3, 4, 5]"], 2)
+        bits = "+".join(f"i//{2**b}%2*{4**b * 2}+j//{2**b}%2*{4**b}" for b in range(6))
+        scratch = f"S = T.alloc_buffer((64, 64), 'int32', index_map=lambda i, j: ({bits},))"
+        check([scratch, "for i, j in T.grid(64, 64): S[i, j] = i - j", "A[0] = S[40, 9]"], 31)
+    """)
+
+
+def test_a_long_chain_of_products():
+    run("""
+        links = "".join(f"%v{n + 1} = arith.muli %v{n}, %v0 : index\\n" for n in range(15_000))
+        body = links + "%r = arith.addi %v15000, %v0 : index memref.store %r, %b[] : memref<index>"
+        tb.compile(tb.parse(function(body, "%v0: index, %b: memref<index>")))(1, b := np.array(0))
+        assert b == 2
+    """)

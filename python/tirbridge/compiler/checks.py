@@ -8,7 +8,7 @@ from mlir import ir
 from tirbridge.analysis.accesses import Access, Analysis, UndecidedError, describe_element
 from tirbridge.analysis.conflicts import describe_inputs, find_races
 from tirbridge.analysis.encoding import budget
-from tirbridge.analysis.expr import Condition, all_of, any_of, within
+from tirbridge.analysis.expr import Atom, Condition, Expr, all_of, any_of, within
 from tirbridge.analysis.privacy import privatize
 from tirbridge.analysis.regions import Model
 from tirbridge.analysis.solver import find_example, is_possible
@@ -16,6 +16,9 @@ from tirbridge.compiler.kernel_checks import check_kernels
 from tirbridge.errors import CompileError
 from tirbridge.ir.places import quote
 from tirbridge.ir.structure import collect, value_name
+
+# Past this, as in a hash, one of isl's operations can take so long that no budget helps.
+_DEEPEST_DIVISION = 6
 
 
 def check_function(function: ir.OpView, kind: str, notes: list[str]) -> None:
@@ -46,8 +49,19 @@ def check_bounds(function: ir.OpView) -> Analysis:
     return analysis
 
 
+def _count_levels(index: Expr) -> int:
+    """How deeply its divisions are nested."""
+    levels: dict[Atom, int] = {}
+    for atom in index.atoms:
+        inner = max(map(levels.__getitem__, atom.atoms[:-1]), default=0)
+        levels[atom] = inner + (atom.kind in ("div", "mod"))
+    return max(levels.values(), default=0)
+
+
 def _check_access(access: Access) -> None:
     analysis = access.analysis
+    if any(_count_levels(index) > _DEEPEST_DIVISION for index in access.indices):
+        return
     shape = analysis.reader.shape(access.buffer)
     outside = any_of(~within(index, 0, size) for index, size in zip(access.indices, shape))
     conditions = [*access.site.conditions, outside]

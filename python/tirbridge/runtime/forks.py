@@ -30,10 +30,10 @@ def _open_locks() -> None:
 
 def _finish_imports() -> None:
     """A first call imports tvm-ffi, and with it torch, which is a long time to hold a lock."""
-    for name, module in sys.modules.copy().items():
-        is_ours = name.startswith(("tirbridge.", "tvm_ffi"))
-        if is_ours and getattr(getattr(module, "__spec__", None), "_initializing", False):
-            import_module(name)
+    modules = sys.modules.copy()
+    for unfinished in (name for name in modules if name.startswith(("tirbridge.", "tvm_ffi"))):
+        if getattr(getattr(modules[unfinished], "__spec__", None), "_initializing", False):
+            import_module(unfinished)
 
 
 os.register_at_fork(before=_finish_imports, after_in_child=_open_locks)
