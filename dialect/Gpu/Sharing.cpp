@@ -44,7 +44,8 @@ void addAxis(RewriterBase &rewriter, AllocOp alloc, ForOp loop) {
       ++align[at];
     alloc.setAlign(align);
   }
-  for (Operation *user : alloc->getUsers()) {
+  // One more operand moves all of a user's, and with them the list of uses.
+  for (Operation *user : llvm::to_vector(alloc->getUsers())) {
     SmallVector<Value> indices{loop.getInductionVar()};
     llvm::append_range(indices, getAccessIndices(user)->getAsOperandRange());
     rewriter.modifyOpInPlace(user,
