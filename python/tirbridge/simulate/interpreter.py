@@ -15,15 +15,16 @@ from tirbridge.ir.signature import axis_read_by, declared_numbers, signature_of,
 from tirbridge.ir.structure import body_of, is_buffer, is_dense
 from tirbridge.runtime.arrays import Array, may_overlap_itself, view_as_numpy
 from tirbridge.runtime.calls import Parameter, Signature
-from tirbridge.simulate.arguments import (
-    Scattered,
-    may_overlap,
-    span_of,
-    strides_of,
-)
+from tirbridge.simulate.accesses import Accesses
+from tirbridge.simulate.arguments import Scattered, may_overlap, span_of, strides_of
+from tirbridge.simulate.control import Control
 from tirbridge.simulate.memory import View
 from tirbridge.simulate.scalars import narrower
-from tirbridge.simulate.steps import Program, Registers, refuse
+from tirbridge.simulate.steps import Registers, refuse
+
+
+class Program(Accesses, Control):
+    """One function, ready to run."""
 
 
 def _is_passable(buffer: ir.Value) -> bool:

@@ -17,9 +17,9 @@ from tirbridge.simulate.gpu.storage import Buffer, Label, Memory
 from tirbridge.simulate.gpu.threads import Call, Geometry, Launch
 from tirbridge.simulate.gpu.values import Array, numpy_type
 from tirbridge.simulate.gpu.views import allocate, view_of_global
-from tirbridge.simulate.interpreter import Entry
+from tirbridge.simulate.interpreter import Entry, Program
 from tirbridge.simulate.memory import View, fill_in
-from tirbridge.simulate.steps import Program, Registers, Step, refuse
+from tirbridge.simulate.steps import Registers, Step, refuse
 
 _CALL: ContextVar[Call] = ContextVar("call")
 

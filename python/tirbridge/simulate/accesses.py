@@ -1,0 +1,173 @@
+"""The interpreter's allocations, loads and stores."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mlir import ir
+
+from tirbridge.ir.places import find_place
+from tirbridge.ir.signature import strided_layout
+from tirbridge.ir.structure import ancestors, is_argument, name_of, owner_of, value_name
+from tirbridge.simulate.arguments import Scattered, span_of
+from tirbridge.simulate.memory import Unwritten, View, fill_in
+from tirbridge.simulate.scalars import affine_formula, narrower
+from tirbridge.simulate.steps import Registers, Step, Steps, constant_global, put_all, refuse
+from tirbridge.simulate.vectors import is_vector
+
+_ALLOCATIONS = ("tir.alloc", "memref.alloc", "memref.alloca")
+_MOST_ELEMENTS = 2**28
+
+
+def _is_scratch(buffer: ir.Value) -> bool:
+    return not is_argument(buffer) and name_of(owner_of(buffer)) in _ALLOCATIONS
+
+
+def _is_only_copied(loaded: ir.Value) -> bool:
+    def copies(op: ir.OpView, number: int) -> bool:
+        if name_of(op) == "scf.yield" and name_of(branch := next(ancestors(op))) == "scf.if":
+            return _is_only_copied(branch.results[number])
+        is_store = name_of(op) in ("memref.store", "vector.store")
+        return is_store and number == 0 and _is_scratch(op.operands[1])
+
+    users = [(use.owner, use.operand_number) for use in loaded.uses]
+    return bool(users) and all(copies(op, number) for op, number in users)
+
+
+class Accesses(Steps):
+    def _subscript(self, op: ir.OpView, first: int) -> Callable[[Registers], Sequence[int]]:
+        """Reads the indices that follow the buffer at the operand `first`."""
+        read = self._reader(list(op.operands)[first + 1 :])
+        if not name_of(op).startswith("affine."):
+            return read
+        apply = affine_formula(op.attributes["map"].value)
+        return lambda registers: apply(*read(registers))
+
+    def _position(
+        self, op: ir.OpView, registers: Registers, view: View, indices: Sequence[int]
+    ) -> int:
+        position: int = view.offset
+        for index, size, stride in zip(indices, view.shape, view.strides):
+            if not 0 <= index < size:
+                verb = "read of" if op.results else "write to"
+                access = f"{verb} {view.spell(indices)} is out of bounds"
+                shape = f"`{view.name}` has shape {tuple(view.shape)}"
+                refuse(op, f"{access}{self._context(op, registers)}; {shape}")
+            position += index * stride
+        return position
+
+    def _loader(self, op: ir.OpView) -> Callable[[Registers, View, Sequence[int]], Any]:
+        is_copy, location = _is_only_copied(op.result), op.location
+
+        def load(registers: Registers, view: View, indices: Sequence[int]) -> Any:
+            found = view.data[self._position(op, registers, view, indices)]
+            if found is not None and type(found) is not Unwritten:
+                return found
+            element = view.spell(indices)
+            if is_copy:
+                return found or Unwritten(element, location)
+            cause = "which nothing has written"
+            if found:
+                cause = f"a copy of {found.element} from {find_place(found.location)}, {cause}"
+            refuse(
+                op, f"read of unwritten scratch: {element}, {cause}{self._context(op, registers)}"
+            )
+
+        return load
+
+    def _memref_load(self, op: ir.OpView) -> Step:
+        source, out = self.slot(op.operands[0]), self.slot(op.result)
+        read, load = self._subscript(op, 0), self._loader(op)
+
+        def step(registers: Registers) -> None:
+            registers[out] = load(registers, registers[source], read(registers))
+
+        return step
+
+    def _memref_store(self, op: ir.OpView) -> Step:
+        value, target = self.slot(op.operands[0]), self.slot(op.operands[1])
+        read = self._subscript(op, 1)
+
+        def step(registers: Registers) -> None:
+            view = registers[target]
+            view.data[self._position(op, registers, view, read(registers))] = registers[value]
+
+        return step
+
+    _affine_load, _affine_store = _memref_load, _memref_store
+
+    def _lanes_in(self, op: ir.OpView, buffer: ir.Value, vector: ir.Value) -> tuple[int, bool]:
+        """Their number, and whether they go on through the following rows."""
+        if not buffer.type.rank or not is_vector(vector.type):
+            refuse(op, f"the {self._runner} cannot access {vector.type} in {buffer.type}")
+        return vector.type.shape[0], 0 <= buffer.type.shape[-1] < vector.type.shape[0]
+
+    def _vector_load(self, op: ir.OpView) -> Step:
+        load, lanes = self._loader(op), self._lanes_in(op, op.operands[0], op.result)
+
+        def gather(registers: Registers, view: View, *first: int) -> Sequence[Any]:
+            return (tuple(load(registers, view, at) for at in view.run_from(first, *lanes)),)
+
+        return self._general(op, gather)
+
+    def _vector_store(self, op: ir.OpView) -> Step:
+        lanes = self._lanes_in(op, op.operands[1], op.operands[0])
+
+        def scatter(registers: Registers, vector: Sequence[Any], view: View, *first: int) -> None:
+            run = view.run_from(first, *lanes)
+            put_all(view.data, [self._position(op, registers, view, at) for at in run], vector)
+
+        return self._general(op, scatter)
+
+    def _memref_copy(self, op: ir.OpView) -> Step:
+        to_scratch = _is_scratch(op.operands[1])
+
+        def copy(registers: Registers, source: View, target: View) -> None:
+            values = [source.data[position] for position in source.positions()]
+            if list(source.shape) != list(target.shape):
+                refuse(op, f"cannot copy shape {tuple(source.shape)} to {tuple(target.shape)}")
+            if not to_scratch and not all(isinstance(value, int | float) for value in values):
+                refuse(op, f"read of unwritten scratch: part of `{source.name}`")
+            put_all(target.data, list(target.positions()), values)
+
+        return self._general(op, copy)
+
+    def _tir_alloc(self, op: ir.OpView) -> Step:
+        name, static = value_name(op.result) or "buffer", op.result.type.shape
+        layout = strided_layout(op.result) if name_of(op) == "tir.alloc" else None
+        steps = None if layout is None else (list(layout.strides), layout.offset)
+
+        def allocate(registers: Registers, *sizes: int) -> Sequence[View]:
+            shape = [max(size, 0) for size in fill_in(static, iter(sizes))]
+            if math.prod(shape) > _MOST_ELEMENTS:
+                refuse(op, f"`{name}` of shape {tuple(shape)} is too large to interpret")
+            if steps is None:
+                return (View.dense(name, shape),)
+            return (View(name, Scattered((), (), span_of(shape, *steps)), shape, *steps),)
+
+        return self._general(op, allocate)
+
+    _memref_alloc = _memref_alloca = _tir_alloc
+
+    def _memref_dim(self, op: ir.OpView) -> Step:
+        def dim(registers: Registers, view: View, axis: int) -> Sequence[int]:
+            if not 0 <= axis < len(view.shape):
+                refuse(op, f"`{view.name}` has no axis {axis}")
+            return (view.shape[axis],)
+
+        return self._general(op, dim)
+
+    def _memref_extract_strided_metadata(self, op: ir.OpView) -> Step:
+        def read(registers: Registers, view: View) -> Sequence[Any]:
+            return (View(view.name, view.data, (), ()), view.offset, *view.shape, *view.strides)
+
+        return self._general(op, read)
+
+    def _memref_rank(self, op: ir.OpView) -> Step:
+        return self._general(op, lambda _, view: (len(view.shape),))
+
+    def _memref_get_global(self, op: ir.OpView) -> Step:
+        kind = op.result.type
+        data = list(map(narrower(kind.element_type), constant_global(op)))
+        view = View.dense(op.attributes["name"].value, kind.shape, data)
+        return self._general(op, lambda _: (view,))

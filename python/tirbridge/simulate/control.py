@@ -1,0 +1,136 @@
+"""The interpreter's loops, blocks, branches and calls."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from mlir import ir
+
+from tirbridge.ir.structure import ancestors, body_of
+from tirbridge.simulate.scalars import affine_formula, narrower
+from tirbridge.simulate.steps import Registers, Step, Steps, refuse
+
+
+class Control(Steps):
+    def _func_call(self, op: ir.OpView) -> Step:
+        name = op.attributes["callee"].value
+        function = ir.SymbolTable(self._function.operation.parent)[name]
+        callee = self._callees.get(name) or type(self)(function, self._callees)
+        return self._general(op, lambda _, *operands: callee.run(callee.start(), *operands))
+
+    def _cf_assert(self, op: ir.OpView) -> Step:
+        return self._general(op, lambda _, ok: () if ok else refuse(op, op.attributes["msg"].value))
+
+    def _range(self, op: ir.OpView, start: int, stop: int, step: int) -> range:
+        if step <= 0:
+            refuse(op, f"the step of a loop must be positive, but is {step}")
+        return range(start, stop, step)
+
+    def _tir_for(self, op: ir.OpView) -> Step:
+        body, wrap = self._body(op), narrower(op.operands[0].type)
+
+        def loop(registers: Registers, start: int, extent: int, step: int) -> None:
+            for value in self._range(op, start, start + extent, step):
+                body(registers, wrap(value))
+
+        return self._general(op, loop)
+
+    def _tir_launch_thread(self, op: ir.OpView) -> Step:
+        body = self._body(op)
+
+        def launch(registers: Registers, extent: int) -> None:
+            for value in range(extent):
+                body(registers, value)
+
+        return self._general(op, launch)
+
+    def _tir_block(self, op: ir.OpView) -> Step:
+        body, read = self._body(op), self._reader(op.bindings)
+        guard = None if op.predicate is None else self.slot(op.predicate)
+
+        def step(registers: Registers) -> None:
+            if guard is None or registers[guard]:
+                body(registers, *read(registers))
+
+        return step
+
+    def _tir_init(self, op: ir.OpView) -> Step:
+        block, body = next(ancestors(op)), self._body(op)
+        pairs = zip(block.iterators, block.body.arguments)
+        reducing = [(iterator.min, value) for iterator, value in pairs if iterator.kind == "reduce"]
+        first = self._reader(low for low, _ in reducing)
+        now = self._reader(value for _, value in reducing)
+
+        def step(registers: Registers) -> None:
+            if now(registers) == first(registers):
+                body(registers)
+
+        return step
+
+    def _scf_if(self, op: ir.OpView) -> Step:
+        yes, no = self._body(op, 0), self._body(op, 1)
+        return self._general(op, lambda registers, test: (yes if test else no)(registers))
+
+    def _scf_index_switch(self, op: ir.OpView) -> Step:
+        default = self._body(op, 0)
+        cases = {case: self._body(op, at + 1) for at, case in enumerate(op.attributes["cases"])}
+        return self._general(op, lambda registers, key: cases.get(key, default)(registers))
+
+    def _scf_execute_region(self, op: ir.OpView) -> Step:
+        return self._general(op, self._body(op))
+
+    _memref_alloca_scope = _scf_execute_region
+
+    def _scf_for(self, op: ir.OpView) -> Step:
+        body, kind = self._body(op), op.operands[0].type
+        wrap = narrower(kind)
+        mask = 2 ** getattr(kind, "width", 64) - 1 if "unsignedCmp" in op.attributes else -1
+
+        def loop(registers: Registers, start: int, stop: int, step: int, *carried: Any) -> Any:
+            values: Sequence[Any] = carried
+            for value in self._range(op, start & mask, stop & mask, step & mask):
+                values = body(registers, wrap(value), *values)
+            return values
+
+        return self._general(op, loop)
+
+    def _affine_for(self, op: ir.OpView) -> Step:
+        low, high = (op.attributes[f"{end}BoundMap"].value for end in ("lower", "upper"))
+        starts, stops, body = affine_formula(low), affine_formula(high), self._body(op)
+        first, second = low.n_inputs, low.n_inputs + high.n_inputs
+        step = op.attributes["step"].value
+
+        def loop(registers: Registers, *operands: Any) -> Sequence[Any]:
+            start, stop = max(starts(*operands[:first])), min(stops(*operands[first:second]))
+            values: Sequence[Any] = operands[second:]
+            for value in self._range(op, start, stop, step):
+                values = body(registers, value, *values)
+            return values
+
+        return self._general(op, loop)
+
+    def _scf_while(self, op: ir.OpView) -> Step:
+        before, after = self._body(op, 0), self._body(op, 1)
+
+        def loop(registers: Registers, *initial: Any) -> Sequence[Any]:
+            goes_on, *values = before(registers, *initial)
+            while goes_on:
+                goes_on, *values = before(registers, *after(registers, *values))
+            return values
+
+        return self._general(op, loop)
+
+    def _scf_parallel(self, op: ir.OpView) -> Step:
+        body, rank = self._body(op), len(body_of(op).arguments)
+        ending = list(body_of(op).operations)[-1]
+        reducers = [self._body(ending, at) for at in range(len(ending.regions))]
+
+        def loop(registers: Registers, *operands: Any) -> Sequence[Any]:
+            totals = list(operands[3 * rank :])
+            ranges = [self._range(op, *operands[at : 3 * rank : rank]) for at in range(rank)]
+            for point in itertools.product(*ranges):
+                terms = body(registers, *point)
+                totals = [f(registers, a, b)[0] for f, a, b in zip(reducers, totals, terms)]
+            return totals
+
+        return self._general(op, loop)
