@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
-from running import assert_same, run_both, script
+from running import assert_same, numpy_type, run_both, script
 
 VECTORS = "A: T.Buffer((8,)), B: T.Buffer((2, 4))"
 
@@ -98,6 +98,26 @@ def test_bound_loops_run_in_full_and_in_order():
         """
     )
     assert b[0, 0] == int("0123", 4) + 7 * 4**4
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_a_nan_keeps_its_bits(dtype):
+    kind = numpy_type(dtype)
+    raw = f"uint{8 * kind.itemsize}"
+    infinities = np.array([np.inf, -np.inf, np.inf, -np.inf], kind).view(raw)
+    bits = infinities | np.array([1, 5, np.iinfo(raw).max >> 1, 0], raw)
+    function = script(
+        f"A: T.Buffer(4, '{dtype}'), N: T.Buffer((2, 4), '{raw}'), B: T.Buffer((2, 4), '{dtype}')",
+        f"""
+        for i in range(4):
+            N[1, i] = T.reinterpret("{raw}", A[i])
+            B[0, i] = T.reinterpret("{dtype}", N[0, i])
+            B[1, i] = A[i]
+        """,
+    )
+    n, b = np.stack([bits, 0 * bits]), np.zeros((2, 4), kind)
+    tb.interpret(function)(bits.view(kind), n, b)
+    assert n.tolist() == b.view(raw).tolist() == [bits.tolist()] * 2
 
 
 UPSTREAM = """

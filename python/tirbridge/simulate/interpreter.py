@@ -16,7 +16,14 @@ from tirbridge.ir.structure import body_of, is_buffer, is_dense
 from tirbridge.runtime.arrays import Array, may_overlap_itself, view_as_numpy
 from tirbridge.runtime.calls import Parameter, Signature
 from tirbridge.simulate.accesses import Accesses
-from tirbridge.simulate.arguments import Scattered, may_overlap, span_of, strides_of
+from tirbridge.simulate.arguments import (
+    Scattered,
+    may_overlap,
+    span_of,
+    strides_of,
+    to_numbers,
+    write_back,
+)
 from tirbridge.simulate.control import Control
 from tirbridge.simulate.memory import View
 from tirbridge.simulate.scalars import narrower
@@ -109,7 +116,7 @@ class Entry:
 
     def _run(self, arrays: dict[int, Array], registers: Registers) -> None:
         outputs = [at for at in arrays if self._signature.parameters[at].is_written]
-        before = {at: _to_numbers(array) for at, array in arrays.items()}
+        before = {at: to_numbers(array) for at, array in arrays.items()}
         for at, numbers in before.items():
             view = registers[self._slots[at]]
             if at in self._layouts:
@@ -121,7 +128,7 @@ class Entry:
         for at in outputs:
             view = registers[self._slots[at]]
             after = [view.data[p] for p in view.positions()] if at in self._layouts else view.data
-            _write_back(arrays[at], before[at], after)
+            write_back(arrays[at], before[at], after)
 
     def _refuse(self, parameter: Parameter, expected: str, got: str) -> ValueError:
         return ValueError(self._signature.refusal(parameter, expected, got))
@@ -197,25 +204,6 @@ class Entry:
                     expected = "not overlap another argument, since it is written"
                     got = f"memory that `{parameters[other].name}` also covers"
                     raise self._refuse(parameters[at], expected, got)
-
-
-def _signed(array: Array) -> Array:
-    return array.view(f"i{array.itemsize}") if array.dtype.kind == "u" else array
-
-
-def _to_numbers(array: Array) -> list[Any]:
-    if array.dtype.kind == "b":
-        return [-1 if byte else 0 for byte in array.tobytes()]
-    flat = _signed(array).reshape(-1)
-    return list((flat if flat.dtype.kind == "i" else flat.astype(np.float64)).tolist())
-
-
-def _write_back(array: Array, before: list[Any], after: list[Any]) -> None:
-    """Leaves the other elements alone, since a NaN may lose bits on its way through a double."""
-    changed = [at for at, (old, new) in enumerate(zip(before, after)) if old is not new]
-    target = np.atleast_1d(_signed(array))
-    where = np.unravel_index(np.array(changed, np.intp), target.shape)
-    target[where] = np.array([after[at] for at in changed]).astype(target.dtype)
 
 
 class Interpreter:

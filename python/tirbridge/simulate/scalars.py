@@ -1,6 +1,7 @@
 """What each scalar op computes, on Python numbers.
 
-An integer is held as its signed value, so true is -1. A float is held as the double that equals it.
+An integer is held as its signed value, so true is -1. A float is held as the double that equals it,
+and a NaN as the double whose sign and fraction start with its own bits.
 """
 
 import math
@@ -18,6 +19,8 @@ from tirbridge.ir.structure import name_of
 Formula = Callable[..., Any]
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d"}
+_FIELDS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
+"""The bits of the exponent and of the fraction."""
 _SMALLEST_NORMAL = {"f16": 2.0**-14, "bf16": 2.0**-126, "f32": 2.0**-126, "f64": 2.0**-1022}
 
 
@@ -31,22 +34,33 @@ def width_of(kind: ir.Type) -> int:
     return 64 if isinstance(kind, ir.IndexType) else int(kind.width)
 
 
-def _encode(name: str, x: float) -> int:
+def _move_nan(bits: int, source: str, target: str) -> int:
+    """A processor's conversion would make the NaN quiet, and `struct` may drop its fraction."""
+    (exponent, fraction), (new_exponent, new_fraction) = _FIELDS[source], _FIELDS[target]
+    sign = bits >> (exponent + fraction) & 1
+    payload = (bits % 2**fraction) << new_fraction >> fraction or 1 << (new_fraction - 1)
+    return (sign << new_exponent | (1 << new_exponent) - 1) << new_fraction | payload
+
+
+def encode(name: str, x: float) -> int:
     """The bits of the float nearest to `x`."""
+    if x != x and name != "f64":
+        return _move_nan(encode("f64", x), "f64", name)
     if name == "bf16":
-        single = _encode("f32", x)
-        return single >> 16 | 0x40 if x != x else (single + 0x7FFF + (single >> 16 & 1)) >> 16
+        single = encode("f32", x)
+        return (single + 0x7FFF + (single >> 16 & 1)) >> 16
     try:
         return int.from_bytes(struct.pack("<" + _CODES[name], x), "little")
     except OverflowError:
-        return _encode(name, math.copysign(math.inf, x))
+        return encode(name, math.copysign(math.inf, x))
 
 
-def _decode(name: str, bits: int) -> float:
+def decode(name: str, bits: int) -> float:
     if name == "bf16":
-        return _decode("f32", (bits & 0xFFFF) << 16)
+        return decode("f32", (bits & 0xFFFF) << 16)
     size = struct.calcsize(_CODES[name])
-    return float(struct.unpack("<" + _CODES[name], (bits % 256**size).to_bytes(size, "little"))[0])
+    x = float(struct.unpack("<" + _CODES[name], (bits % 256**size).to_bytes(size, "little"))[0])
+    return x if x == x or name == "f64" else decode("f64", _move_nan(bits, name, "f64"))
 
 
 def narrower(kind: ir.Type) -> Formula:
@@ -55,14 +69,14 @@ def narrower(kind: ir.Type) -> Formula:
     if name == "f64":
         return float
     if name == "bf16":
-        return lambda x: _decode(name, _encode(name, x))
+        return lambda x: decode(name, encode(name, x))
     if name in _CODES:
         layout = struct.Struct("<" + _CODES[name])
         pack, unpack = layout.pack, layout.unpack
 
         def round_float(x: float) -> Any:
             try:
-                return unpack(pack(x))[0]
+                return unpack(pack(x))[0] if x == x else decode(name, encode(name, x))
             except OverflowError:
                 return math.copysign(math.inf, x)
 
@@ -74,13 +88,13 @@ def narrower(kind: ir.Type) -> Formula:
 
 def to_bits(kind: ir.Type) -> Formula:
     name, mask = str(kind), (1 << width_of(kind)) - 1
-    return (lambda x: _encode(name, x)) if name in _SMALLEST_NORMAL else lambda x: x & mask
+    return (lambda x: encode(name, x)) if name in _SMALLEST_NORMAL else lambda x: x & mask
 
 
 def from_bits(kind: ir.Type) -> Formula:
     """Takes the lowest bits of an integer."""
     name = str(kind)
-    return (lambda bits: _decode(name, bits)) if name in _SMALLEST_NORMAL else narrower(kind)
+    return (lambda bits: decode(name, bits)) if name in _SMALLEST_NORMAL else narrower(kind)
 
 
 def _truncating_quotient(a: int, b: int) -> int:
@@ -270,8 +284,8 @@ def exact_formula(op: ir.OpView) -> Formula | None:
     before, after, count = str(source), str(result), 1 << width_of(result)
 
     def bitcast(x: Any) -> Any:
-        raw = _encode(before, x) if before in _SMALLEST_NORMAL else x
-        return _decode(after, raw) if after in _SMALLEST_NORMAL else raw
+        raw = encode(before, x) if before in _SMALLEST_NORMAL else x
+        return decode(after, raw) if after in _SMALLEST_NORMAL else raw
 
     formulas: dict[str, Formula] = {
         "arith.shli": lambda a, b: a << min(b & mask, bits),
