@@ -73,6 +73,27 @@ def test_floats(kind):
     compare_all(predicates, kind, 2, "i1", "arith.cmpf {},")
 
 
+@pytest.mark.parametrize(
+    ("kind", "a", "b", "c", "expected"),
+    [
+        ("f32", 1 + 2**-12, 1 + 2**-12, 2**-80, 1 + 2**-11 + 2**-23),
+        ("f32", 1 + 2**-12, 1 + 3 * 2**-12, -(2**-80), 1 + 2**-10 + 2**-23),
+        ("f64", 1 + 2**-26, 1 + 2**-27, 2**-200, 1 + 3 * 2**-27 + 2**-52),
+        ("f64", 2.0**1023, 2, -(2.0**1023), 2.0**1023),
+        ("f64", 2**-1074, 0.5, 2**-1074, 2**-1073),
+    ],
+)
+def test_a_fused_multiply_add_rounds_once(kind, a, b, c, expected):
+    memref = f"memref<4x{kind}>"
+    loads = "".join(f"%x{at} = memref.load %X[%c{at}] : {memref}\n" for at in range(3))
+    body = f"{loads} %y = math.fma %x0, %x1, %x2 : {kind} memref.store %y, %X[%c3] : {memref}"
+    constants = "".join(f"%c{at} = arith.constant {at} : index\n" for at in range(4))
+    serial = tb.parse(f"func.func @main(%X: {memref}) {{ {constants} {body} return }}")
+    for run in tb.interpret(serial), kernel(body, f"X: 4x{kind}", block=1):
+        run(x := np.array([a, b, c, 0], DTYPES[kind]))
+        assert x[3].item() == expected
+
+
 @pytest.mark.parametrize("source", DTYPES)
 def test_casts(source):
     for result in DTYPES:

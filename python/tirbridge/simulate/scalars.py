@@ -9,6 +9,7 @@ import operator
 import struct
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -105,14 +106,18 @@ def _integer_power(a: int, b: int) -> int:
     return pow(a, b, 2**64) if b >= 0 else a ** (b % 2) if abs(a) == 1 else 0
 
 
-def fused_multiply_add(a: float, b: float, c: float) -> float:
+def fused_multiply_add(name: str, a: float, b: float, c: float) -> float:
+    """For a narrower type it rounds to odd, so that rounding again is still correct."""
     if not all(map(math.isfinite, (a, b, c))):
         return c if math.isfinite(a) and math.isfinite(b) else a * b + c
     exact = Fraction(a) * Fraction(b) + Fraction(c)
     try:
-        return float(exact) if exact else a * b + c
+        near = float(exact) if exact else a * b + c
     except OverflowError:
         return math.inf if exact > 0 else -math.inf
+    if name == "f64" or near == exact or encode("f64", near) & 1:
+        return near
+    return math.nextafter(near, math.inf if exact > near else -math.inf)
 
 
 def _extreme(choose: Formula, keeps_nan: bool) -> Formula:
@@ -199,7 +204,6 @@ _FLOATING: dict[str, Formula] = {
     "math.fpowi": lambda a, b: np.power(a, float(b)),
     "math.erf": math.erf,
     "math.erfc": math.erfc,
-    "math.fma": fused_multiply_add,
     "math.round": _round_away,
     "math.sincos": lambda x: (np.sin(x), np.cos(x)),
 }
@@ -299,6 +303,7 @@ def exact_formula(op: ir.OpView) -> Formula | None:
         "arith.addui_extended": lambda a, b: (a + b, ((a & mask) + (b & mask)) >> bits),
         "arith.mului_extended": lambda a, b: (a * b, (a & mask) * (b & mask) >> bits),
         "arith.mulsi_extended": lambda a, b: (a * b, a * b >> bits),
+        **dict.fromkeys(("math.fma", "vector.fma"), partial(fused_multiply_add, after)),
         "math.ctpop": lambda x: (x & mask).bit_count(),
         "math.ctlz": lambda x: bits - (x & mask).bit_length(),
         "math.cttz": lambda x: (x & -x).bit_length() - 1 if x else bits,

@@ -14,7 +14,6 @@ from tirbridge.simulate.scalars import (
     combiner,
     exact_formula,
     from_bits,
-    fused_multiply_add,
     is_scalar,
     narrower,
     to_bits,
@@ -129,6 +128,6 @@ def vector_formula(op: ir.OpView) -> Formula | None:
         kind = str(op.attributes["kind"]).partition("<")[2][:-1]
         combine = combiner(kind, op.result.type)
         return lambda vector, *first: reduce(lambda a, b: fit(combine(a, b)), (*first, *vector))
-    if formula := fused_multiply_add if name == "vector.fma" else exact_formula(op):
+    if formula := exact_formula(op):
         return lambda *vectors: tuple(map(fit, map(formula, *vectors)))
     return _rearrangement(op)

@@ -25,7 +25,7 @@ from tirbridge.simulate.gpu.values import (
     spoil,
     uniform,
 )
-from tirbridge.simulate.scalars import ARRAY_FUNCTIONS, exact_formula, narrower
+from tirbridge.simulate.scalars import ARRAY_FUNCTIONS, exact_formula, fused_multiply_add, narrower
 from tirbridge.simulate.steps import Registers, numbers_in, refuse
 
 Formula = Callable[..., Any]
@@ -65,16 +65,33 @@ def _halves(x: Array) -> tuple[Array, Array]:
     return high, x - high
 
 
-def fma(a: Array, b: Array, c: Array) -> Any:
+def _exact_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum, and what the rounding lost."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _odd_sum(a: Array, b: Array) -> Any:
+    """Rounds to odd, so that rounding again to fewer bits is still correct."""
+    total, lost = _exact_sum(a, b)
+    moves = (abs(lost) > 0) & (_unsigned(total) & 1 == 0)
+    return np.where(moves, np.nextafter(total, lost * np.inf), total) if moves.any() else total
+
+
+def _fma(a: Array, b: Array, c: Array) -> Any:
     """A double holds the product of narrower floats. That of doubles needs a second one."""
     if a.itemsize < 8:
-        return (a.astype(float) * b.astype(float) + c.astype(float)).astype(a.dtype)
+        return _odd_sum(a.astype(float) * b.astype(float), c.astype(float)).astype(a.dtype)
     product, (a1, a0), (b1, b0) = a * b, _halves(a), _halves(b)
-    total = product + c
-    part = total - product
-    lost = (product - (total - part)) + (c - part)
-    lost = lost + (a1 * b1 - product + a1 * b0 + a0 * b1 + a0 * b0)
-    return np.where(np.isfinite(lost) & (lost != 0), total + lost, total)
+    total, lost = _exact_sum(product, c)
+    lost = _odd_sum(lost, a1 * b1 - product + a1 * b0 + a0 * b1 + a0 * b0)
+    result = np.where(lost != 0, total + lost, total)
+    # The halves and their products can leave the range of a double.
+    is_tiny = (abs(product) < 2.0**-900) & (a != 0) & (b != 0)
+    for at in np.flatnonzero(is_tiny | ~np.isfinite(result)):
+        result[at] = fused_multiply_add("f64", *(x.item(at % len(x)) for x in (a, b, c)))
+    return result
 
 
 # Each of these gives the type of its operands.
@@ -111,8 +128,8 @@ _SAME_TYPE: dict[str, Formula] = {
     "arith.negf": np.negative,
     "math.absf": np.abs,
     "math.absi": np.abs,
-    "math.fma": fma,
-    "vector.fma": fma,
+    "math.fma": _fma,
+    "vector.fma": _fma,
 }
 _LOGIC = {"arith.andi": False, "arith.ori": True}
 """The operand that decides the result alone."""
