@@ -162,3 +162,24 @@ def test_an_op_that_it_does_not_know():
     )
     with pytest.raises(tb.SimulationError, match=":2: the interpreter cannot run this `vector"):
         tb.interpret(module)(1.0)
+
+
+def table(kind, elements, statement=""):
+    """Copies a constant global to its parameter."""
+    memref = f"memref<{len(elements)}x{kind}>"
+    return tb.parse(f"""memref.global "private" constant @table : {memref} = dense<{elements}>
+        func.func @main(%B: {memref}) {{
+          %T = memref.get_global @table : {memref}
+          affine.for %i = 0 to {len(elements)} {{
+            %x = memref.load %T[%i] : {memref}
+            memref.store %x, %B[%i] : {memref} {statement}
+          }}
+          return
+        }}""")
+
+
+@pytest.mark.parametrize("count", [3, 200])
+def test_a_table_of_bfloats(count):
+    elements = [at - 1.0 for at in range(count)]
+    tb.interpret(table("bf16", elements))(b := np.zeros(count, numpy_type("bfloat16")))
+    assert b.tolist() == elements

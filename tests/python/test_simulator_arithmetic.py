@@ -191,6 +191,7 @@ def test_vectors(ops, expected):
     ("kind", "elements", "expected"),
     [
         ("bf16", "1.5", [1.5, 1.5]),
+        ("bf16", "[-0.3, 0x7F80]", [-0.30078125, np.inf]),
         ("f16", "[1.5, -2.0]", [1.5, -2]),
         ("i8", "[3, -2]", [3, -2]),
         ("i1", "[false, true]", [False, True]),
