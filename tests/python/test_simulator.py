@@ -291,6 +291,8 @@ def test_asynchronous_copies_land_at_their_wait():
     np.testing.assert_array_equal(b, a[::-1])
     a, b = run(copying(WAIT.format(1), count=", %odd"))
     np.testing.assert_array_equal(b, a * (np.arange(64) % 2))
+    _, b = run(copying(WAIT.format(0) + "gpu.barrier store %f0, A[%r]"))
+    np.testing.assert_array_equal(b, np.arange(64) + 1)
 
 
 @pytest.mark.parametrize(
@@ -302,6 +304,13 @@ def test_asynchronous_copies_land_at_their_wait():
         (WAIT.format(0), "%r", "reads S[63], which thread 63 of block 0 writes, with no barrier"),
         ("gpu.barrier " + WAIT.format(0), "%r", "with no barrier"),
         ("gpu.barrier store %f1, A[%r] " + WAIT.format(0), "%t", "race in global memory"),
+        (
+            "store %f1, A[%t] " + WAIT.format(0),
+            "%t",
+            "reads A[0], which thread 0 of block 0 writes",
+        ),
+        ("gpu.barrier store %f1, A[%r] gpu.barrier " + WAIT.format(0), "%t", "been waited for"),
+        (WAIT.format(1) + "store %f1, A[%t]", "%t", "been waited for"),
     ],
 )
 def test_asynchronous_copies_race_until_then(between, reader, expected):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -217,15 +217,27 @@ class _Copy:
     op: ir.OpView
     threads: Threads
     groups: Array
+    stamps: Array
+    """When it started."""
     target: Buffer
     elements: tuple[Array, ...]
     source: tuple[View, tuple[Array, ...], Array]
     """A view, the indices of the first element, and how many elements to read."""
 
     def only(self, chosen: Array) -> "_Copy":
-        elements, source = take((self.elements, self.source), chosen)
-        threads, groups = self.threads.only(chosen), self.groups[chosen]
-        return replace(self, threads=threads, groups=groups, elements=elements, source=source)
+        threads, groups, stamps = (
+            self.threads.only(chosen),
+            self.groups[chosen],
+            self.stamps[chosen],
+        )
+        return _Copy(
+            self.op,
+            threads,
+            groups,
+            stamps,
+            self.target,
+            *take((self.elements, self.source), chosen),
+        )
 
     def read(self) -> list[Scalar]:
         """It may read at any time in its flight, so this runs at both ends."""
@@ -235,7 +247,16 @@ class _Copy:
             for at in range(len(self.elements))
         ]
 
+    def check_source(self) -> None:
+        """No barrier orders a write against a copy in flight, nor does being its own thread."""
+        view, start, count = self.source
+        for at in range(len(self.elements)):
+            chosen = spread(count > at, self.threads.count).nonzero()[0]
+            elements = take(_element(view, _shifted(start, at)), chosen)
+            view.data.check_unchanged(elements, self.stamps[chosen], self.threads.only(chosen))
+
     def land(self) -> None:
+        self.check_source()
         for elements, value in zip(self.elements, self.read()):
             self.target.land(self.op, elements, value, self.threads)
 
@@ -262,8 +283,10 @@ def _start_copy(code: Code, op: ir.OpView) -> Step:
         elements = tuple(
             _locate(op, "write", target, _shifted(to, at), threads) for at in range(width)
         )
-        groups = threads.batch.groups[threads.lanes]
-        copy = _Copy(op, threads, groups, target.data, elements, (source, tuple(start), count))
+        groups, stamps = threads.batch.groups[threads.lanes], threads.stamp(op)
+        copy = _Copy(
+            op, threads, groups, stamps, target.data, elements, (source, tuple(start), count)
+        )
         copy.read()
         for each in elements:
             copy.target.reserve(op, each, threads)

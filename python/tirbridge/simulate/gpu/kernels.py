@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from tirbridge.ir.structure import body_of, is_buffer, name_of
+from tirbridge.ir.structure import body_of, collect, is_buffer, name_of
 from tirbridge.simulate.gpu import (
     accesses,
     arithmetic,
@@ -79,6 +79,8 @@ class Kernel:
         self._parameters = values[:count]
         self.writes = [is_buffer(value) and may_write(value) for value in self._parameters]
         """For each parameter, whether the kernel may write it."""
+        self._has_copies = bool(collect(function, "nvgpu.device_async_copy"))
+        """With those, even one thread can race."""
         self._attributions = [
             (value, known[at] if at < len(known) else {}, scope)
             for scope, key, group in (
@@ -130,7 +132,7 @@ class Kernel:
         block_count, size = math.prod(geometry.grid), geometry.block_size
         # Threads cannot race on what none of them writes.
         outputs = {view.data.memory for view, writes in zip(operands, self.writes) if writes}
-        for memory in outputs if block_count * size > 1 else ():
+        for memory in outputs if block_count * size > 1 or self._has_copies else ():
             memory.shadow = Shadow(memory.cell_count, is_global=True)
         private = len(self._code.initial) + self._code.local_elements + self._private_bytes
         load = size * private + self._static_bytes + launch.dynamic_bytes
@@ -148,6 +150,8 @@ class Kernel:
         ]
         threads = Threads(batch, np.arange(batch.lane_count))
         self._code.run(threads, *arguments, *scratch)
+        for copy in batch.copies:
+            copy.check_source()
 
 
 def _size_in_bytes(buffer: ir.Value) -> int:

@@ -12,6 +12,7 @@ from tirbridge.simulate.gpu.threads import NAME_MASK, THREAD_BITS, Threads, fail
 from tirbridge.simulate.gpu.values import Array, first_true
 
 _BLOCK_MASK = NAME_MASK >> THREAD_BITS << THREAD_BITS
+_DURING_COPY = "before the asynchronous copy has been waited for"
 
 
 class Report(Protocol):
@@ -44,6 +45,12 @@ class Shadow:
             return
         if (races := self._unordered(earlier, threads)).any():
             report(at := first_true(races), int(earlier[at]), kind)
+
+    def check_unchanged(self, cells: Array, stamps: Array, report: Report) -> None:
+        """The reads with these stamps have lasted until now."""
+        writes = self.writes[cells]
+        if (races := writes > stamps).any():
+            report(at := first_true(races), int(writes[at]), "write", _DURING_COPY)
 
     def read(self, cells: Array, stamps: Array, threads: Threads, report: Report) -> None:
         self._check(self.writes[cells], "write", threads, report)

@@ -161,6 +161,13 @@ class Buffer:
         self._mark(self._positions(elements, threads), 0, threads)
         self.store(op, elements, value, threads)
 
+    def check_unchanged(self, elements: Array, stamps: Array, threads: Threads) -> None:
+        """Ends an asynchronous read. Any write since its stamp races with it."""
+        if (shadow := self.memory.shadow) is not None:
+            report = self._reporter(elements, stamps, "read", threads)
+            for cells in self._cells(self._positions(elements, threads), threads):
+                shadow.check_unchanged(cells, stamps, report)
+
     def check_alignment(
         self, op: ir.OpView, verb: str, elements: Array, alignment: int, threads: Threads
     ) -> None:
