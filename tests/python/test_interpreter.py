@@ -156,6 +156,25 @@ def test_upstream_loops_views_and_calls():
         assert_same(b, (a[:, 1::2] ** 2).sum(1))
 
 
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "scf.forall (%i, %j) = (1, %n) to (4, 5) step (2, 1)",
+        "affine.parallel (%i, %j) = (1, max(0, symbol(%n)))"
+        " to (min(9, symbol(%n) + 2), 5) step (2, 1)",
+    ],
+)
+def test_upstream_parallel_loops(loop):
+    module = tb.parse(f"""func.func @main(%n: index, %B: memref<6x6xi8>) {{
+        %one = arith.constant 1 : i8
+        {loop} {{ memref.store %one, %B[%i, %j] : memref<6x6xi8> }}
+        return }}""")
+    got, expected = np.zeros((2, 6, 6), "int8")
+    expected[1:4:2, 2:5] = 1
+    tb.interpret(module)(2, got)
+    assert_same(got, expected)
+
+
 def test_an_op_that_it_does_not_know():
     module = tb.parse(
         "func.func @f(%x: f32) {\n %v = vector.broadcast %x : f32 to vector<2x4xf32>\n return\n}"

@@ -1,14 +1,27 @@
 """The interpreter's loops, blocks, branches and calls."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mlir import ir
 
 from tirbridge.ir.structure import ancestors, body_of
-from tirbridge.simulate.scalars import affine_formula, narrower
-from tirbridge.simulate.steps import Registers, Step, Steps, refuse
+from tirbridge.simulate.memory import fill_in
+from tirbridge.simulate.scalars import Formula, affine_formula, narrower
+from tirbridge.simulate.steps import Registers, Step, Steps, numbers_in, refuse
+
+
+def _bounds(op: ir.OpView, end: str, choose: Formula) -> Formula:
+    """Each axis of an `affine.parallel` has a group of the results of one map."""
+    apply = affine_formula(op.attributes[f"{end}BoundsMap"].value)
+    sizes = numbers_in(op, op.attributes[f"{end}BoundsGroups"])
+
+    def bounds(*operands: int) -> list[int]:
+        results = iter(apply(*operands))
+        return [choose(itertools.islice(results, size)) for size in sizes]
+
+    return bounds
 
 
 class Control(Steps):
@@ -117,6 +130,38 @@ class Control(Steps):
             while goes_on:
                 goes_on, *values = before(registers, *after(registers, *values))
             return values
+
+        return self._general(op, loop)
+
+    def _run_nest(
+        self, op: ir.OpView, body: Callable[..., Any], registers: Registers, *bounds: Iterable[int]
+    ) -> None:
+        """`bounds` are the starts, the stops and the steps."""
+        for point in itertools.product(*(self._range(op, *each) for each in zip(*bounds))):
+            body(registers, *point)
+
+    def _scf_forall(self, op: ir.OpView) -> Step:
+        body = self._body(op)
+        lists = [
+            list(op.attributes[f"static{key}"]) for key in ("LowerBound", "UpperBound", "Step")
+        ]
+
+        def loop(registers: Registers, *operands: int) -> None:
+            dynamic = iter(operands)
+            self._run_nest(op, body, registers, *(fill_in(static, dynamic) for static in lists))
+
+        return self._general(op, loop)
+
+    def _affine_parallel(self, op: ir.OpView) -> Step:
+        if op.results:
+            refuse(op, f"the {self._runner} cannot run an `affine.parallel` that reduces")
+        body, steps = self._body(op), [step.value for step in op.attributes["steps"]]
+        starts, stops = _bounds(op, "lower", max), _bounds(op, "upper", min)
+        first = op.attributes["lowerBoundsMap"].value.n_inputs
+
+        def loop(registers: Registers, *operands: int) -> None:
+            low, high = starts(*operands[:first]), stops(*operands[first:])
+            self._run_nest(op, body, registers, low, high, steps)
 
         return self._general(op, loop)
 

@@ -33,7 +33,7 @@ Step = Callable[[Registers], None]
 
 _ENDINGS = (
     *("scf.yield", "scf.condition", "scf.reduce", "scf.reduce.return", "func.return"),
-    *("memref.alloca_scope.return", "affine.yield"),
+    *("memref.alloca_scope.return", "affine.yield", "scf.forall.in_parallel"),
 )
 _IDLE = (*_ENDINGS, "memref.dealloc", "memref.prefetch", "tir.match_shape")
 _PASSING = ("vector.load", "vector.store", "func.call")
