@@ -202,3 +202,22 @@ def test_a_table_of_bfloats(count):
     elements = [at - 1.0 for at in range(count)]
     tb.interpret(table("bf16", elements))(b := np.zeros(count, numpy_type("bfloat16")))
     assert b.tolist() == elements
+
+
+def test_a_constant_is_not_written():
+    module = table("f32", [1.0, 2.0], "memref.store %x, %T[%i] : memref<2xf32>")
+    for run in tb.interpret(module), tb.compile(module, "gpusim"):
+        with pytest.raises(tb.SimulationError, match="write to `table`, which is constant"):
+            run(np.zeros(2, "float32"))
+
+
+def test_a_subview_stays_inside_each_axis():
+    module = tb.parse("""func.func @main(%j: index, %A: memref<4x6xf32>) {
+        %W = memref.subview %A[1, %j] [1, 3] [1, 2]
+            : memref<4x6xf32> to memref<3xf32, strided<[2], offset: ?>>
+        return }""")
+    run, a = tb.interpret(module), np.zeros((4, 6), "float32")
+    run(1, a)
+    for column in -1, 2:
+        with pytest.raises(tb.SimulationError, match=":2: this view reaches outside"):
+            run(column, a)

@@ -1,8 +1,8 @@
 """The interpreter's allocations, loads and stores."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
 
 from mlir import ir
 
@@ -17,6 +17,17 @@ from tirbridge.simulate.vectors import is_vector
 
 _ALLOCATIONS = ("tir.alloc", "memref.alloc", "memref.alloca")
 _MOST_ELEMENTS = 2**28
+
+
+class _Constant(list[Any]):
+    """The elements of the global that `op` gets. They outlive a call."""
+
+    def __init__(self, op: ir.OpView, elements: Iterable[Any]) -> None:
+        super().__init__(elements)
+        self._op = op
+
+    def __setitem__(self, position: Any, value: Any) -> NoReturn:
+        refuse(self._op, f"write to `{self._op.attributes['name'].value}`, which is constant")
 
 
 def _is_scratch(buffer: ir.Value) -> bool:
@@ -168,6 +179,6 @@ class Accesses(Steps):
 
     def _memref_get_global(self, op: ir.OpView) -> Step:
         kind = op.result.type
-        data = list(map(narrower(kind.element_type), constant_global(op)))
+        data = _Constant(op, map(narrower(kind.element_type), constant_global(op)))
         view = View.dense(op.attributes["name"].value, kind.shape, data)
         return self._general(op, lambda _: (view,))

@@ -77,7 +77,7 @@ def view_formula(op: ir.OpView) -> Callable[..., View] | None:
             v.name, v.data, [v.shape[at] for at in order], [v.strides[at] for at in order], v.offset
         )
     if name in ("memref.subview", "memref.reinterpret_cast"):
-        lists = [list(attributes[f"static_{key}"]) for key in ("offsets", "sizes", "strides")]
+        lists = _window(op)
         kept = _kept_axes(lists[1], op.result.type.shape)
 
         def window(view: View, *operands: int) -> View:
@@ -110,6 +110,25 @@ def view_formula(op: ir.OpView) -> Callable[..., View] | None:
 
     expanded = list(attributes.get("static_output_shape") or ())
     return collapse if name == "memref.collapse_shape" else expand
+
+
+def leaves_source(op: ir.OpView) -> Callable[..., bool]:
+    """Whether a subview with these operands passes an end of any axis of its source."""
+    lists = _window(op)
+
+    def leaves(source: View, *operands: int) -> bool:
+        dynamic = iter(operands)
+        offsets, sizes, steps = (fill_in(static, dynamic) for static in lists)
+        return all(sizes) and not all(
+            0 <= first < extent and 0 <= first + (size - 1) * step < extent
+            for first, size, step, extent in zip(offsets, sizes, steps, source.shape)
+        )
+
+    return leaves
+
+
+def _window(op: ir.OpView) -> list[list[int]]:
+    return [list(op.attributes[f"static_{key}"]) for key in ("offsets", "sizes", "strides")]
 
 
 def _kept_axes(sizes: Sequence[int], shape: Sequence[int]) -> list[int]:

@@ -24,7 +24,7 @@ from tirbridge.ir.structure import (
     owner_of,
     value_name,
 )
-from tirbridge.simulate.memory import View, view_formula
+from tirbridge.simulate.memory import View, leaves_source, view_formula
 from tirbridge.simulate.scalars import decode, encode, exact_formula, is_scalar, narrower
 from tirbridge.simulate.vectors import CannotRunError, is_vector, vector_formula
 
@@ -183,10 +183,11 @@ class Steps:
         make_view = view_formula(op)
         if make_view is None:
             refuse(op, f"the {self._runner} cannot run this `{name}`")
+        leaves = leaves_source(op) if name == "memref.subview" else None
 
         def checked(registers: Registers, *operands: Any) -> Sequence[View]:
             view = make_view(*operands)
-            if not view.is_inside():
+            if (leaves and leaves(*operands)) or not view.is_inside():
                 refuse(op, f"this view reaches outside `{view.name}`")
             return (view,)
 

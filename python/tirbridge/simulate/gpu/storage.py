@@ -140,6 +140,8 @@ class Buffer:
     def store(self, op: ir.OpView, elements: Array, value: Scalar, threads: Threads) -> None:
         positions = spread(self._positions(elements, threads), threads.count)
         self._track(op, "write", elements, positions, threads)
+        if not self._data.flags.writeable:
+            fail(f"write to `{self.label.name}`, which is constant", (op, "write"))
         if self.memory.states is None:
             self._data[positions] = threads.use(value, op)
         else:

@@ -139,6 +139,7 @@ def _dim(code: Code, op: ir.OpView) -> Step:
 def view_of_global(op: ir.OpView) -> View:
     name, kind = op.attributes["name"].value, op.result.type
     data = np.array(constant_global(op)).astype(numpy_type(kind))
+    data.flags.writeable = False
     label, memory = Label(name, "global", tuple(kind.shape)), Memory.of_argument(data, False)
     return view_of(Buffer(label, memory, data.dtype, data.size), kind.shape)
 
