@@ -59,6 +59,16 @@ def test_integers(kind):
     compare(f"%low, %y = arith.mului_extended %x0, %x1 : {kind}", kind, 2, kind)
 
 
+def test_reductions_of_bits():
+    pair = "%v = vector.from_elements %x0, %x1 : vector<2xi1>"
+    for kind in ("add", "mul", "minsi", "maxsi", "minui", "maxui"):
+        compare(f"{pair} %y = vector.reduction <{kind}>, %v : vector<2xi1> into i1", "i1", 2, "i1")
+
+
+def test_a_stray_attribute_changes_nothing():
+    compare("%y = arith.cmpi slt, %x0, %x1 {is_unsigned} : i8", "i8", 2, "i1")
+
+
 @pytest.mark.parametrize("kind", FLOATS)
 def test_floats(kind):
     compare_all("addf subf mulf divf remf minimumf maximumf", kind, 2, prefix="arith.{}")

@@ -274,7 +274,7 @@ def exact_formula(op: ir.OpView) -> Formula | None:
         return _FLOATING[name]
     bits = width_of(source)
     mask = (1 << bits) - 1
-    if name in _UNSIGNED or "is_unsigned" in op.attributes:
+    if name in _UNSIGNED or (name.startswith("tir.floor") and "is_unsigned" in op.attributes):
         signed = _SIGNED[_UNSIGNED.get(name, name)]
         return lambda *values: signed(*(value & mask for value in values))
     if name in _SIGNED:

@@ -28,6 +28,9 @@ RULES = Rules()
 
 Vector = tuple[Scalar, ...]
 
+# A sum of bits wraps, and true is -1.
+_ON_BITS = {"add": np.logical_xor, "minsi": np.logical_or, "maxsi": np.logical_and}
+
 
 def _width(op: ir.OpView) -> int:
     return int(math.prod(op.result.type.shape))
@@ -138,5 +141,8 @@ def _bitcast(code: Code, op: ir.OpView) -> Step:
 @RULES.add("vector.reduction")
 def _reduction(code: Code, op: ir.OpView) -> Step:
     kind, dtype = case_of(op.attributes["kind"]), numpy_type(op.result.type)
-    combine = partial(compute, BINARY.get(kind) or BINARY[kind + "fi"[dtype.kind in "ib"]])
+    formula = BINARY.get(kind) or BINARY[kind + "fi"[dtype.kind in "ib"]]
+    if dtype.kind == "b":
+        formula = _ON_BITS.get(kind, formula)
+    combine = partial(compute, formula)
     return code.simple(op, lambda _, vector, *first: reduce(combine, (*first, *vector)))
