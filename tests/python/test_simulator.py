@@ -428,6 +428,24 @@ def test_device_scratch_between_kernels():
     assert "unwritten device scratch: thread 0 of block 0 reads T[49]" in message
 
 
+def test_a_write_through_a_base_buffer_is_an_output():
+    simulated = from_text("""module attributes {gpu.container_module} {
+      gpu.module @kernels { gpu.func @set(%X: memref<f32>) kernel {
+        %one = arith.constant 1.0 : f32
+        memref.store %one, %X[] : memref<f32>
+        gpu.return } }
+      func.func @main(%B: memref<2xf32, strided<[2]>>) {
+        %n = arith.constant 1 : index
+        %base, %rest:3 = memref.extract_strided_metadata %B
+            : memref<2xf32, strided<[2]>> -> memref<f32>, index, index, index
+        gpu.launch_func @kernels::@set blocks in (%n, %n, %n) threads in (%n, %n, %n)
+            args(%base : memref<f32>)
+        return } }""")
+    b = np.zeros(4, "float32")
+    simulated(b[::2])
+    assert b.tolist() == [1, 0, 0, 0]
+
+
 def test_the_host_cannot_reach_device_memory():
     with pytest.raises(tb.SimulationError, match="runs on the host"):
         from_text(TWO_KERNELS.replace("gpu.dealloc %T", "%x = memref.load %T[%zero]"))

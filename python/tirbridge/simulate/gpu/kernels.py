@@ -34,7 +34,7 @@ _BATCH_CAPACITY = 2**23
 _READERS = (
     *("memref.load", "memref.dim", "memref.rank", "memref.prefetch", "tir.match_shape"),
     *("vector.load", "vector.maskedload", "vector.gather", "gpu.dealloc"),
-    *("memref.extract_aligned_pointer_as_index", "memref.extract_strided_metadata"),
+    "memref.extract_aligned_pointer_as_index",
 )
 
 
@@ -60,8 +60,8 @@ def may_write(buffer: ir.Value) -> bool:
             return may_write(body_of(kernel).arguments[operand - first])
         if name in ("memref.copy", "nvgpu.device_async_copy"):
             return operand == int(name == "memref.copy")
-        if name in views.VIEWS:
-            return may_write(op.result)
+        if name in (*views.VIEWS, "memref.extract_strided_metadata"):
+            return may_write(op.results[0])
         return name not in _READERS
 
     return any(writes(use.owner.opview, use.operand_number) for use in buffer.uses)
