@@ -1,7 +1,5 @@
 """Whether a target has the instructions that a program asks for."""
 
-import os
-import subprocess
 import sys
 from contextlib import suppress
 
@@ -13,6 +11,7 @@ from tirbridge.compiler.machine_code import CudaCode, MachineCode
 from tirbridge.errors import CompileError
 from tirbridge.ir.context import create_context, to_bytecode
 from tirbridge.ir.structure import collect
+from tirbridge.runtime.children import start_python
 from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.tensorized import features_of, instruction_of, mark, tensorized_blocks
 from tirbridge.target.target import Target
@@ -65,13 +64,9 @@ def try_intrinsics(lowered: ir.Module, target: Target, calls: frozenset[str]) ->
     """LLVM ends the process when it cannot select an intrinsic, so another process tries first."""
     if not calls or (calls, target) in _tried:
         return
-    command = [sys.executable, "-P", "-m", __name__, target._in_full()]
-    # With `-P`, a file in the current folder cannot stand in for a module.
-    paths = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    done = subprocess.run(
-        command, input=to_bytecode(lowered.operation), capture_output=True, env=paths
-    )
-    if done.returncode != 0:
+    with start_python("-m", __name__, target._in_full()) as child:
+        child.communicate(to_bytecode(lowered.operation))
+    if child.returncode != 0:
         listed = " or ".join(f"`{call.partition('(')[0]}`" for call in sorted(calls))
         raise CompileError(f"the target {str(target)!r} has no instruction for {listed:.400}")
     _tried.add((calls, target))

@@ -12,20 +12,18 @@ from mlir import ir
 from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import create_context
-from tirbridge.ir.dtypes import split_lanes
 from tirbridge.ir.places import Place
 from tirbridge.ir.program import PrimFunc
 from tirbridge.script import forms
 from tirbridge.script.accesses import Store
 from tirbridge.script.arithmetic import binary, logical
 from tirbridge.script.assignments import Assigner
-from tirbridge.script.buffers import BufferType, Region
+from tirbridge.script.buffers import Region
 from tirbridge.script.devices import OnDevice, placing
 from tirbridge.script.emitter import Emitter, reporting
 from tirbridge.script.evaluator import Evaluator
 from tirbridge.script.expressions import (
     INDEX,
-    DType,
     Expr,
     as_index,
     at,
@@ -43,7 +41,7 @@ from tirbridge.script.functions import FUNCTIONS
 from tirbridge.script.macros import Expansion, is_macro
 from tirbridge.script.ordering import hoist, names_in, value_of
 from tirbridge.script.scopes import Binding, Findings, Scope, name_of_target, unpack
-from tirbridge.script.signature import Parameter, Signature
+from tirbridge.script.signature import Signature
 from tirbridge.script.source import Source
 from tirbridge.script.tensorized import Tensorized, attach
 
@@ -105,7 +103,7 @@ class _Parser:
         self._open = ExitStack()
         """The launches that last to the end of the current suite."""
 
-    def _place_of(self, node: ast.expr | ast.stmt | ast.arg) -> Place:
+    def _place_of(self, node: ast.expr | ast.stmt) -> Place:
         return self._evaluator.source.place_of(node)
 
     def read_function(
@@ -121,7 +119,7 @@ class _Parser:
             self._signature.size_named(size.name)
         variables = self._evaluator.variables
         self._evaluator.variables = {**variables, **members} if members else variables
-        handles = self._declare_parameters(node.args, evaluated)
+        handles = self._signature.declare(node.args, evaluated, self._assigner.bind)
         self._evaluator.variables = variables
         header, body = hoist(body, partial(self._matches_handle, handles), self._evaluator.source)
         self._suite(header)
@@ -140,48 +138,6 @@ class _Parser:
         if self._annotations[0]:
             function.attributes["tir.attrs"] = ir.DictAttr.get(self._annotations[0])
         attach(function, self._tensorized)
-
-    def _declare_parameters(
-        self, arguments: ast.arguments, evaluated: Mapping[str, Any]
-    ) -> set[str]:
-        """Returns the names of the handles."""
-        if arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.defaults:
-            fail("parameters are positional, and have no defaults")
-        nodes = arguments.posonlyargs + arguments.args
-        parameters = self._signature.parameters
-        for node in nodes:
-            if any(node.arg == parameter.name for parameter in parameters):
-                fail(f"two parameters are named `{node.arg}`", self._place_of(node))
-            parameters.append(Parameter(node.arg, self._place_of(node)))
-        # A shape may name a scalar that comes after it, so buffers go last.
-        handles = set()
-        pairs = zip(nodes, parameters)
-        for node, parameter in sorted(pairs, key=lambda pair: self._is_buffer(pair[0], evaluated)):
-            with at(parameter.place):
-                if node.annotation is None:
-                    fail(f'`{node.arg}` needs a type, such as T.Buffer((8,), "float32")')
-                declared = evaluated.get(node.arg, "")
-                if isinstance(declared, str):
-                    declared = self._evaluate(node.annotation)
-                if isinstance(declared, BufferType):
-                    self._signature.give_buffer(parameter, node.arg, declared)
-                elif isinstance(declared, DType) and not split_lanes(declared.name)[1]:
-                    parameter.value = Expr(declared.name)
-                elif declared is forms.handle:
-                    handles.add(node.arg)
-                else:
-                    fail(
-                        f"the type of `{node.arg}` must be T.Buffer(...), T.handle or a scalar type"
-                    )
-                self._assigner.bind(node.arg, parameter if node.arg in handles else parameter.value)
-        return handles
-
-    @staticmethod
-    def _is_buffer(node: ast.arg, evaluated: Mapping[str, Any]) -> bool:
-        declared = evaluated.get(node.arg, "")
-        if isinstance(declared, str):
-            return isinstance(node.annotation, ast.Call | ast.Subscript)
-        return isinstance(declared, BufferType)
 
     def _matches_handle(self, handles: set[str], statement: ast.stmt) -> bool:
         call = value_of(statement)

@@ -2,6 +2,7 @@
 
 import ast
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,13 +10,16 @@ from mlir import ir
 from mlir.dialects import func, memref
 
 from tirbridge.dialects import tir
+from tirbridge.ir.dtypes import split_lanes
 from tirbridge.ir.places import Place
+from tirbridge.script import forms
 from tirbridge.script.buffers import Buffer, BufferType
 from tirbridge.script.emitter import Emitter
 from tirbridge.script.evaluator import Evaluator
 from tirbridge.script.expressions import (
     INDEX,
     SIZE,
+    DType,
     Expr,
     as_index,
     at,
@@ -58,6 +62,13 @@ def _numbers_of(buffer: Buffer) -> tuple[Expr | int, ...]:
     return (*buffer.shape, *(buffer.placement.strides or ()))
 
 
+def _is_buffer(node: ast.arg, evaluated: Mapping[str, Any]) -> bool:
+    declared = evaluated.get(node.arg, "")
+    if isinstance(declared, str):
+        return isinstance(node.annotation, ast.Call | ast.Subscript)
+    return isinstance(declared, BufferType)
+
+
 class Signature:
     def __init__(self, evaluator: Evaluator, emitter: Emitter) -> None:
         self._evaluator, self._emitter = evaluator, emitter
@@ -65,6 +76,41 @@ class Signature:
         self.parameters: list[Parameter] = []
         self._sizes: dict[str, Expr] = {}
         evaluator.size_named = self.size_named
+
+    def declare(
+        self,
+        arguments: ast.arguments,
+        evaluated: Mapping[str, Any],
+        bind: Callable[[str, Any], None],
+    ) -> set[str]:
+        """Read each parameter's annotation and `bind` its name. Returns those of the handles."""
+        if arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.defaults:
+            fail("parameters are positional, and have no defaults")
+        nodes = arguments.posonlyargs + arguments.args
+        for node in nodes:
+            place = self._evaluator.source.place_of(node)
+            if any(node.arg == parameter.name for parameter in self.parameters):
+                fail(f"two parameters are named `{node.arg}`", place)
+            self.parameters.append(Parameter(node.arg, place))
+        # A shape may name a scalar that comes after it, so buffers go last.
+        pairs = sorted(zip(nodes, self.parameters), key=lambda pair: _is_buffer(pair[0], evaluated))
+        for node, parameter in pairs:
+            with at(parameter.place):
+                self._read_annotation(node, parameter, evaluated.get(node.arg, ""))
+                bind(node.arg, parameter if parameter.value is None else parameter.value)
+        return {parameter.name for parameter in self.parameters if parameter.value is None}
+
+    def _read_annotation(self, node: ast.arg, parameter: Parameter, declared: object) -> None:
+        if node.annotation is None:
+            fail(f'`{node.arg}` needs a type, such as T.Buffer((8,), "float32")')
+        if isinstance(declared, str):
+            declared = self._evaluator.evaluate(node.annotation)
+        if isinstance(declared, BufferType):
+            self.give_buffer(parameter, node.arg, declared)
+        elif isinstance(declared, DType) and not split_lanes(declared.name)[1]:
+            parameter.value = Expr(declared.name)
+        elif declared is not forms.handle:
+            fail(f"the type of `{node.arg}` must be T.Buffer(...), T.handle or a scalar type")
 
     def size_named(self, name: str, fresh: Expr | None = None) -> Expr:
         """The size or integer parameter `name`, which strings and `T.int32()` share."""

@@ -5,8 +5,8 @@ import builtins
 import inspect
 import warnings
 from collections import ChainMap
-from collections.abc import Mapping
-from types import FunctionType
+from collections.abc import Iterator, Mapping
+from types import FrameType, FunctionType
 from typing import Any
 
 from tirbridge.errors import ScriptError
@@ -84,24 +84,32 @@ def find_variables(function: FunctionType) -> Mapping[str, Any]:
         except ValueError:
             continue
     # A name that only annotations use is in no closure, so ask the frames that enclose the code.
-    functions: list[dict[str, Any]] = []
-    classes: list[dict[str, Any]] = []
-    inner, frame = function.__code__, inspect.currentframe()
-    while frame is not None:
-        if any(constant is inner for constant in frame.f_code.co_consts):
-            inner = frame.f_code
-            (functions if inner.co_flags & inspect.CO_OPTIMIZED else classes).append(frame.f_locals)
-        frame = frame.f_back
+    frames = list(_enclosing_frames(function))
+    functions = [frame.f_locals for frame in frames if _is_function(frame)]
+    classes = [frame.f_locals for frame in frames if not _is_function(frame)]
     return ChainMap(captured, *functions, function.__globals__, *classes)
 
 
 def find_members(function: FunctionType) -> Mapping[str, Any]:
     """What the class whose body is defining `function` has so far."""
-    frame = inspect.currentframe()
-    while frame and not any(each is function.__code__ for each in frame.f_code.co_consts):
+    frame = next(_enclosing_frames(function), None)
+    if frame is None or _is_function(frame) or frame.f_locals is frame.f_globals:
+        return {}
+    return frame.f_locals
+
+
+def _enclosing_frames(function: FunctionType) -> Iterator[FrameType]:
+    """Those still running whose code has that of `function` in it, from the inside out."""
+    inner, frame = function.__code__, inspect.currentframe()
+    while frame is not None:
+        if any(constant is inner for constant in frame.f_code.co_consts):
+            inner = frame.f_code
+            yield frame
         frame = frame.f_back
-    is_class = frame and not frame.f_code.co_flags & inspect.CO_OPTIMIZED
-    return frame.f_locals if frame and is_class and frame.f_locals is not frame.f_globals else {}
+
+
+def _is_function(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED)
 
 
 def find_builtin(name: str) -> Any:

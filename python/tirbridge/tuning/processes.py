@@ -4,8 +4,6 @@ import fcntl
 import os
 import signal
 import socket
-import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -16,6 +14,7 @@ from multiprocessing import Pipe
 from typing import Any, NamedTuple, cast
 
 from tirbridge.errors import DeviceError, Error
+from tirbridge.runtime.children import start_python
 from tirbridge.target.target import Target
 from tirbridge.tuning.trials import Proposal, Trial
 from tirbridge.tuning.worker import Job, Reference
@@ -101,15 +100,10 @@ class _Process:
         self.run_seconds: float | None = None
         self._connection, theirs = Pipe()
         with theirs:
-            self.child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                # Ctrl-C is for the parent, which then ends this.
-                start_new_session=True,
+            # It has a session of its own since Ctrl-C is for the parent, which then ends it.
+            file = theirs.fileno()
+            self.child = start_python(
+                "-c", _START, str(file), pass_fds=[file], start_new_session=True
             )
 
     def call(self, end: float, limit: float, method: str, *arguments: object) -> Any:
