@@ -42,16 +42,20 @@ Value tir::conjoin(OpBuilder &builder, Location loc, ValueRange conditions) {
   return all;
 }
 
-int64_t tir::getUnrolledSize(Operation *op) {
+int64_t tir::getUnrolledSize(Operation *op,
+                             function_ref<int64_t(ForOp)> getCopies) {
   constexpr uint64_t kCap = uint64_t(1) << 40;
   uint64_t size = 0;
   for (Region &region : op->getRegions())
     for (Operation &nested : region.getOps())
-      size += getUnrolledSize(&nested);
+      size += getUnrolledSize(&nested, getCopies);
   if (auto loop = dyn_cast<ForOp>(op);
-      loop && loop.getKind() == ForKind::Unrolled)
-    size = llvm::SaturatingMultiply<uint64_t>(
-        size, std::max<int64_t>(
-                  getConstantIntValue(loop.getExtent()).value_or(1), 1));
+      loop && loop.getKind() == ForKind::Unrolled) {
+    int64_t copies = getCopies
+                         ? getCopies(loop)
+                         : getConstantIntValue(loop.getExtent()).value_or(1);
+    size =
+        llvm::SaturatingMultiply<uint64_t>(size, std::max<int64_t>(copies, 1));
+  }
   return std::min(size, kCap) + 1;
 }

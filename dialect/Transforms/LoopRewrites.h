@@ -23,7 +23,9 @@ void guardWith(RewriterBase &rewriter, Operation *op, Value condition);
 Value conjoin(OpBuilder &builder, Location loc, ValueRange conditions);
 
 /// The number of ops in `op` once its loops are unrolled, up to 2^40.
-int64_t getUnrolledSize(Operation *op);
+/// Without `getCopies`, a loop whose extent varies counts once.
+int64_t getUnrolledSize(Operation *op,
+                        function_ref<int64_t(ForOp)> getCopies = nullptr);
 
 } // namespace mlir::tir
 

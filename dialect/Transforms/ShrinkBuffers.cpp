@@ -48,8 +48,12 @@ struct ShrinkAllocation : OpRewritePattern<AllocOp> {
       if (span && !span->count.getConstant() &&
           !alloc.getType().getLayout().isIdentity())
         continue;
-      if (span && isSmaller(analysis, span->count, analysis.read(size)) &&
-          !(axis > 0 && isPadded(alloc, *span, size)))
+      if (!span || (axis > 0 && isPadded(alloc, *span, size)))
+        continue;
+      // A constant is worth having even if a symbolic size might be less.
+      IndexExpr whole = analysis.read(size);
+      if ((span->count.getConstant() && !whole.getConstant()) ||
+          isSmaller(analysis, span->count, whole))
         spans.emplace_back(axis, *span);
     }
     // A large constant may be far more than the symbolic size that it replaces.
@@ -65,8 +69,8 @@ struct ShrinkAllocation : OpRewritePattern<AllocOp> {
     }
     if (elements > kMostGuessedElements)
       llvm::erase_if(spans, [&](const auto &each) {
-        return !analysis.isNonNegative(analysis.read(sizes[each.first]) -
-                                       analysis.max(each.second.count, 1) - 1);
+        return !isSmaller(analysis, each.second.count,
+                          analysis.read(sizes[each.first]));
       });
     if (spans.empty())
       return rewriter.notifyMatchFailure(alloc, "every axis is used in full");
@@ -110,11 +114,8 @@ struct ShrinkAllocation : OpRewritePattern<AllocOp> {
            *whole - span.count.constant <= kMostPadding;
   }
 
-  /// A constant is worth having even if a symbolic size might be less.
   static bool isSmaller(IndexAnalysis &analysis, const IndexExpr &count,
                         const IndexExpr &size) {
-    if (count.getConstant() && !size.getConstant())
-      return true;
     return analysis.isNonNegative(size - analysis.max(count, 1) - 1);
   }
 };

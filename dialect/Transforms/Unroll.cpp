@@ -12,23 +12,12 @@ namespace {
 
 constexpr int64_t kMostGuardedCopies = 64;
 
-/// Like `getUnrolledSize`, with each extent that varies at its bound.
-int64_t getLargestSize(Operation *op) {
-  int64_t size = 0;
-  for (Region &region : op->getRegions())
-    for (Operation &nested : region.getOps())
-      size += getLargestSize(&nested);
-  auto loop = dyn_cast<ForOp>(op);
-  if (!loop || loop.getKind() != ForKind::Unrolled)
-    return size + 1;
+/// An extent that varies is unrolled up to its bound, if that is small.
+int64_t getMostCopies(ForOp loop) {
   IndexAnalysis analysis(loop);
   IndexExpr extent = analysis.read(loop.getExtent());
-  int64_t copies = std::max<int64_t>(analysis.maximum(extent).value_or(1), 1);
-  if (!extent.getConstant() && copies > kMostGuardedCopies)
-    copies = 1;
-  return std::min<uint64_t>(llvm::SaturatingMultiply<uint64_t>(size, copies),
-                            uint64_t(1) << 40) +
-         1;
+  int64_t copies = analysis.maximum(extent).value_or(1);
+  return extent.getConstant() || copies <= kMostGuardedCopies ? copies : 1;
 }
 
 struct UnrollLoop : OpRewritePattern<ForOp> {
@@ -43,10 +32,8 @@ struct UnrollLoop : OpRewritePattern<ForOp> {
     IndexAnalysis analysis(loop);
     IndexExpr extent = analysis.read(loop.getExtent());
     std::optional<int64_t> copies = analysis.maximum(extent);
-    int64_t size = getUnrolledSize(loop);
-    if (!copies || size > limit ||
-        (!extent.getConstant() && *copies > kMostGuardedCopies) ||
-        getLargestSize(loop) > limit)
+    if (!copies || (!extent.getConstant() && *copies > kMostGuardedCopies) ||
+        getUnrolledSize(loop, getMostCopies) > limit)
       return rewriter.notifyMatchFailure(loop, "the extent has no small bound");
 
     Location loc = loop.getLoc();
