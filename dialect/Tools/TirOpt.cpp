@@ -2,6 +2,7 @@
 
 #include "Pipelines/Pipelines.h"
 
+#include "mlir/IR/BuiltinDialect.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
@@ -10,7 +11,10 @@
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Signals.h"
 #include "llvm/Support/ToolOutputFile.h"
+
+#include <atomic>
 
 using namespace mlir;
 
@@ -45,6 +49,28 @@ static int refuse(const Twine &message) {
   return EXIT_FAILURE;
 }
 
+/// Upstream's readers and verifiers assert on some bad input. That is the
+/// input's fault, and is reported as such. A pass that crashes is a bug.
+static void refuseWhatCrashesReaders(DialectRegistry &registry,
+                                     MlirOptMainConfig &config,
+                                     std::string &name) {
+  static std::atomic<bool> isReading;
+  // Each part of a split file is read in a new context.
+  registry.addExtension(
+      +[](MLIRContext *, BuiltinDialect *) { isReading = true; });
+  config.setPassPipelineSetupFn([given = config](PassManager &passes) {
+    isReading = false;
+    return given.setupPassPipeline(passes);
+  });
+  llvm::sys::AddSignalHandler(
+      [](void *name) {
+        if (isReading)
+          std::_Exit(refuse(*static_cast<std::string *>(name) +
+                            Twine(": error: MLIR cannot read this input")));
+      },
+      &name);
+}
+
 int main(int argc, char **argv) {
   DialectRegistry registry;
   registerAllDialects(registry);
@@ -58,13 +84,16 @@ int main(int argc, char **argv) {
   if (config.shouldShowDialects() || config.shouldListPasses())
     return asMainReturnCode(MlirOptMain(argc, argv, from, to, registry));
 
+  std::string name = from == "-" ? "<stdin>" : from;
+  // First, so that it comes before the handler that prints the stack.
+  refuseWhatCrashesReaders(registry, config, name);
   llvm::InitLLVM started(argc, argv);
   std::string error;
   std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(from, &error);
   if (!input)
     return refuse(error);
   if (std::optional<size_t> line = findDeepLine(input->getBuffer()))
-    return refuse(input->getBufferIdentifier() + ":" + Twine(*line) +
+    return refuse(name + ":" + Twine(*line) +
                   ": error: the text is nested more than " + Twine(kDeepest) +
                   " levels deep");
   std::unique_ptr<llvm::ToolOutputFile> output = openOutputFile(to, &error);

@@ -197,6 +197,15 @@ def test_tir_opt():
     assert re.fullmatch(r"<stdin>:1002: error: .* more than 1000 levels deep\n", done.stderr)
 
 
+@pytest.mark.parametrize("before", ["", "module {}\n// -----\n"])
+def test_tir_opt_refuses_text_on_which_mlir_asserts(before):
+    text = before + "module attributes {a.b = array<index: 1>} {}"
+    done = capped(find_binary("tir-opt"), "--split-input-file", text=text)
+    assert done.returncode == 1
+    assert done.stderr.endswith("<stdin>: error: MLIR cannot read this input\n")
+    assert "Stack dump" not in done.stderr
+
+
 def test_programs_that_are_short_and_could_take_long():
     run("""
         def check(lines, expected, parameters="A: T.Buffer(('n',), 'int32')"):

@@ -23,6 +23,7 @@ _LONGEST_ALIAS = 10_000_000
 _MOST_ELEMENTS = {"vector": 4096, "memref": 2**56, "tensor": 2**56}
 _MOST_BITS = 256
 _READER_BYTES, _READER_SECONDS = 4 << 30, 60
+_LAST_WORDS = "<stdin>: error: MLIR cannot read this input\n"
 _TOKENS = re.compile(
     r"""(?P<string>"[^"\\]*(?:\\.[^"\\]*)*"?) | //.* | -> | [<>]=
     | (?P<alias>[\#!][\w$.-]+)(?P<defines>\s*=)?
@@ -125,21 +126,26 @@ def _read_apart(data: bytes, *options: str) -> tuple[int, str, str]:
     return reader.returncode, text, errors
 
 
+def _has_died(status: int, errors: str) -> bool:
+    return status < 0 or errors.endswith(_LAST_WORDS)
+
+
 def _refuse_if_fatal(file: str, lines: Sequence[str]) -> None:
     """Upstream's parsers and verifiers assert on some bad text. Other errors are left to them."""
 
-    def read(count: int) -> tuple[int, str, str]:
-        return _read_apart("".join(lines[:count]).encode(errors="replace"))
+    def read(count: int) -> tuple[int, str]:
+        status, _, errors = _read_apart("".join(lines[:count]).encode(errors="replace"))
+        return status, errors
 
-    status, _, errors = read(len(lines))
-    if status >= 0:
+    status, errors = read(len(lines))
+    if not _has_died(status, errors):
         return
     if status in (-signal.SIGKILL, -signal.SIGXCPU):
         raise ScriptError(f"{file}: MLIR cannot read it in {_READER_SECONDS} seconds")
     found = re.search(r'&& "([ -~]{1,200})"\'|LLVM ERROR: ([ -~]{1,200})', errors)
     cause = f"MLIR cannot read this: {found[1] or found[2] if found else 'it is malformed'}"
     # A verifier runs only on the whole text, so it has no line to blame.
-    count = bisect_left(range(len(lines)), True, key=lambda count: read(count)[0] < 0)
+    count = bisect_left(range(len(lines)), True, key=lambda count: _has_died(*read(count)))
     if count > 1 and not "".join(lines[count:]).strip():
         raise ScriptError(f"{file}: {cause}")
     raise ScriptError(point_at(Place(file, count, 1), cause))
@@ -162,7 +168,7 @@ def screen_bytecode(file: str, data: bytes) -> None:
     """Only MLIR can read bytecode, so it is turned into text to check."""
     status, text, errors = _read_apart(data, "--mlir-print-op-generic", "--mlir-print-debuginfo")
     if status:
-        found = re.search(r"error: ([ -~]{1,200})", errors) if status > 0 else None
+        found = not _has_died(status, errors) and re.search(r"error: ([ -~]{1,200})", errors)
         cause = found[1] if found else "it is damaged, or nested too deeply"
         raise ScriptError(f"{file}: cannot read the bytecode: {cause}")
     _check_limits(f"{file} as text", text.split("\n"))
