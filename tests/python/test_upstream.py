@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import mlir
+import numpy as np
 import pytest
 
 import contractions
@@ -76,3 +77,29 @@ def test_no_op_or_type_of_tir_is_left(make, pipeline):
     # Shared buffers keep these two, whose values are builtin attributes.
     labels = {"tir.name", "tir.shape"} if make is tensor_cores else set()
     assert set(re.findall(r"\btir\.\w+", run(STOCK, given=lowered))) <= labels
+
+
+@pytest.mark.parametrize("writer", ["func.call @set(%T) : (memref<2xi8>) -> ()", "{store}"])
+def test_a_store_to_a_constant_is_refused(writer):
+    store = "%x = affine.load %T[0] : memref<2xi8> affine.store %x, %T[1] : memref<2xi8>"
+    module = tb.parse(f"""
+        memref.global "private" constant @table : memref<2xi8> = dense<[1, 2]>
+        func.func private @set(%T: memref<2xi8>) {{ {store} return }}
+        func.func @main() {{
+          %T = memref.get_global @table : memref<2xi8>
+          {writer.format(store=store)}
+          return
+        }}""")
+    with pytest.raises(tb.CompileError, match="`table` is constant"):
+        tb.compile(module)
+
+
+def test_a_write_through_a_base_buffer_is_an_output():
+    module = tb.parse("""func.func @main(%x: f32, %B: memref<2xf32>) {
+        %base, %rest:3 = memref.extract_strided_metadata %B
+            : memref<2xf32> -> memref<f32>, index, index, index
+        memref.store %x, %base[] : memref<f32>
+        return }""")
+    for prepare in tb.interpret, tb.compile:
+        prepare(module)(3.0, b := np.zeros(2, "float32"))
+        assert b.tolist() == [3, 0]

@@ -1,4 +1,4 @@
-"""What `compile` refuses: accesses that provably leave a buffer, and provable races."""
+"""What `compile` refuses: accesses that provably leave a buffer or write a constant, and races."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -15,10 +15,11 @@ from tirbridge.analysis.solver import find_example, is_possible
 from tirbridge.compiler.kernel_checks import check_kernels
 from tirbridge.errors import CompileError
 from tirbridge.ir.places import quote
-from tirbridge.ir.structure import collect, value_name
+from tirbridge.ir.structure import collect, find_writes, name_of, value_name
 
 # Past this, as in a hash, one of isl's operations can take so long that no budget helps.
 _DEEPEST_DIVISION = 6
+_STORES = ("store", "memref.copy", "memref.atomic_rmw", "vector.scatter", "vector.transfer_write")
 
 
 def check_function(function: ir.OpView, kind: str, notes: list[str]) -> None:
@@ -36,6 +37,22 @@ def check_function(function: ir.OpView, kind: str, notes: list[str]) -> None:
         if kind != "cpu":
             with suppress(UndecidedError), budget():
                 check_kernels(function, leaves_races=kind == "gpusim", notes=notes)
+
+
+def check_constants(module: ir.Module) -> None:
+    """A constant global lies in read-only memory, so a store to it would end the process."""
+    symbols = {op.attributes["sym_name"].value: op for op in module.body.operations}
+    for op in collect(module.operation, "memref.get_global"):
+        name = op.attributes["name"].value
+        buffers = [op.result] if name in symbols and "constant" in symbols[name].attributes else []
+        for use in (use for buffer in buffers for use in find_writes(buffer)):
+            user = use.owner
+            if name_of(user).endswith(_STORES):
+                raise CompileError(f"`{name}` is constant" + quote([(user.location, "write")]))
+            if name_of(user) == "func.call" and user.attributes["callee"].value in symbols:
+                bodies = list(symbols[user.attributes["callee"].value].regions[0].blocks)[:1]
+                passed = (body.arguments[use.operand_number] for body in bodies)
+                buffers += [each for each in passed if each not in buffers]
 
 
 def check_bounds(function: ir.OpView) -> Analysis:

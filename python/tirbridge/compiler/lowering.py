@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from tirbridge.compiler.cache import Compiled, load_or_build
-from tirbridge.compiler.checks import check_bounds, check_function
+from tirbridge.compiler.checks import check_bounds, check_constants, check_function
 from tirbridge.compiler.instructions import check_instructions, try_intrinsics
 from tirbridge.compiler.machine_code import CudaCode, MachineCode
 from tirbridge.compiler.packings import signature_with_packings
@@ -58,6 +58,8 @@ def _lower(
     notes: list[str],
 ) -> MachineCode | SimulatedCode:
     unproven = check_instructions(module, target)
+    if target.kind != "gpusim":
+        check_constants(module)
     symbols = ir.SymbolTable(module.operation)
     for name in signatures:
         check_function(symbols[name], target.kind, notes)

@@ -10,12 +10,12 @@ from tirbridge.ir.dtypes import to_dtype
 
 _READERS = {
     *("memref.load", "memref.dim", "memref.rank", "tir.match_shape", "affine.load"),
-    "memref.extract_strided_metadata",
     *("vector.load", "vector.maskedload", "vector.gather", "vector.transfer_read"),
 }
 _VIEWS = {
     *("memref.subview", "memref.cast", "memref.collapse_shape", "memref.expand_shape"),
     *("memref.reinterpret_cast", "memref.assume_alignment", "memref.transpose"),
+    *("memref.extract_strided_metadata", "memref.view"),
 }
 
 
@@ -152,13 +152,15 @@ def constant_of(value: ir.Value) -> int | float | None:
     return number if isinstance(number, int | float) else None
 
 
-def is_written(buffer: ir.Value) -> bool:
-    """Whether any op may write `buffer`, directly or through a view."""
+def find_writes(buffer: ir.Value) -> Iterator[ir.OpOperand]:
+    """The uses that may write `buffer`, directly or through a view."""
     for use in buffer.uses:
         name = name_of(use.owner)
         if name in _VIEWS:
-            if is_written(use.owner.results[0]):
-                return True
+            yield from find_writes(use.owner.results[0])
         elif name not in _READERS and (name, use.operand_number) != ("memref.copy", 0):
-            return True
-    return False
+            yield use
+
+
+def is_written(buffer: ir.Value) -> bool:
+    return next(find_writes(buffer), None) is not None
