@@ -13,6 +13,17 @@ def ReassociatePass : Pass<"tir-reassociate"> {
   }];
 }
 
+def ApproximateInDoublePass : Pass<"tir-approximate-in-double"> {
+  let summary = "Expand `sin`, `pow` and their like on `f32` into arithmetic on `f64`";
+  let description = [{
+    It takes `sin`, `cos`, `tan`, `exp2`, `expm1`, `log2`, `log10`, `log1p` and
+    `powf`, which would otherwise call the C library for each lane. The formulas
+    have no branch and no table, and hold for every argument. Scalars and vectors
+    use the same ones.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
+}
+
 def TransposeGathersPass : Pass<"tir-transpose-gathers"> {
   let summary = "Replace the gathers of neighbouring columns by a transpose in registers";
   let description = [{

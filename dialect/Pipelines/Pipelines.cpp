@@ -80,16 +80,19 @@ static std::unique_ptr<Pass> flatten(bool keepGlobal) {
 }
 
 /// Before any folding, so that constants get the same results as variables.
-static void settleArithmetic(OpPassManager &passes) {
+static void settleArithmetic(OpPassManager &passes, bool isCpu) {
   passes.addPass(createLegalizeArithmeticPass());
   passes.addPass(createApproximateMathPass());
+  // Most GPUs are slow at `f64`, and libdevice is inlined anyway.
+  if (isCpu)
+    passes.addPass(createApproximateInDoublePass());
   passes.addPass(createFuseMultiplyAddPass());
 }
 
 /// Everything up to `scf` loops, with divisions lowered.
 static void lowerLoops(OpPassManager &passes, unsigned vectorBits, bool debug) {
   passes.addPass(createReassociatePass());
-  settleArithmetic(passes);
+  settleArithmetic(passes, /*isCpu=*/true);
   passes.addPass(createLowerAffinePass());
   passes.addPass(createLowerStoragePass());
   passes.addPass(createLowerInitsPass());
@@ -130,7 +133,7 @@ static void lowerKernels(OpPassManager &passes, const std::string &arch,
   passes.addPass(createLowerThreadReductionsPass());
   passes.addPass(createPlanPipelinesPass());
 
-  settleArithmetic(passes);
+  settleArithmetic(passes, /*isCpu=*/false);
   passes.addPass(createLowerAffinePass());
   passes.addPass(memref::createFoldMemRefAliasOpsPass());
   passes.addPass(createLowerAffinePass());

@@ -1,8 +1,8 @@
 // Expands exp, log, tanh and erf into plain arithmetic.
 
+#include "Transforms/Formulas.h"
 #include "Transforms/Passes.h"
 
-#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
 namespace mlir::tir {
@@ -11,12 +11,10 @@ namespace mlir::tir {
 
 namespace {
 
-using Predicate = arith::CmpFPredicate;
-
 /// What differs between f32 and f64. Each polynomial interpolates the function
 /// named beside it at Chebyshev nodes, and lists its highest power first.
 struct Format {
-  int fractionBits, bias;
+  double leastNormal;
   /// exp is 0 or infinite beyond this magnitude.
   double expLimit;
   /// ln 2 in two parts, of which the first times an exponent is exact.
@@ -29,14 +27,14 @@ struct Format {
   SmallVector<double> tanh;
   /// erf(x) / x - 1, for z = x^2 <= 1.
   SmallVector<double> erfNear;
+  /// In f32, sqrt(erfc(x)), for t = x - 1 and x in [1, 4]. In f64,
   /// erfc(x) e^(x^2), for t = 1 / (1 + x / 2) - 1 / 2 and x in [1, 6].
   SmallVector<double> erfFar;
 };
 
 const Format &getFormat(bool isDouble) {
   static const Format kSingle{
-      23,
-      127,
+      0x1p-126,
       110,
       0.693359375,
       -2.1219444005469057e-4,
@@ -45,11 +43,11 @@ const Format &getFormat(bool isDouble) {
       {-0.00609671417, 0.020997179, -0.0538509096, 0.133327697, -0.333333289},
       {7.87587506e-05, -0.000801686429, 0.00518908742, -0.026854212,
        0.112835947, -0.376126267, 0.128379166},
-      {-0.0863024148, -0.218985186, 0.0611999473, 0.631774302, 0.966615731,
-       0.854371868, 0.255395705}};
+      {-1.16174905e-06, 2.45226329e-05, -0.000219684196, 0.00104544284,
+       -0.00255922064, 0.00162583274, 0.00544943679, -0.00105049304,
+       -0.0479083122, 0.0606513054, 0.178045699, -0.523319028, 0.396609632}};
   static const Format kDouble{
-      52,
-      1023,
+      0x1p-1022,
       750,
       0.6931471803691238,
       1.9082149292705877e-10,
@@ -77,147 +75,76 @@ const Format &getFormat(bool isDouble) {
   return isDouble ? kDouble : kSingle;
 }
 
-class Formulas {
+class Approximations : Formulas {
 public:
-  Formulas(OpBuilder &builder, Location loc, Type real)
-      : builder(builder), loc(loc), real(real),
-        element(getElementTypeOrSelf(real)), format(getFormat(element.isF64())),
-        integer(getIntegers(element.getIntOrFloatBitWidth())) {}
+  Approximations(OpBuilder &builder, Location loc, Type real)
+      : Formulas(builder, loc, real), format(getFormat(element.isF64())) {}
 
   /// 2^n e^r, where x = n ln 2 + r.
   Value exp(Value x) {
-    x = atMost(x, format.expLimit);
-    x = choose(Predicate::OLT, x, -format.expLimit, number(-format.expLimit),
-               x);
-    // Adding this rounds to an integer, and leaves it in the low bits.
-    Value magic = number(std::ldexp(1.5, format.fractionBits));
-    Value shifted = fma(x, number(llvm::numbers::log2e), magic);
-    Value n = make<arith::SubFOp>(shifted, magic);
+    x = within(x, format.expLimit);
+    Value shifted = fma(x, number(llvm::numbers::log2e), magic());
+    Value n = subtract(shifted, magic());
     Value r =
         fma(n, number(-format.ln2Low), fma(n, number(-format.ln2High), x));
-    Value result = make<arith::AddFOp>(
-        fma(make<arith::MulFOp>(r, r), evaluate(format.exp, r), r), number(1));
+    Value result =
+        add(fma(multiply(r, r), evaluate(format.exp, r), r), number(1));
 
     // Two factors, so that subnormal results and infinity come out right.
-    Value exponent = make<arith::SubIOp>(toBits(shifted), toBits(magic));
+    Value exponent = make<arith::SubIOp>(toBits(shifted), toBits(magic()));
     Value half = make<arith::ShRSIOp>(exponent, bits(1));
-    for (Value part : {half, make<arith::SubIOp>(exponent, half)}) {
-      Value biased = make<arith::AddIOp>(part, bits(format.bias));
-      Value power = make<arith::ShLIOp>(biased, bits(format.fractionBits));
-      result = make<arith::MulFOp>(result, make<arith::BitcastOp>(real, power));
-    }
+    for (Value part : {half, make<arith::SubIOp>(exponent, half)})
+      result = multiply(result, powerOfTwo(part));
     return result;
   }
 
   /// n ln 2 + ln m, where x = 2^n m and m is within sqrt(2) of 1.
   Value log(Value x) {
-    double leastNormal = std::ldexp(1, 1 - format.bias);
-    Value scaled = make<arith::MulFOp>(
-        x, choose(Predicate::OLT, x, leastNormal,
-                  number(std::ldexp(1, format.fractionBits)), number(1)));
-    Value above = make<arith::SubIOp>(toBits(scaled),
-                                      toBits(number(llvm::numbers::inv_sqrt2)));
-    Value exponent = make<arith::ShRSIOp>(above, bits(format.fractionBits));
-    Value m = make<arith::BitcastOp>(
-        real, make<arith::SubIOp>(
-                  toBits(scaled),
-                  make<arith::ShLIOp>(exponent, bits(format.fractionBits))));
-    // Few CPUs convert vectors of 64-bit integers.
-    if (element.isF64())
-      exponent = make<arith::TruncIOp>(getIntegers(32), exponent);
-    Value n = make<arith::SIToFPOp>(real, exponent);
-    n = make<arith::SubFOp>(n, choose(Predicate::OLT, x, leastNormal,
-                                      number(format.fractionBits), number(0)));
+    auto ifSubnormal = [&](double yes, double no) {
+      return choose(Predicate::OLT, x, format.leastNormal, number(yes),
+                    number(no));
+    };
+    auto [n, f] =
+        splitExponent(multiply(x, ifSubnormal(std::ldexp(1, fractionBits), 1)));
+    n = subtract(n, ifSubnormal(fractionBits, 0));
 
     // ln m = 2 atanh(s), and 2 s = f - s f.
-    Value f = make<arith::SubFOp>(m, number(1));
-    Value s = make<arith::DivFOp>(f, make<arith::AddFOp>(f, number(2)));
-    Value z = make<arith::MulFOp>(s, s);
-    Value small = fma(z, evaluate(format.log, z), make<arith::NegFOp>(f));
+    Value s = divide(f, add(f, number(2))), z = multiply(s, s);
+    Value small = fma(z, evaluate(format.log, z), negate(f));
     Value result = fma(n, number(format.ln2Low), fma(s, small, f));
-    result = fma(n, number(format.ln2High), result);
-
-    result = choose(Predicate::OEQ, x, INFINITY, x, result);
-    result = choose(Predicate::OEQ, x, 0, number(-INFINITY), result);
-    return choose(Predicate::ULT, x, 0, number(NAN), result);
+    return finishLogarithm(x, fma(n, number(format.ln2High), result));
   }
 
   Value tanh(Value x) {
-    Value size = make<math::AbsFOp>(x), z = make<arith::MulFOp>(x, x);
-    Value near =
-        fma(make<arith::MulFOp>(size, z), evaluate(format.tanh, z), size);
-    Value grown = exp(make<arith::MulFOp>(atMost(size, 20), number(2)));
-    Value far = make<arith::SubFOp>(
-        number(1),
-        make<arith::DivFOp>(number(2), make<arith::AddFOp>(grown, number(1))));
+    Value size = make<math::AbsFOp>(x), z = multiply(x, x);
+    Value near = fma(multiply(size, z), evaluate(format.tanh, z), size);
+    Value grown = exp(multiply(atMost(size, 20), number(2)));
+    Value far = subtract(number(1), divide(number(2), add(grown, number(1))));
     return make<math::CopySignOp>(
         choose(Predicate::OLT, size, 0.625, near, far), x);
   }
 
   Value erf(Value x) {
-    Value size = atMost(make<math::AbsFOp>(x), 6);
-    Value z = make<arith::MulFOp>(size, size);
+    Value size = atMost(make<math::AbsFOp>(x), element.isF64() ? 6 : 4);
+    Value z = multiply(size, size), one = number(1), far;
     Value near = fma(size, evaluate(format.erfNear, z), size);
-    Value t = make<arith::DivFOp>(number(1), fma(size, number(0.5), number(1)));
-    Value scale = evaluate(format.erfFar, make<arith::SubFOp>(t, number(0.5)));
-    Value decay = exp(make<arith::NegFOp>(z));
-    Value far = fma(make<arith::NegFOp>(decay), scale, number(1));
+    if (element.isF64()) {
+      Value t = divide(one, fma(size, number(0.5), one));
+      Value scale = evaluate(format.erfFar, subtract(t, number(0.5)));
+      far = fma(negate(exp(negate(z))), scale, one);
+    } else {
+      Value root = evaluate(format.erfFar, subtract(size, one));
+      far = fma(negate(root), root, one);
+    }
     return make<math::CopySignOp>(choose(Predicate::OLT, size, 1, near, far),
                                   x);
   }
 
 private:
-  template <typename Op, typename... Arguments>
-  Value make(Arguments... arguments) {
-    return Op::create(builder, loc, arguments...);
-  }
-
-  Type getIntegers(unsigned width) {
-    Type scalar = builder.getIntegerType(width);
-    auto vector = dyn_cast<VectorType>(real);
-    return vector ? vector.clone(scalar) : scalar;
-  }
-
-  Value number(double value) {
-    return createScalarOrSplatConstant(
-        builder, loc, real, builder.getFloatAttr(element, value).getValue());
-  }
-
-  Value bits(int64_t value) {
-    return createScalarOrSplatConstant(builder, loc, integer, value);
-  }
-
-  Value toBits(Value x) { return make<arith::BitcastOp>(integer, x); }
-
-  Value fma(Value a, Value b, Value c) {
-    return make<math::FmaOp>(a, b, c, arith::FastMathFlags::contract);
-  }
-
-  Value choose(Predicate predicate, Value x, double edge, Value yes, Value no) {
-    return make<arith::SelectOp>(
-        make<arith::CmpFOp>(predicate, x, number(edge)), yes, no);
-  }
-
-  /// Keeps NaN.
-  Value atMost(Value x, double limit) {
-    return choose(Predicate::OGT, x, limit, number(limit), x);
-  }
-
-  Value evaluate(ArrayRef<double> coefficients, Value x) {
-    Value sum = number(coefficients.front());
-    for (double coefficient : coefficients.drop_front())
-      sum = fma(sum, x, number(coefficient));
-    return sum;
-  }
-
-  OpBuilder &builder;
-  Location loc;
-  Type real, element;
   const Format &format;
-  Type integer;
 };
 
-template <typename Op, Value (Formulas::*formula)(Value)>
+template <typename Op, Value (Approximations::*formula)(Value)>
 struct Approximate : OpRewritePattern<Op> {
   using OpRewritePattern<Op>::OpRewritePattern;
 
@@ -226,7 +153,7 @@ struct Approximate : OpRewritePattern<Op> {
     Type element = getElementTypeOrSelf(op.getType());
     if (isa<TensorType>(op.getType()) || !(element.isF32() || element.isF64()))
       return rewriter.notifyMatchFailure(op, "no polynomial for the type");
-    Formulas formulas(rewriter, op.getLoc(), op.getType());
+    Approximations formulas(rewriter, op.getLoc(), op.getType());
     rewriter.replaceOp(op, (formulas.*formula)(op.getOperand()));
     return success();
   }
@@ -235,10 +162,10 @@ struct Approximate : OpRewritePattern<Op> {
 struct ApproximateMath : impl::ApproximateMathPassBase<ApproximateMath> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add<Approximate<math::ExpOp, &Formulas::exp>,
-                 Approximate<math::LogOp, &Formulas::log>,
-                 Approximate<math::TanhOp, &Formulas::tanh>,
-                 Approximate<math::ErfOp, &Formulas::erf>>(&getContext());
+    patterns.add<Approximate<math::ExpOp, &Approximations::exp>,
+                 Approximate<math::LogOp, &Approximations::log>,
+                 Approximate<math::TanhOp, &Approximations::tanh>,
+                 Approximate<math::ErfOp, &Approximations::erf>>(&getContext());
     // The greedy driver would first fold constants, with the C library.
     walkAndApplyPatterns(getOperation(), std::move(patterns));
   }

@@ -1,6 +1,7 @@
 // Gives arithmetic one result on every CPU, scalar or vector.
 
 #include "Transforms/Constants.h"
+#include "Transforms/Formulas.h"
 #include "Transforms/Passes.h"
 
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
@@ -17,9 +18,7 @@ bool isHalf(Type type) {
 }
 
 Type withSingleElements(Type type) {
-  Type single = Float32Type::get(type.getContext());
-  auto vector = dyn_cast<VectorType>(type);
-  return vector ? vector.clone(single) : single;
+  return withElements(type, Float32Type::get(type.getContext()));
 }
 
 /// Recomputes any arithmetic on 16-bit floats in `f32`.

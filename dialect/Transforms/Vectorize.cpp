@@ -114,7 +114,9 @@ struct VectorizeLoop : OpRewritePattern<ForOp> {
     return success();
   }
 
-  /// As many of the widest element as fill a register.
+  /// As many of the widest element as fill a register. A 64-bit value that is
+  /// only computed takes two registers, rather than leave the others half
+  /// empty.
   int64_t getLanes(ForOp loop) const {
     unsigned widest = 8, registers = 1;
     loop.getBody()->walk([&](Operation *op) {
@@ -126,10 +128,12 @@ struct VectorizeLoop : OpRewritePattern<ForOp> {
         type = store.getValue().getType();
       else if (op->getNumResults() == 1)
         type = op->getResult(0).getType();
-      if (isa_and_nonnull<FloatType>(type))
-        widest = std::max({widest, 32U, type.getIntOrFloatBitWidth()});
-      else if (type && type.isInteger() && !isa<arith::IndexCastOp>(op))
-        widest = std::max(widest, type.getIntOrFloatBitWidth());
+      if (!type || !type.isIntOrFloat() || isa<arith::IndexCastOp>(op))
+        return;
+      unsigned width = type.getIntOrFloatBitWidth();
+      if (!isa<memref::LoadOp, memref::StoreOp>(op))
+        width = std::min(width, 32U);
+      widest = std::max({widest, width, isa<FloatType>(type) ? 32U : 0U});
     });
     return llvm::PowerOf2Ceil(std::max(registers * bits / widest, 2U));
   }

@@ -24,6 +24,8 @@ def _erf(x):
     return total * np.exp(-x * x) / np.sqrt(np.arctan(x.dtype.type(1)))
 
 
+# In float64 these are the C library's.
+IN_DOUBLE = ("sin", "cos", "tan", "exp2", "expm1", "log2", "log10", "log1p")
 REFERENCES = {
     "exp": np.exp,
     "log": np.log,
@@ -31,6 +33,7 @@ REFERENCES = {
     "erf": _erf,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "rsqrt": lambda x: 1 / np.sqrt(x),
+    **{name: getattr(np, name) for name in IN_DOUBLE},
 }
 
 
@@ -44,9 +47,18 @@ def apply(X: T.Buffer(("n",), "{dtype}"), Y: T.Buffer(("n",), "{dtype}")):
 """)
 
 
-def evaluate(kernel, x):
+def power(exponent="E[i]"):
+    """Y = X ** E, on any length."""
+    return T.from_source(f"""
+def apply(X: T.Buffer(("n",)), E: T.Buffer(("n",)), Y: T.Buffer(("n",))):
+    for i in T.vectorized(n):
+        Y[i] = T.pow(X[i], {exponent})
+""")
+
+
+def evaluate(kernel, x, *others):
     y = np.empty_like(x)
-    kernel(x, y)
+    kernel(x, *others, y)
     return y
 
 
@@ -65,12 +77,21 @@ def draw(dtype, count, seed=0):
     return np.concatenate([special, -special, anywhere, *uniform])
 
 
-def errors(name, x, y):
+def draw_powers(count, seed=0):
+    """Bases, and exponents that spread the results over the range. Some of those are whole."""
+    x, rng = draw("float32", count, seed), np.random.default_rng(seed)
+    with np.errstate(all="ignore"):
+        exponents = (rng.uniform(-155, 133, len(x)) / np.log2(np.abs(x))).astype("float32")
+    return x, np.where(rng.random(len(x)) < 0.5, np.rint(exponents), exponents)
+
+
+def errors(name, x, y, *others):
     """How far each of `y` is from the true value at `x`, in units in the last place."""
     info = ml_dtypes.finfo(x.dtype)
     wide = np.longdouble if x.dtype == np.float64 else np.float64
     with np.errstate(all="ignore"):
-        true, got = REFERENCES[name](x.astype(wide)), y.astype(wide)
+        reference = np.power if name == "pow" else REFERENCES[name]
+        true, got = reference(*(each.astype(wide) for each in (x, *others))), y.astype(wide)
         # frexp gives 0 an exponent, so take that of the least normal number.
         size = np.maximum(np.abs(true), wide(info.smallest_normal))
         error = np.abs(got - true) / np.ldexp(wide(1), np.frexp(size)[1] - 1 - info.nmant)
@@ -95,6 +116,9 @@ def main():
             samples = (draw(dtype, 100_000, seed) for seed in seeds)
             worst.append(max(errors(name, x, evaluate(kernel, x)).max() for x in samples))
         print(f"| `{name}` |", " | ".join(f"{error:.2f}" for error in worst), "|")
+    kernel, samples = tb.compile(power()), (draw_powers(100_000, seed) for seed in range(40))
+    error = max(errors("pow", x, evaluate(kernel, x, e), e).max() for x, e in samples)
+    print(f"| `pow` | | | {error:.2f} | |")
 
 
 if __name__ == "__main__":

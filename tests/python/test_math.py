@@ -7,12 +7,23 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
-from accuracy import DTYPES, REFERENCES, draw, elementwise, errors, evaluate
+from accuracy import (
+    DTYPES,
+    IN_DOUBLE,
+    REFERENCES,
+    draw,
+    draw_powers,
+    elementwise,
+    errors,
+    evaluate,
+    power,
+)
 from running import run_both, script
 from tirbridge import script as T
 
 # In units in the last place, as docs/lowering.md promises. 16-bit types round once more.
 BOUNDS = {"exp": 1.5, "log": 1.5, "tanh": 2, "erf": 2, "sigmoid": 3, "rsqrt": 1.5}
+BOUNDS |= dict.fromkeys([*IN_DOUBLE, "pow"], 0.6)
 HALF_BOUND = 0.51
 
 INF, NAN = np.inf, np.nan
@@ -24,9 +35,21 @@ AT_EDGES = {
     "erf": [0.0, -0.0, 1, -1, NAN, 1, -1],
     "sigmoid": [0.5, 0.5, 1, 0, NAN, 1, 0],
     "rsqrt": [INF, -INF, 0, NAN, NAN, None, NAN],
+    **{name: [0.0, -0.0, NAN, NAN, NAN] for name in ("sin", "tan")},
+    "cos": [1, 1, NAN, NAN, NAN],
+    "exp2": [1, 1, INF, 0, NAN, INF, 0],
+    "expm1": [0.0, -0.0, INF, -1, NAN, INF, -1],
+    **{name: [-INF, -INF, INF, NAN, NAN, None, NAN] for name in ("log2", "log10")},
+    "log1p": [0.0, -0.0, INF, NAN, NAN, None, NAN],
 }
 
-every_function = pytest.mark.parametrize("name", REFERENCES)
+
+def every_case(*dtypes):
+    cases = [(name, dtype) for name in REFERENCES for dtype in dtypes]
+    kept = [(n, t) for n, t in cases if n not in IN_DOUBLE or t != "float64"]
+    return pytest.mark.parametrize(("name", "dtype"), kept)
+
+
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86-64 code")
 
 
@@ -57,21 +80,18 @@ def check_accuracy(name, dtype, target):
     assert_same_bits(evaluate(kernel, edges), expected)
 
 
-@every_function
-@pytest.mark.parametrize("dtype", DTYPES)
+@every_case(*DTYPES)
 def test_accuracy(name, dtype):
     check_accuracy(name, dtype, "cpu")
 
 
 @on_x86
-@every_function
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@every_case("float32", "float64")
 def test_accuracy_without_fused_multiply_add(name, dtype):
     check_accuracy(name, dtype, "cpu -mcpu=x86-64")
 
 
-@every_function
-@pytest.mark.parametrize("dtype", DTYPES)
+@every_case(*DTYPES)
 def test_stays_in_vector_registers(name, dtype):
     target = "cpu -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512"
     assembly = tb.compile(elementwise(name, dtype), target=target).source("asm")
@@ -80,7 +100,7 @@ def test_stays_in_vector_registers(name, dtype):
     assert set(re.findall(r"(\w+)@PLT", assembly)) == {"tirbridge_call"}
 
 
-@every_function
+@pytest.mark.parametrize("name", REFERENCES)
 def test_a_constant_gets_the_result_of_a_variable(name):
     x = np.linspace(0.1, 3, 50, dtype="float32")
     stores = "".join(f"    Y[{at}] = T.{name}(T.float32({v}))\n" for at, v in enumerate(x.tolist()))
@@ -88,6 +108,42 @@ def test_a_constant_gets_the_result_of_a_variable(name):
     y = np.empty_like(x)
     tb.compile(function)(y)
     assert_same_bits(y, evaluate(tb.compile(elementwise(name, "float32")), x))
+
+
+def test_arguments_that_are_nearly_multiples_of_a_right_angle():
+    """Of all float32 values, 16367173 * 2**72 comes nearest."""
+    near = np.arange(1, 20_000) * (np.pi / 2)
+    x = np.array([*near, *(16367173 * 2.0 ** np.arange(70, 80))], "float32")
+    for name in ("sin", "cos", "tan"):
+        y = evaluate(tb.compile(elementwise(name, "float32")), x)
+        assert errors(name, x, y).max() <= BOUNDS[name]
+
+
+SPECIAL = [0.0, 1, 0.5, 2, 3, 4, 2.5, 1e-45, 2**24 - 1, 2**24, 3e38, INF]
+SPECIAL = np.array([*SPECIAL, *np.negative(SPECIAL), NAN], "float32")
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cpu -mcpu=x86-64", marks=on_x86)])
+def test_powers(target):
+    kernel = tb.compile(power(), target)
+    x, e = draw_powers(40_000)
+    assert errors("pow", x, evaluate(kernel, x, e), e).max() <= BOUNDS["pow"]
+
+    x, e = (each.flatten() for each in np.meshgrid(SPECIAL, SPECIAL))
+    with np.errstate(all="ignore"):
+        expected = np.power(x.astype("float64"), e.astype("float64")).astype("float32")
+    y, is_special = evaluate(kernel, x, e), ~np.isfinite(expected) | np.isin(expected, [-1, 0, 1])
+    assert errors("pow", x, y, e).max() <= BOUNDS["pow"]
+    assert_same_bits(y[is_special], expected[is_special])
+
+
+@pytest.mark.parametrize("exponent", [-1, 0.5, 2, 3, 1.7, 5])
+def test_a_constant_exponent_gets_the_result_of_a_variable(exponent):
+    x = draw("float32", 4_000)
+    e, kernel = np.full_like(x, exponent), tb.compile(power(f"T.float32({exponent})"))
+    assert_same_bits(evaluate(kernel, x, e), evaluate(tb.compile(power()), x, e))
+    assert ("llvm.fmuladd" in kernel.source("llvm")) == (exponent in (1.7, 5))
+    assert "llvm.pow" not in kernel.source("llvm")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
