@@ -321,6 +321,19 @@ def test_a_module_or_bytecode_is_read_and_left_as_it_was():
     assert str(module) == before
 
 
+def test_a_function_brings_its_callees_and_another_op_is_refused():
+    body = "%r = call @g(%a) : ([3x]) -> [3x]\nreturn %r : [3x]"
+    callee = function("%a: [3x]", "%r = arith.negf %a : [3x]\nreturn %r : [3x]", "[3x]")
+    text = function("%a: [3x]", body, "[3x]") + callee.replace("@f", "@g")
+    module = ir.Module.parse(text, ir.Context())
+    caller, found = module.body.operations[0], np.zeros(3, "float32")
+    (f,) = tb.from_linalg(caller).values()
+    tb.compile(f)(np.float32([1, 2, 3]), found)
+    assert found.tolist() == [-1, -2, -3]
+    with pytest.raises(TypeError, match=r"not func\.call"):
+        tb.from_linalg(caller.regions[0].blocks[0].operations[3])
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

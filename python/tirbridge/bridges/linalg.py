@@ -5,7 +5,7 @@ from mlir.passmanager import PassManager
 
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import copy_module, reported_as
-from tirbridge.ir.program import Module, read_module, split_module
+from tirbridge.ir.program import Module, PrimFunc, read_module, split_module
 from tirbridge.ir.structure import name_of
 
 
@@ -19,13 +19,8 @@ def from_linalg(
     """
     if isinstance(program, str | bytes):
         module = read_module(program, filename)
-    elif isinstance(program, ir.Module | ir.Operation | ir.OpView):
-        with reported_as(ScriptError, filename):
-            program.operation.verify()
-            module = copy_module(program.operation)
     else:
-        kind = type(program).__name__
-        raise TypeError(f"from_linalg needs MLIR text, bytecode or a module, but got {kind}")
+        module = _copy(program, filename)
     functions = _convert(module, filename)
     if not functions:
         raise ScriptError(f"{filename or 'the module'} has no function")
@@ -46,6 +41,20 @@ def parse_any(data: bytes, filename: str) -> Module:
 
     module.operation.walk(visit)
     return _convert(module, filename) if found else split_module(module, filename)
+
+
+def _copy(program: object, filename: str | None) -> ir.Module:
+    kind = type(program).__name__
+    if isinstance(program, ir.Module | ir.Operation | ir.OpView):
+        op = program.operation
+        if (kind := op.name) == "func.func":
+            # This brings along the functions and the globals that it uses.
+            return PrimFunc(op)._module
+        if kind == "builtin.module":
+            with reported_as(ScriptError, filename):
+                op.verify()
+                return copy_module(op)
+    raise TypeError(f"from_linalg needs MLIR text, bytecode, a module or a function, not {kind}")
 
 
 def _convert(module: ir.Module, filename: str | None) -> Module:
