@@ -212,6 +212,46 @@ def test_data_wraps_in_its_own_width_even_in_a_subscript():
     computed(lambda i, a: a[(a[i] + a[i]).astype("int32") // 32], a.astype("uint8"))
 
 
+def test_shifts_and_narrowing_casts_of_scalars_wrap():
+    theirs = written(
+        'wide: T.int64, bits: T.int32, A: T.Buffer((3, 8), "int32")',
+        """
+        for i in range(8):
+            A[0, i] = T.Select(T.Cast("int32", wide) < i, 1, 2)
+            top: T.let = bits << (24 + i)
+            A[1, i] = T.Select(top + 1 < 0, 1, 2)
+            A[2, ((i << 29) >> 29) + 4] = i
+        """,
+    )
+    i = np.arange(8, dtype="int32")
+    wanted = np.int32([2 - (i > 3), 2 - (np.int32(22) << 24 + i < 0), np.roll(i, 4)])
+    check(theirs, [2**32 + 3, 22], np.zeros((3, 8), "int32"), wanted=[wanted])
+
+
+def test_unsigned_sizes_and_loops_are_indices():
+    theirs = written(
+        "n: T.uint32, a: T.handle",
+        """
+        A = T.match_buffer(a, (n,), "uint32")
+        for i in range(n):
+            with T.sblock("A"):
+                A[i] = i
+        """,
+    )
+    wanted = np.arange(5, dtype="uint32")
+    sch = tb.Schedule(check(theirs, [5], wanted * 0, wanted=[wanted]))
+    sch.parallel(sch.get_loops("A")[0])
+
+
+def test_ldexp_reaches_across_the_whole_range():
+    a, by = np.array([1e-300, 1e300, 0, 1, 1]), np.int32([1500, -1500, 9000, -1074, 1024])
+    x, y = te.placeholder((5,), "float64"), te.placeholder((5,), "int32")
+    scaled, found = te.compute((5,), lambda i: tirx.ldexp(x[i], y[i])), np.zeros(5)
+    tb.compile(tb.from_tvm(te.create_prim_func([x, y, scaled])))(a, by, found)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(found, np.ldexp(a, by))
+
+
 def test_a_let_and_a_long_sum_with_shared_terms():
     def doubled(i, a):
         v = tirx.Var("v", "float32")

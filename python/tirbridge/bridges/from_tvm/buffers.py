@@ -18,7 +18,7 @@ from tirbridge.bridges.from_tvm.views import (
     times,
 )
 from tirbridge.dialects import tir
-from tirbridge.ir.dtypes import split_lanes
+from tirbridge.ir.dtypes import INTEGERS, split_lanes
 from tirbridge.ir.structure import is_argument, is_dense, owner_of
 from tirbridge.script.buffers import Buffer, BufferType
 from tirbridge.script.emitter import Emitter
@@ -89,10 +89,8 @@ class Buffers:
             if kind_of(variable.ty) != "PrimType" or split_lanes(read_type(variable.ty))[1]:
                 refuse(f"the parameter `{label}`, which is neither a buffer nor a scalar,")
             value = parameter.value = Expr(read_type(variable.ty))
-            is_wide = value.dtype in ("int32", "int64")
-            expressions.define(
-                variable, Variable(value, convert(value, INDEX) if is_wide else None)
-            )
+            index = convert(value, INDEX) if value.dtype in INTEGERS else None
+            expressions.define(variable, Variable(value, index))
         for variable, _ in buffers:
             numbers = [*variable.ty.shape, *variable.ty.strides]
             sizes = [

@@ -1,7 +1,8 @@
 """Reads TVM's expressions: as data in their own type, or as indices.
 
 Signed overflow in 32 or 64 bits is undefined in TVM, so a subscript, a bound or a test of loop
-variables can be computed in `index`, where the analysis follows it. Data keeps its width.
+variables can be computed in `index`, where the analysis follows it. Data keeps its width, and so
+does a left shift or a narrowing cast wherever its high bits matter, since those do wrap.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,8 @@ from tirbridge.script.accesses import Access
 from tirbridge.script.arithmetic import binary, invert, logical, select
 from tirbridge.script.expressions import (
     INDEX,
+    KNOWN,
+    SIZE,
     Expr,
     conform,
     constant,
@@ -100,6 +103,8 @@ class Expressions:
         # TVM shares subexpressions, and a walk of them as a tree can take exponential time.
         self._values: dict[int, Expr] = {}
         self._indices: dict[int, Index] = {}
+        self._oversized: set[Expr] = set()
+        """The indices that may need more than 32 bits with no overflow in TVM."""
 
     def is_defined(self, variable: Node) -> bool:
         return identity_of(variable) in self._meanings
@@ -184,18 +189,30 @@ class Expressions:
         if kind_of(node) == "IntImm":
             return int(node.value)
         if (key := identity_of(node)) not in self._indices:
-            index = self._widened(node) if read_type(node.ty) in _WIDE else None
+            dtype, kind = read_type(node.ty), kind_of(node)
+            index = self._widened(node) if dtype in _WIDE or kind == "Var" else None
             if index is None:
                 index = convert(self.value(node), INDEX)
                 # What a local holds is data too, although its load is past.
-                index.loads = index.loads or kind_of(node) == "Var"
+                index.loads = index.loads or kind == "Var"
+            if isinstance(index, Expr) and index.op not in (KNOWN, SIZE):
+                grows = kind == "LShift" or (dtype == "int64" and kind != "Cast")
+                if grows or not self._oversized.isdisjoint(index.operands):
+                    self._oversized.add(index)
             self._indices[key] = index
         return self._indices[key]
+
+    def inherit(self, local: Expr, index: Expr) -> Expr:
+        """Says that `local` holds the value of `index`."""
+        if index in self._oversized:
+            self._oversized.add(local)
+        return local
 
     def _wrapped(self, node: Node) -> Index:
         """For an operand whose high bits matter: hashes of 32-bit data do rely on wrapping."""
         index = self.index(node)
-        is_narrow = _loads(index) and read_type(node.ty) == "int32"
+        may_wrap = isinstance(index, Expr) and (index.loads or index in self._oversized)
+        is_narrow = may_wrap and read_type(node.ty) == "int32"
         return convert(self.value(node), INDEX) if is_narrow else index
 
     def _widened(self, node: Node) -> Any:

@@ -18,9 +18,11 @@ _AS_IN_THE_SCRIPT = (
 
 
 def _ldexp(x: Expr, exponent: Expr) -> Any:
-    # The power alone may overflow where the product does not.
-    power = FUNCTIONS["exp2"](convert(exponent, "float64"))
-    return binary("*", convert(x, "float64"), power)
+    # The power alone may overflow where the product does not, so it is applied in three parts.
+    whole = binary("min", binary("max", convert(exponent, "float64"), -2100), 2100)
+    third = binary("//", whole, 3)
+    first, rest = map(FUNCTIONS["exp2"], (binary("-", whole, binary("*", third, 2)), third))
+    return convert(x, "float64") * first * rest * rest
 
 
 def _nextafter(x: Expr, toward: Expr) -> Any:

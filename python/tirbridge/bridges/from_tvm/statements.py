@@ -122,8 +122,10 @@ class _Importer:
         value, index = expressions.variable(node.value)
         if index is None or value.loads:
             meaning = Variable(pin(value, name))
+        elif isinstance(index, Expr):
+            meaning = Variable(value, expressions.inherit(pin(index, name), index))
         else:
-            meaning = Variable(value, pin(index, name) if isinstance(index, Expr) else index)
+            meaning = Variable(value, index)
         expressions.define(node.var, meaning)
 
     def _read_allocbuffer(self, node: Node) -> None:
