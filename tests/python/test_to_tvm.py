@@ -265,6 +265,39 @@ def test_control_flow_and_locals():
     check(function, np.array([1, 27, 6, 7, 2, 97], "int32"), 50, 0.5, floats(6, 3))
 
 
+def test_loops_that_tvm_cannot_take_as_they_are():
+    function = script(
+        "step: T.int32, A: T.Buffer((3, 8), 'int32')",
+        """
+        T.func_attr({"target": "cpu", "type_key": 1})
+        assert step != 5, "not five"
+        for i in T.vectorized(1, 8, step=step):
+            A[0, i] = i
+        for i in T.serial(0, 127, step=100, dtype="int8"):
+            A[1, i // 100] = i + 1
+        for i in T.vectorized(0):
+            A[2, i] = 1
+        """,
+    )
+    a = np.zeros((3, 8), "int32")
+    run = tvm_runner(check(function, 3, a))
+    for step, cause in ((5, "not five"), (0, "not positive")):
+        with pytest.raises(RuntimeError, match=cause):
+            run(step, a)
+
+
+@pytest.mark.parametrize("loop", ["range", "T.unroll"])
+def test_loop_variables_as_data(loop):
+    formulas = ["T.int8(i * 40) // 3", "T.uint8(i - 3)", "T.max(T.int16(i * 10000), 5)"]
+    formulas += ["T.int32(T.float32(i) * T.float32(i + n))", "T.int32(T.float32(i) / scale)"]
+    lines = [f"    A[{at}, i] = {formula}" for at, formula in enumerate(formulas)]
+    function = script(
+        "n: T.int32, scale: T.float32, A: T.Buffer((5, 8), 'int32')",
+        "\n".join([f"for i in {loop}(8):", *lines]),
+    )
+    check(function, 3, 0.75, np.zeros((5, 8), "int32"))
+
+
 def test_bounds_and_bindings_are_read_once():
     function = script(
         "A: T.Buffer((8,), 'int32')",

@@ -250,10 +250,20 @@ def _as_truth(x: Node) -> Node:
     return tirx.NE(tirx.BitwiseAnd(x, constant(1, type_of(x))), constant(0, type_of(x)))
 
 
-def _convert(name: str, x: Node, element: str) -> Node:
+def _truncate(x: Node, element: str, bounds: Bounds) -> Node:
+    """TVM takes a cast to keep its value, and fails on a constant that does not fit."""
+    values, most = bounds(x), 2 ** bits_of(element) - 1
+    if number_in(x) is None and not 0 <= values.start < values.stop <= range_of(element).stop:
+        x = cast(tirx.BitwiseAnd(x, constant(most, type_of(x))), "u" + element)
+    return cast(x, element)
+
+
+def _convert(name: str, x: Node, element: str, bounds: Bounds) -> Node:
     unsigned = _CASTS[name]
     if element == "bool":
         return _as_truth(x)
+    if element in ("int8", "int16") and bits_of(element_of(x)) > bits_of(element):
+        return _truncate(x, element, bounds)
     if not (unsigned and element_of(x) == "bool"):
         x = _as_number(x, unsigned)
     if "bfloat16" in (element, element_of(x)):
@@ -313,7 +323,7 @@ def compute(op: ir.OpView, operands: list[Node], element: str, bounds: Bounds) -
         a, b = (_as_number(x, None if predicate < 2 else predicate >= 6) for x in operands)
         return _INTEGER_RELATIONS[predicate](*agree(a, b))
     if name in _CASTS:
-        return _convert(name, first, element)
+        return _convert(name, first, element, bounds)
     if name in ("arith.fptosi", "arith.fptoui") and element != "bool":
         return _saturate(first, "u" * (name == "arith.fptoui") + element)
     if name == "arith.bitcast":

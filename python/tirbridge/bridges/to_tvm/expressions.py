@@ -24,7 +24,7 @@ from tirbridge.bridges.to_tvm.arithmetic import (
 )
 from tirbridge.dialects import tir
 from tirbridge.errors import Error
-from tirbridge.ir.dtypes import DTYPES, MOST_LANES, join_lanes, range_of, to_dtype
+from tirbridge.ir.dtypes import DTYPES, MOST_LANES, bits_of, join_lanes, range_of, to_dtype
 from tirbridge.ir.equality import only_reads
 from tirbridge.ir.places import find_place, point_at
 from tirbridge.ir.structure import ancestors, constant_of, is_argument, is_buffer, name_of, owner_of
@@ -67,6 +67,14 @@ def index(number: int) -> Node:
     return tirx.IntImm("int64", number)
 
 
+def _hide(x: Node) -> Node:
+    """The same float, of which TVM knows nothing. It cannot reinterpret a computed `bfloat16`."""
+    if element_of(x) == "bfloat16":
+        return x
+    bits = join_lanes(f"uint{bits_of(element_of(x))}", lanes_of(x))
+    return tirx.reinterpret(type_of(x), tirx.reinterpret(bits, x))
+
+
 def _is_reduction_step(op: ir.OpView) -> bool:
     """Whether `op` updates an element in place, in a block that reduces."""
     block = next((each for each in ancestors(op) if isinstance(each, tir.BlockOp)), None)
@@ -84,6 +92,8 @@ class Expressions:
         self._named: set[ir.Value] = set()
         self._sizes: dict[ir.Value, int] = {}
         self._loaded: dict[ir.Value, frozenset[ir.Value]] = {}
+        self._ranged: set[ir.Value] = set()
+        """What is computed from an integer as a float with no load. TVM follows its range."""
         self._analyzer = tvm.sym.Analyzer()
 
     def name(self, value: ir.Value, variable: Node) -> None:
@@ -173,6 +183,12 @@ class Expressions:
         self._loaded[op.result] = buffers.union(*map(self.loaded, values))
         copies = 3 if repeats_operands(op) else 1
         self._sizes[op.result] = 1 + copies * sum(map(self.size, values))
+        is_ranged = name.endswith("itofp") or not self._ranged.isdisjoint(values)
+        if is_ranged and not self._loaded[op.result]:
+            self._ranged.add(op.result)
+            if name in ("arith.mulf", "arith.divf") and all(number_in(x) is None for x in operands):
+                # TVM fails where it scales such a range by a symbol.
+                operands = [_hide(x) if v in self._ranged else x for v, x in zip(values, operands)]
         result = self._apply(op, operands, dtype)
         if result is None:
             refuse(op, f"`{name}`")

@@ -1,6 +1,5 @@
 """TVM's `PrimFunc` for a function."""
 
-import tvm
 from mlir import ir
 from tvm import tirx
 
@@ -103,8 +102,9 @@ def _build(function: ir.OpView, statements: Statements) -> Node:
         "global_symbol": function.attributes["sym_name"].value,
         "s_tir": True,
     }
-    attrs = tvm.ir.make_node("ir.DictAttrs", **attributes)
-    return tirx.PrimFunc(parameters, statements.root(function), attrs=attrs)
+    # Here it is a hint, but TVM would need a `Target`, and would prefer it to its caller's.
+    attributes.pop("target", None)
+    return tirx.PrimFunc(parameters, statements.root(function)).with_attr(attributes)
 
 
 def export_function(function: ir.OpView) -> Node:

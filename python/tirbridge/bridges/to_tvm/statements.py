@@ -11,6 +11,7 @@ from tvm import s_tir, tirx
 from tirbridge.bridges.to_tvm.arithmetic import (
     SCALAR_CALLS,
     Node,
+    cast,
     constant,
     number_in,
     split,
@@ -45,6 +46,7 @@ _ITERATOR_KINDS = {
 }
 _LARGEST_INLINED = 64
 _BEYOND_VECTORIZER = (
+    "cf.assert",
     "scf.while",
     "vector.load",
     "vector.store",
@@ -72,6 +74,11 @@ def sequence(statements: list[Node]) -> Node:
 
 def _span(low: Node, extent: Node) -> Node:
     return tvm.ir.Range.from_min_extent(low, extent)
+
+
+def _check(test: Node, message: str) -> Node:
+    # The test comes first, whatever TVM's Python signature says.
+    return tirx.AssertStmt(test, tvm.ir.StringImm("RuntimeError"), [tvm.ir.StringImm(message)])
 
 
 def _may_need_scalars(loop: ir.OpView) -> bool:
@@ -186,6 +193,9 @@ class Statements:
                 if any(store.operands[1] in loaded for store in stores):
                     yield self._bind(value)
 
+    def _cf_assert(self, op: ir.OpView) -> Iterator[Node]:
+        yield _check(self.expressions.get(op.operands[0]), op.attributes["msg"].value)
+
     def _memref_store(self, op: ir.OpView) -> Iterator[Node]:
         value, target, *indices = op.operands
         buffer = self.expressions.get(target)
@@ -236,9 +246,9 @@ class Statements:
         if align:
             self._unaligned[buffer] = align
 
-    def _kind(self, op: tir.ForOp, extent: Node, has_locals: bool, allocates: bool) -> str:
+    def _kind(self, op: tir.ForOp, is_constant: bool, has_locals: bool, allocates: bool) -> str:
         """A kind that TVM cannot honour is only a lost hint, so that loop is serial."""
-        kind, is_constant = op.kind, number_in(extent) is not None
+        kind = op.kind
         around = {each.kind for each in ancestors(op) if isinstance(each, tir.ForOp)}
         if kind == "parallel" and (self._has_threads or "parallel" in around):
             return "serial"
@@ -264,15 +274,25 @@ class Statements:
     def _tir_for(self, op: tir.ForOp) -> Iterator[Node]:
         yield from self._settle(op)
         low, extent, step = self.expressions.indices(list(op.operands))
+        self._spans[op], dtype = _span(low, extent), type_of(low)
+        if dtype != "int32" or number_in(step) != 1:
+            # TVM counts the iterations in the variable's own type, where that may overflow.
+            low, extent, step = (cast(each, "int64") for each in (low, extent, step))
+        if number_in(step) is None:
+            if self.expressions.bounds(step).start < 1:
+                yield _check(tirx.GT(step, index(0)), "the step of a loop is not positive")
+            # TVM refuses a step that it cannot prove positive.
+            step = tirx.Max(step, index(1))
         variable = self._variable(op.induction_variable, low, extent)
-        self._spans[op] = _span(low, extent)
+        self.expressions.name(op.induction_variable, cast(variable, dtype))
         thread = op.thread and tirx.IterVar(
             None, tirx.Var(op.thread.value, type_of(low)), tirx.IterVar.ThreadIndex, op.thread.value
         )
         locals_before, buffers_before = self._locals, len(self._buffers)
         body = sequence(self._suite(op.body))
         allocates = len(self._buffers) > buffers_before
-        kind = self._kind(op, extent, self._locals > locals_before, allocates)
+        is_constant = all((number_in(each) or 0) > 0 for each in (extent, step))
+        kind = self._kind(op, is_constant, self._locals > locals_before, allocates)
         loop = tirx.For(
             variable,
             low,
