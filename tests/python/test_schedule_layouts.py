@@ -169,6 +169,25 @@ def test_layouts_in_turn_and_in_an_exported_kernel(tmp_path):
         layout.map_array(a.T)
 
 
+def test_a_kernels_layout_has_the_kernels_shape():
+    with scheduled(two_stages("m", 6, extra="S"), sizes=(1, 3)) as sch:
+        sch.transform_layout("C", "C", lambda i, j: (i, j // 4, j % 4, 2 * i % 4), 7)
+        sch.transform_layout("C", "C", lambda i, a, b, c: (i, a * 4 + b, c))
+    layout, c = tb.compile(sch).layouts["C"], np.zeros((3, 6), "float32")
+    assert layout.map_shape(c.shape) == [3, 8, 4]
+    _, is_padding = layout.non_surjective_inverse(c.shape)
+    np.testing.assert_array_equal(is_padding(*np.indices((3, 8, 4))), layout.map_array(c) == 7)
+
+    class Foreign:
+        __dlpack__, __dlpack_device__ = c.__dlpack__, c.__dlpack_device__
+
+    assert layout.map_array(Foreign()).shape == (3, 8, 4)
+    with pytest.raises(tb.LayoutError, match="cannot read a list"):
+        layout.map_array([[1], [2, 3]])
+    with pytest.raises(tb.LayoutError, match="takes 2 indices, but the shape has 1"):
+        layout.unmap_array(layout.map_array(c), 3)
+
+
 @pytest.mark.parametrize("run", [tb.compile, tb.interpret, lambda f: tb.compile(f, "gpusim")])
 @pytest.mark.parametrize("shape", [(8, 12), (96,), (3, 2, 4, 4)])
 def test_only_the_new_shape_is_taken(run, shape):

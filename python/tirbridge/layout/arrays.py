@@ -30,6 +30,8 @@ from tirbridge.layout.index import HIGHEST_RANK, count_of, describe
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.runtime.arrays import Array, view_as_numpy
 
+Axes = tuple[int, ...]
+
 _ALIGNMENT = 64
 # Past this many strided copies, indexing is no slower.
 _MOST_PIECES = 1024
@@ -50,11 +52,11 @@ class _Piece(NamedTuple):
 class _Plan:
     """How elements move between the logical array and the flat physical one."""
 
-    def __init__(self, index_map: IndexMap, shape: tuple[int, ...]) -> None:
+    def __init__(self, index_map: IndexMap, shape: tuple[int, ...], symbolic: Axes = ()) -> None:
         extents = [lift(extent) for extent in shape]
         proofs.check_injective(index_map, extents)
-        self.shape = shape
-        self.new_shape = tuple(each.constant for each in proofs.mapped_shape(index_map, extents))
+        new_shape = proofs.mapped_shape(index_map, extents, symbolic)
+        self.shape, self.new_shape = shape, tuple(each.constant for each in new_shape)
         flat = ZERO
         for output, extent in zip(index_map._outputs, self.new_shape):
             flat = flat * extent + output
@@ -261,12 +263,12 @@ def _pad(plan: _Plan, result: Array, pad_value: Any) -> None:
     result[places] = values
 
 
-def pack(index_map: IndexMap, array: Any, pad_value: Any) -> Array:
+def pack(index_map: IndexMap, array: Any, pad_value: Any, symbolic: Axes = ()) -> Array:
     source = read_array(array)
     if source.ndim != index_map.ndim:
         takes = count_of(index_map.ndim)
         raise LayoutError(f"the map takes {takes}, but the array has shape {source.shape}")
-    plan = _plan(index_map, source.shape)
+    plan = _plan(index_map, source.shape, symbolic)
     result = _allocate(plan.new_shape, source.dtype)
     if result.size > source.size:
         _pad(plan, result, pad_value)
@@ -274,21 +276,8 @@ def pack(index_map: IndexMap, array: Any, pad_value: Any) -> Array:
     return result
 
 
-def enlarge(array: Array, shape: Sequence[int], pad_value: Any) -> Array:
-    """`array` with more padding at the end of each axis."""
-    if array.shape == tuple(shape):
-        return array
-    result, inner = _allocate(shape, array.dtype), tuple(map(slice, array.shape))
-    is_padding = np.ones(shape, bool)
-    is_padding[inner], result[inner] = False, array
-    is_function = callable(pad_value) or isinstance(pad_value, IndexMap)
-    values = _call_pad(pad_value, np.nonzero(is_padding)) if is_function else pad_value
-    result[is_padding] = _convert(values, array.dtype)
-    return result
-
-
-def unpack(index_map: IndexMap, array: Any, shape: Sequence[int]) -> Array:
-    source, plan = read_array(array), _plan(index_map, tuple(shape))
+def unpack(index_map: IndexMap, array: Any, shape: Sequence[int], symbolic: Axes = ()) -> Array:
+    source, plan = read_array(array), _plan(index_map, tuple(shape), symbolic)
     if source.shape != plan.new_shape:
         raise LayoutError(
             f"the map takes the shape {plan.shape} to {plan.new_shape}, "

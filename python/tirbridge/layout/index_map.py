@@ -180,7 +180,10 @@ class IndexMap:
 
     def map_shape(self, shape: Sequence[Any]) -> list[Any]:
         """The shape that holds every element of `shape`. A remainder keeps its full extent."""
-        return [present(extent) for extent in proofs.mapped_shape(self, self._read_shape(shape))]
+        return [present(extent) for extent in self._map_extents(self._read_shape(shape))]
+
+    def _map_extents(self, shape: Sequence[Expr]) -> list[Expr]:
+        return proofs.mapped_shape(self, shape)
 
     def inverse(self, shape: Sequence[Any]) -> IndexMap:
         """The map back to `shape`. Refuses a map that collides or leaves padding there."""
@@ -189,7 +192,7 @@ class IndexMap:
         if padding:
             raise LayoutError(
                 f"the map takes the shape {spell_tuple(extents)} to "
-                f"{spell_tuple(proofs.mapped_shape(self, extents))} with padding where "
+                f"{spell_tuple(self._map_extents(extents))} with padding where "
                 f"{padding!s:.200}; use non_surjective_inverse"
             )
         return inverse

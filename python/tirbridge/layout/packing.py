@@ -1,15 +1,13 @@
 """The layout of a kernel's parameter, as its callers need it."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
-from tirbridge.analysis.expr import lift
+from tirbridge.analysis.expr import Expr, lift
 from tirbridge.errors import LayoutError
-from tirbridge.layout.arrays import enlarge, read_array
+from tirbridge.layout.arrays import Axes, pack, read_array, unpack
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.layout.proofs import mapped_shape
 from tirbridge.layout.text import from_text
@@ -21,18 +19,12 @@ class _Stage(NamedTuple):
     shape: Sequence[int]
     pad_value: Any
 
-    def map_shape(self, shape: Sequence[Any]) -> list[Any]:
-        """As the kernel has it. Knowing a size only by name, it may have left more room."""
-        exact = self.index_map.map_shape(shape)
-        if -1 not in self.shape or not all(isinstance(size, Integral) for size in shape):
-            return exact
-        sizes = {f"size{at}": int(size) for at, size in enumerate(shape)}
-        named = [name if own < 0 else size for (name, size), own in zip(sizes.items(), self.shape)]
-        extents = mapped_shape(self.index_map, self.index_map._read_shape(named))
-        values = (
-            each.replace(lambda a: None if a.operands else lift(sizes[a.name])) for each in extents
-        )
-        return [max(value.constant, least) for value, least in zip(values, exact)]
+    @property
+    def symbolic(self) -> Axes:
+        return tuple(axis for axis, extent in enumerate(self.shape) if extent < 0)
+
+    def map_extents(self, shape: Sequence[Expr]) -> list[Expr]:
+        return mapped_shape(self.index_map, shape, self.symbolic)
 
 
 class ParameterLayout(IndexMap):
@@ -57,20 +49,20 @@ class ParameterLayout(IndexMap):
             spelled = str(tuple(wanted)).replace("-1", "?")
             raise LayoutError(f"the layout is for shape {spelled}, but got {tuple(shape)}")
 
-    def map_shape(self, shape: Sequence[Any]) -> list[Any]:
+    def _map_extents(self, shape: Sequence[Expr]) -> list[Expr]:
         # A later map also moves the padding of an earlier one.
         for stage in self._stages:
-            shape = stage.map_shape(shape)
+            shape = stage.map_extents(shape)
         return list(shape)
 
     def map_array(self, array: Any, pad_value: Any = None) -> NDArray[Any]:
         """What the kernel takes in place of `array`, by default padded as the schedule said."""
-        self._check(np.shape(array))
+        result = read_array(array)
+        self._check(result.shape)
         for stage in self._stages:
             pad = stage.pad_value if pad_value is None else pad_value
-            shape = stage.map_shape(np.shape(array))
-            array = enlarge(stage.index_map.map_array(array, pad), shape, pad)
-        return np.asarray(array)
+            result = pack(stage.index_map, result, pad, stage.symbolic)
+        return result
 
     def map_ndarray(self, arr_src: Any, pad_value: Any = None) -> NDArray[Any]:
         return self.map_array(arr_src, pad_value)
@@ -81,16 +73,14 @@ class ParameterLayout(IndexMap):
         """The array in its first layout. `shape` is needed only if that has a symbolic size."""
         if shape is None and -1 in self._stages[0].shape:
             raise LayoutError("the parameter has a symbolic size, so unmap_array needs its shape")
-        shapes = [self._stages[0].shape if shape is None else shape]
+        shapes = [self._stages[0].shape if shape is None else self._read_constant_shape(shape)]
         self._check(shapes[0])
         for stage in self._stages[:-1]:
-            shapes.append(stage.map_shape(shapes[-1]))
+            shapes.append([each.constant for each in stage.map_extents([*map(lift, shapes[-1])])])
+        result = read_array(array)
         for stage, earlier in zip(reversed(self._stages), reversed(shapes)):
-            array = read_array(array)
-            if list(array.shape) == stage.map_shape(earlier):
-                array = array[(*map(slice, stage.index_map.map_shape(earlier)), ...)]
-            array = stage.index_map.unmap_array(array, earlier)
-        return np.asarray(array)
+            result = unpack(stage.index_map, result, earlier, stage.symbolic)
+        return result
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ParameterLayout, (self._packings,)

@@ -57,8 +57,13 @@ def _image(index_map: IndexMap, point: Sequence[int]) -> str:
     return spell_tuple([substitute(output, values) for output in index_map._outputs])
 
 
-def mapped_shape(index_map: IndexMap, shape: Sequence[Expr]) -> list[Expr]:
-    """The shape that holds every output. `--tir-apply-layout-transforms` has the same rule."""
+def mapped_shape(
+    index_map: IndexMap, shape: Sequence[Expr], symbolic: Sequence[int] = ()
+) -> list[Expr]:
+    """The shape that holds every output. `--tir-apply-layout-transforms` has the same rule.
+
+    The `symbolic` axes get the room that a kernel leaves when it knows their sizes only by name.
+    """
     extents, result = _check_shape(index_map, shape), []
     for output in index_map._outputs:
         if bounds(output, extents)[0] < 0:
@@ -69,7 +74,7 @@ def mapped_shape(index_map: IndexMap, shape: Sequence[Expr]) -> list[Expr]:
                     f"`{spell(output, index_map._names):.120}` is negative on the shape "
                     f"{spell_tuple(shape)}: {spell_tuple(point)} goes to {_image(index_map, point)}"
                 )
-        if all(shape[axis].number for axis in positions_in(output)):
+        if all(shape[axis].number and axis not in symbolic for axis in positions_in(output)):
             result.append(lift(_maximum(output, extents) + 1))
         else:
             extent = with_inner_constant(_interval_end(output, shape, 1) + 1)
@@ -174,7 +179,7 @@ def invert(index_map: IndexMap, shape: Sequence[Expr]) -> Inverse:
     """The inverse on `shape`. Refuses a map that is not injective there."""
     check_injective(index_map, shape)
     outputs, extents = index_map._outputs, extents_of(shape)
-    new_shape = mapped_shape(index_map, shape)
+    new_shape = index_map._map_extents(shape)
     if (given := index_map._inverse) is not None:
         back = [substitute(each, outputs) for each in given._outputs]
         identity = [variable(axis).expr for axis in range(len(shape))]
