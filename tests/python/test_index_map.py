@@ -165,6 +165,20 @@ def test_a_map_too_tangled_for_isl_inverts_on_a_small_shape():
     assert set(map(tuple, data)) == {function(*point) for point in box([4, 4, 4])}
 
 
+def test_a_morton_order_of_any_size_needs_no_isl(monkeypatch):
+    def morton(i, j):
+        bits = sum((i >> k & 1) << 2 * k + 1 | (j >> k & 1) << 2 * k for k in range(11))
+        return bits + (i >> 11 << 23) + (j >> 11 << 22)
+
+    monkeypatch.setattr("tirbridge.layout.relations.asking", None)
+    order = of(morton)
+    assert order.map_shape([3000, 4000]) == [morton(2999, 3999) + 1]
+    assert order.inverse([4096, 4096]).map_indices([morton(3000, 123)]) == [3000, 123]
+    assert not order.is_equivalent_to(lambda i, j: morton(j, i))
+    with pytest.raises(tb.LayoutError, match=r"\(0, 4096\) and \(2048, 0\) both go to"):
+        order.inverse(["m", "n"])
+
+
 @pytest.mark.parametrize("constant", [0, 1, 5, 12, 0x35, -1, -8, -6])
 def test_bitwise_operators_are_pythons(constant):
     def function(x, y):
@@ -285,7 +299,7 @@ def test_a_given_inverse_is_checked_and_used():
     assert of(function, inverse_index_map=lambda y: (y - 3) % 8).inverse([8]) == of(
         lambda y: (y - 3) % 8
     )
-    with pytest.raises(tb.LayoutError, match=r"\(2,\) goes to \(5,\), and comes back as \(0,\)"):
+    with pytest.raises(tb.LayoutError, match=r"\(0,\) goes to \(3,\), and comes back as \(6,\)"):
         of(function, inverse_index_map=function).inverse([8])
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import count, pairwise, product
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +20,11 @@ from tirbridge.layout.algebra import (
     bounds,
     division,
     evaluate,
-    position_of,
     positions_in,
     spell_tuple,
-    substitute,
     variable,
 )
+from tirbridge.layout.digits import split, value_at
 from tirbridge.layout.index import HIGHEST_RANK, count_of, describe
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.runtime.arrays import Array, view_as_numpy
@@ -108,60 +107,18 @@ def _period(expr: Expr, axis: int) -> int:
 _plan = lru_cache(maxsize=128)(_Plan)
 
 
-def _find_radices(flat: Expr, rank: int) -> list[dict[int, int]]:
-    """For each axis, the periods with which `flat` treats it, and the shift that aligns each."""
-    radices: list[dict[int, int]] = [{1: 0} for _ in range(rank)]
-    for atom in flat.atoms:
-        number, period = division(atom) or (ZERO, 1)
-        while len(number.terms) == 1:
-            ((inner, factor),) = number.terms.items()
-            if factor < 0:
-                number = -number - 1
-            elif inner.kind == "div" and factor == 1 and (found := division(inner)):
-                number, period = found[0] + number.constant * found[1], period * found[1]
-            else:
-                if inner.kind == "index" and factor == 1:
-                    radices[position_of(inner)][period] = number.constant % period
-                break
-    return radices
-
-
-def _digit_boxes(start: int, stop: int, weights: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
-    """Cuts a range into runs whose digits form a box: the first number, and each digit's count."""
-    while start < stop:
-        level = next(at for at, w in enumerate(weights) if start % w == 0 and start + w <= stop)
-        above = weights[level - 1] if level else 0
-        end = min(stop, (start // above + 1) * above) if above else stop
-        steps = (end - start) // weights[level]
-        yield start, [*[1] * level, steps, *(a // b for a, b in pairwise(weights[level:]))]
-        start += steps * weights[level]
-
-
 def _cut(flat: Expr, shape: Sequence[int]) -> list[_Piece] | None:
     """Strided pieces that cover `shape`, if `flat` is linear in the digits of the indices."""
-    indices, axes, shifts = [], [], []
-    extents: list[float] = []
-    steps: list[tuple[int, int]] = []
-    positions = count()
-    for axis, radices in enumerate(_find_radices(flat, len(shape))):
-        weights = sorted(radices, reverse=True)
-        if any(a % b for a, b in pairwise(weights)):
-            return None
-        shift = radices[weights[0]]
-        indices.append(Expr({variable(next(positions)): weight for weight in weights}, -shift))
-        extents += [math.inf, *(a // b for a, b in pairwise(weights))]
-        steps += [(axis, weight) for weight in weights]
-        axes.append(list(_digit_boxes(shift, shift + shape[axis], weights)))
-        shifts.append(shift)
-    linear = Simplifier(tuple(extents))(substitute(flat, indices))
-    is_large = math.prod(map(len, axes)) > _MOST_PIECES or len(steps) > HIGHEST_RANK
-    if is_large or any(atom.operands for atom in linear.terms):
+    if (axes := split(flat, len(shape))) is None:
         return None
-    strides = [linear.terms.get(variable(at), 0) for at in range(len(steps))]
+    runs = [list(digits.boxes(extent)) for digits, extent in zip(axes, shape)]
+    steps = [(axis, weight) for axis, digits in enumerate(axes) for weight in digits.weights]
+    strides = [factor for digits in axes for factor in digits.factors]
+    if math.prod(map(len, runs)) > _MOST_PIECES or len(steps) > HIGHEST_RANK:
+        return None
     pieces = []
-    for boxes in product(*axes):
-        start = [first - shift for (first, _), shift in zip(boxes, shifts)]
-        offset = evaluate(flat, {variable(axis): index for axis, index in enumerate(start)})
+    for boxes in product(*runs):
+        start = [first for first, _ in boxes]
         counts = [number for _, numbers in boxes for number in numbers]
         kept = [at for at, number in enumerate(counts) if number > 1]
         pieces.append(
@@ -169,7 +126,7 @@ def _cut(flat: Expr, shape: Sequence[int]) -> list[_Piece] | None:
                 start,
                 [counts[at] for at in kept],
                 [steps[at] for at in kept],
-                offset,
+                value_at(flat, start),
                 [strides[at] for at in kept],
             )
         )

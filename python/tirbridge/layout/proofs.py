@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from tirbridge.analysis.expr import ZERO, Atom, Expr, at_most, less, lift, within
 from tirbridge.errors import LayoutError
+from tirbridge.layout import digits
 from tirbridge.layout.algebra import (
     Extents,
     Simplifier,
@@ -110,6 +111,8 @@ def _maximum(output: Expr, extents: Extents) -> int:
     extents = tuple(n if axis in bounded else math.inf for axis, n in enumerate(extents))
     if _reaches_bounds(output, extents):
         return int(bounds(output, extents)[1])
+    if (largest := digits.find_maximum(output, extents)) is not None:
+        return largest
     from tirbridge.layout import relations
 
     return relations.find_maximum(output, extents)
@@ -152,13 +155,22 @@ def check_injective(index_map: IndexMap, shape: Sequence[Expr]) -> None:
     extents = _check_shape(index_map, shape)
     if _unwind(index_map._outputs, extents) is not None:
         return
-    from tirbridge.layout import relations
-
-    if pair := relations.find_collision(index_map._outputs, extents):
+    if pair := _find_collision(index_map._outputs, extents):
         raise LayoutError(
             f"the map is not injective on the shape {spell_tuple(shape)}: {spell_tuple(pair[0])} "
             f"and {spell_tuple(pair[1])} both go to {_image(index_map, pair[0])}"
         )
+
+
+def _find_collision(outputs: Sequence[Expr], extents: Extents) -> list[list[int]] | None:
+    seen: dict[tuple[int, ...], list[int]] = {}
+    for point in digits.unit_points(outputs, extents):
+        place = tuple(digits.value_at(output, point) for output in outputs)
+        if seen.setdefault(place, point) != point:
+            return [seen[place], point]
+    from tirbridge.layout import relations
+
+    return relations.find_collision(outputs, extents)
 
 
 def find_difference(
@@ -168,6 +180,9 @@ def find_difference(
     simplify = Simplifier(extents)
     for difference in map(simplify, map(Expr.__sub__, left, right)):
         if difference != ZERO:
+            for unit in digits.unit_points([difference], extents):
+                if digits.value_at(difference, unit):
+                    return unit
             from tirbridge.layout import relations
 
             if (point := relations.find_nonzero(difference, extents)) is not None:

@@ -16,6 +16,7 @@ _SET = isl.dim_type.set
 # Solving for an inverse has far slower operations than deciding a question has.
 QUICK, _PATIENT = BUDGET // 60, BUDGET // 6
 _LARGEST_TABLE = 1024
+_FEW_DIVISIONS = 16
 
 
 @contextmanager
@@ -32,6 +33,12 @@ def asking(question: str, operations: int = BUDGET) -> Iterator[None]:
                 raise LayoutError(f"cannot tell {question}: {cause}") from None
     finally:
         isl_context().set_max_operations(outer)
+
+
+def _allowance(*exprs: Expr) -> int:
+    """An operation takes time in the square of the number of divisions, so many get fewer."""
+    divisions = len({atom for expr in exprs for atom in expr.atoms if atom.operands})
+    return max(QUICK, BUDGET * _FEW_DIVISIONS**2 // max(divisions, _FEW_DIVISIONS) ** 2)
 
 
 def _text(expr: Expr) -> str:
@@ -78,12 +85,12 @@ def _first(points: isl.Set) -> list[int] | None:
 
 
 def find_maximum(expr: Expr, extents: Extents) -> int:
-    with asking("the extent of an output"):
+    with asking("the extent of an output", _allowance(expr)):
         return int(_box(extents).max_val(_function(expr, len(extents))).to_python())
 
 
 def find_negative(expr: Expr, extents: Extents) -> list[int] | None:
-    with asking("whether an output is negative"):
+    with asking("whether an output is negative", _allowance(expr)):
         below = _function(expr, len(extents)).neg_basic_set()
         return _first(_box(extents).intersect(isl.Set.from_basic_set(below)))
 
@@ -94,7 +101,7 @@ def find_nonzero(expr: Expr, extents: Extents) -> list[int] | None:
 
 
 def find_collision(outputs: Sequence[Expr], extents: Extents) -> list[list[int]] | None:
-    with asking("whether the map is injective"):
+    with asking("whether the map is injective", _allowance(*outputs)):
         forward = _relation(outputs, extents)
         pairs = forward.apply_range(forward.reverse())
         found = _first(pairs.intersect(isl.Map.lex_lt(forward.domain().get_space())).wrap())
