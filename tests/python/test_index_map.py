@@ -7,7 +7,9 @@ import os
 import pickle
 import subprocess
 import sys
+from contextlib import suppress
 
+import islpy as isl
 import numpy as np
 import pytest
 from mlir import ir
@@ -21,6 +23,7 @@ from tirbridge.ir.context import create_context
 from tirbridge.layout import proofs
 from tirbridge.layout.attributes import from_attribute, to_attribute
 from tirbridge.layout.index_map import apply, as_index_map
+from tirbridge.layout.relations import asking
 from tirbridge.layout.text import from_text, to_text
 
 SEP = IndexMap.AXIS_SEPARATOR
@@ -462,3 +465,11 @@ def test_the_schedules_view():
     with budget():
         assert proofs.invert(SPLIT, [lift(14)]).holds_data([i, j]) == [(i * 4 + j, lift(13))]
         assert isl_context().get_max_operations() == BUDGET
+
+
+def test_a_budget_may_run_out_anywhere():
+    answers = []
+    for operations in range(1, 30):
+        with suppress(tb.LayoutError), asking("a number", operations):
+            answers.append(isl.Val("5", isl_context()).to_python())
+    assert 0 < answers.count(5) == len(answers) < 29

@@ -28,11 +28,21 @@ def asking(question: str, operations: int = BUDGET) -> Iterator[None]:
             isl_context().set_max_operations(operations)
             try:
                 yield
-            except isl.Error:
+            except (isl.Error, TypeError) as error:
+                # Once the budget is spent, islpy fails to read a number with a TypeError.
+                if isinstance(error, TypeError) and not _is_spent():
+                    raise
                 cause = f"isl did not settle it within {operations:,} operations"
                 raise LayoutError(f"cannot tell {question}: {cause}") from None
     finally:
         isl_context().set_max_operations(outer)
+
+
+def _is_spent() -> bool:
+    with suppress(isl.Error):
+        isl.Set("{ : false }", isl_context())
+        return False
+    return True
 
 
 def _allowance(*exprs: Expr) -> int:
