@@ -186,7 +186,7 @@ def test_a_morton_order_of_any_size_needs_no_isl(monkeypatch):
 def test_bitwise_operators_are_pythons(constant):
     def function(x, y):
         masked = x & constant, constant ^ x, ~x, x & (y % 8), x | y % 4 * 2, (x - 9) ^ (y % 6)
-        return (*masked, x | abs(constant), x << 3, -x >> 1)
+        return (*masked, x | constant, x << 3, -x >> 1)
 
     index_map = of(function)
     for point in itertools.product(range(-3, 70, 5), range(9)):

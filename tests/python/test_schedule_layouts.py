@@ -10,7 +10,7 @@ import pytest
 import schedules
 import tirbridge as tb
 import workloads
-from running import script
+from running import assert_round_trips, script
 from scheduling import block_names, extents, refused, scheduled
 from tirbridge import script as T
 
@@ -97,6 +97,7 @@ def test_a_pad_value_of_the_new_indices(dtype):
         ("float32", T.float32(1.5), 1.5),
         ("float32", -np.inf, -np.inf),
         ("float32", lambda i, j: 0.25, 0.25),
+        ("float32", lambda i, j: T.float32(2), 2),
         ("uint8", 255, 255),
         ("uint64", 2**64 - 1, 2**64 - 1),
         ("int32", np.int8(-3), -3),
@@ -130,6 +131,13 @@ def test_refused_layouts(mapping, pad_value, message):
     sch = tb.Schedule(two_stages(6, 7, "int32"))
     with refused(sch, message):
         sch.transform_layout("B", "B", mapping, pad_value)
+
+
+@pytest.mark.parametrize("pad_value", [1e10, 100_000, pytest.param(10**400, id="huge")])
+def test_a_pad_value_must_not_become_infinite(pad_value):
+    sch = tb.Schedule(two_stages(6, 7, "float16"))
+    with refused(sch, "must be of type float16"):
+        sch.transform_layout("B", "A", tiles, pad_value)
 
 
 @pytest.mark.parametrize("buffer", ["A", "B", "C"])
@@ -257,6 +265,15 @@ def test_a_layout_in_the_script_is_applied():
         assert c.tolist() == [0, 11, 22, 33, 44, 55]
     with pytest.raises(tb.CompileError, match=r"reads A\[6\]"):
         tb.compile(script(parameters + 'C: T.Buffer((6,), "int32")', body.replace("A[i]", "A[6]")))
+
+
+def test_a_layout_in_the_script_may_swizzle():
+    text = "lambda i, j: (i >> 1, T.AXIS_SEPARATOR, (i & 1) << 3 | (j ^ i % 4) & 7, ~j + 8)"
+    body = "for i, j in T.grid(4, 8):\n    A[i, j] = i * 8 + j"
+    function = script(f'A: T.Buffer((4, 8), "int32", index_map={text})', body)
+    assert "T.AXIS_SEPARATOR" in assert_round_trips(function)
+    tb.interpret(function)(a := np.zeros((2, 16, 8), "int32"))
+    assert all(a[i // 2, i % 2 * 8 + (j ^ i), 7 - j] == i * 8 + j for i, j in np.ndindex(4, 8))
 
 
 def convolution(size, filters, window):

@@ -34,6 +34,8 @@ def bitwise(symbol: str, left: Expr, right: Expr) -> Expr:
     if symbol == "^" and any(not each.terms and each.constant < 0 for each in (left, right)):
         number, mask = (right, left) if right.terms else (left, right)
         return -bitwise(symbol, number, -mask - 1) - 1
+    if symbol == "|" and any(not each.terms and each.constant < 0 for each in (left, right)):
+        return -bitwise("&", -left - 1, -right - 1) - 1
     shared = _possible_bits(left) & _possible_bits(right)
     if shared < 0:
         raise LayoutError(

@@ -218,6 +218,11 @@ def _size(name: str) -> Expr:
     return Atom("size", key=name, name=name).expr
 
 
+def is_script_value(value: object) -> bool:
+    """Told by its parts, since importing the script needs MLIR."""
+    return all(hasattr(value, name) for name in ("op", "operands", "attributes", "wide"))
+
+
 class Reader:
     """Reads ints, indices, strings such as "n + 1", and the script's sizes."""
 
@@ -233,7 +238,7 @@ class Reader:
             return read_syntax(parse(value), _size)
         if isinstance(value, TypeVar):
             return _size(value.__name__)
-        if all(hasattr(value, name) for name in ("op", "operands", "attributes", "wide")):
+        if is_script_value(value):
             return self._read_script(value)
         raise LayoutError(f"expected an integer, but got {describe(value)}")
 

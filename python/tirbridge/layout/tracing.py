@@ -7,7 +7,7 @@ from typing import Any
 
 from tirbridge.analysis.expr import Atom
 from tirbridge.errors import LayoutError, ScriptError
-from tirbridge.layout.index import HIGHEST_RANK, Index, count_of, describe
+from tirbridge.layout.index import HIGHEST_RANK, Index, count_of, describe, is_script_value
 
 _Parameter = inspect.Parameter
 
@@ -51,5 +51,5 @@ def trace(function: Any, ndim: int | None) -> tuple[list[Index], list[Any]]:
             "an index map computes with Python's operators and constants, not with the script's "
             "functions or symbolic sizes"
         ) from None
-    is_many = isinstance(results, Iterable) and not isinstance(results, str | set | dict)
-    return inputs, list(results) if is_many else [results]
+    is_one = isinstance(results, str | set | dict) or is_script_value(results)
+    return inputs, list(results) if isinstance(results, Iterable) and not is_one else [results]

@@ -10,6 +10,7 @@ from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError
 from tirbridge.layout.attributes import to_attribute
 from tirbridge.layout.index_map import IndexMap, as_index_map
+from tirbridge.layout.text import from_text
 from tirbridge.script.arithmetic import binary
 from tirbridge.script.devices import read_device
 from tirbridge.script.expressions import INDEX, Expr, as_index, describe, fail, literal_of
@@ -25,9 +26,17 @@ _AFFINE = {
     "arith.addi": "+",
     "arith.subi": "-",
     "arith.muli": "*",
-    "tir.floordiv": "floordiv",
-    "tir.floormod": "mod",
+    "tir.floordiv": "//",
+    "tir.floormod": "%",
 }
+_BITWISE = {
+    "arith.andi": "&",
+    "arith.ori": "|",
+    "arith.xori": "^",
+    "arith.shli": "<<",
+    "arith.shrsi": ">>",
+}
+_RULE = "an index map uses only its indices and integers, with the operators of tb.IndexMap"
 
 
 @dataclass(frozen=True)
@@ -138,7 +147,7 @@ def _read_map(function: Any, rank: int) -> ir.Attribute:
 
 
 def _read_lambda(function: Lambda, rank: int) -> ir.Attribute:
-    """Keeps the terms as they are written, so that a printed map reads back the same."""
+    """Keeps affine terms as they are written, so that a printed map reads back the same."""
     names = {Expr(INDEX): f"d{axis}" for axis in range(rank)}
     try:
         results = function.apply(*names)
@@ -154,14 +163,15 @@ def _read_lambda(function: Lambda, rank: int) -> ir.Attribute:
             return str(index)
         if index in names:
             return names[index]
-        if index.op not in _AFFINE or index.dtype != INDEX:
-            fail("an index map uses only its indices, integer constants, and + - * // %")
+        symbol = _AFFINE.get(index.op) or _BITWISE.get(index.op)
+        if symbol is None or index.dtype != INDEX:
+            fail(_RULE)
         left, right = index.operands
-        factors = (right, left) if index.op == "arith.muli" else (right,)
-        is_sum = index.op in ("arith.addi", "arith.subi")
-        if not is_sum and not any(isinstance(literal_of(each), int) for each in factors):
+        factors = (right, left) if symbol == "*" else (right,)
+        is_constant = any(isinstance(literal_of(each), int) for each in factors)
+        if symbol in ("*", "//", "%") and not is_constant:
             fail("an index map multiplies and divides only by constants")
-        return f"({spell(left)} {_AFFINE[index.op]} {spell(right)})"
+        return f"({spell(left)} {symbol} {spell(right)})"
 
     texts: list[str] = []
     separators = []
@@ -170,6 +180,15 @@ def _read_lambda(function: Lambda, rank: int) -> ir.Attribute:
             separators.append(len(texts))
         else:
             texts.append(spell(item))
-    text = f"({', '.join(names.values())}) -> ({', '.join(texts)})"
+    inputs, outputs = ", ".join(names.values()), ", ".join(texts)
+    if any(symbol in outputs for symbol in _BITWISE.values()):
+        for at in reversed(separators):
+            texts.insert(at, "T.AXIS_SEPARATOR")
+        try:
+            index_map = from_text(f"lambda {inputs}: [{', '.join(texts)}]")
+            return to_attribute(index_map, ir.Context.current)
+        except LayoutError as error:
+            fail(f"{_RULE}: {error}")
+    text = f"({inputs}) -> ({outputs})".replace("//", "floordiv").replace("%", "mod")
     suffix = f", separators = {separators}" if separators else ""
     return ir.Attribute.parse(f"#tir.index_map<{text}{suffix}>")

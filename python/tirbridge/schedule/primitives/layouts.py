@@ -1,5 +1,6 @@
 """Steps that change where the elements of a buffer lie."""
 
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -115,12 +116,19 @@ def _read_pad_value(step: Step, given: Any, buffer: ir.Value, layout: IndexMap) 
     if isinstance(value, ScriptValue) and value.dtype != dtype:
         step.refuse(f"its pad_value must be of type {dtype}, but got {value.dtype}")
     number = literal_of(value)
-    if isinstance(number, numbers.Integral):
-        if int(number) in range_of("int64" if dtype in FLOATS else dtype):
-            return float(number) if dtype in FLOATS else int(number)
-    elif isinstance(number, numbers.Real) and dtype in FLOATS:
-        return float(number)
+    if dtype in FLOATS:
+        if isinstance(number, numbers.Real) and not _overflows(number, buffer.type.element_type):
+            return float(number)
+    elif isinstance(number, numbers.Integral) and int(number) in range_of(dtype):
+        return int(number)
     step.refuse(f"its pad_value must be of type {dtype}, but got {number!r:.80}")
+
+
+def _overflows(number: numbers.Real, element: ir.Type) -> bool:
+    try:
+        return math.isfinite(number) and math.isinf(ir.FloatAttr.get(element, float(number)).value)
+    except OverflowError:
+        return True
 
 
 def _signed(number: int | float, bits: int) -> int | float:
