@@ -146,6 +146,11 @@ def test_symbolic_sizes(buffer):
         sch.transform_layout("C" if buffer == "C" else "B", buffer, tiles, pad_value=3)
 
 
+def test_terms_that_cancel_take_no_room():
+    with scheduled(two_stages("m", "n", extra="S"), sizes=(3,)) as sch:
+        sch.transform_layout("C", "C", lambda i, j: (i, j, (4 * i + j) // 4 - i), pad_value=3)
+
+
 def test_a_symbolic_size_must_stay_readable():
     body = """
     for i, j in T.grid(X.shape[0], 6):

@@ -25,10 +25,23 @@ _SYMBOLS = {
 def to_attribute(index_map: IndexMap, context: ir.Context) -> ir.Attribute:
     check_size(index_map._outputs)
     with context, reported_as(LayoutError):
-        affine = ir.AffineMap.get(index_map.ndim, 0, [_write(each) for each in index_map._outputs])
+        affine = _to_affine(index_map)
         separators = index_map.axis_separators
         tail = f", separators = {separators}" if separators else ""
         return ir.Attribute.parse(f"#tir.index_map<{affine}{tail}>")
+
+
+def _to_affine(index_map: IndexMap) -> ir.AffineMap:
+    """MLIR takes multiples out of a quotient, but does not add them to the like terms outside.
+
+    Symbolic extents are bounded term by term, so the map is rewritten until it reads back the same.
+    """
+    written = set()
+    while index_map not in written:
+        written.add(index_map)
+        affine = ir.AffineMap.get(index_map.ndim, 0, [_write(each) for each in index_map._outputs])
+        index_map = from_attribute(ir.AffineMapAttr.get(affine))
+    return affine
 
 
 def _write(expr: Expr) -> ir.AffineExpr:
