@@ -140,6 +140,12 @@ def test_a_pad_value_must_not_become_infinite(pad_value):
         sch.transform_layout("B", "A", tiles, pad_value)
 
 
+def test_a_type_that_the_script_lacks_has_no_pad_value():
+    sch = tb.Schedule(tb.parse(str(two_stages(6, 7, "int16")).replace("i16", "i4")))
+    with refused(sch, "type i4 cannot have a pad_value"):
+        sch.transform_layout("B", "B", tiles, 0)
+
+
 @pytest.mark.parametrize("buffer", ["A", "B", "C"])
 def test_symbolic_sizes(buffer):
     with scheduled(two_stages("m", "n", extra="S"), sizes=(1, 4, 7)) as sch:

@@ -14,7 +14,7 @@ from tirbridge.analysis.regions import Model
 from tirbridge.analysis.untile import Axis, Nest
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError
-from tirbridge.ir.dtypes import FLOATS, range_of
+from tirbridge.ir.dtypes import DTYPES, FLOATS, range_of
 from tirbridge.ir.layouts import LAYOUT, PACKED, SEPARATORS, apply_layouts
 from tirbridge.ir.structure import (
     buffer_attributes,
@@ -99,6 +99,8 @@ def _find_dense(step: Step, block: Block | str, wanted: BufferRef, action: str) 
 
 def _read_pad_value(step: Step, given: Any, buffer: ir.Value, layout: IndexMap) -> PadValue | None:
     dtype = dtype_of(buffer)
+    if given is not None and dtype not in DTYPES:
+        step.refuse(f"elements of type {dtype} cannot have a pad_value")
     value, rank = given, len(layout.final_indices)
     if isinstance(given, IndexMap) or callable(given):
         if isinstance(given, IndexMap):
