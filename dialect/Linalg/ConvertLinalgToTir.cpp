@@ -3,6 +3,7 @@
 #include "Linalg/Passes.h"
 #include "Linalg/Steps.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
@@ -126,7 +127,7 @@ void widenLoop(scf::ForOp loop) {
   Value variable = loop.getInductionVar();
   Type narrow = variable.getType();
   if (narrow.isIndex() || loop.getUnsignedCmp() ||
-      getConstantIntValue(loop.getLowerBound()).value_or(-1) >= 0)
+      getConstantIntValue(loop.getLowerBound()) == 0)
     return;
   OpBuilder builder(loop);
   for (OpOperand &bound : loop->getOpOperands().take_front(3))
@@ -142,8 +143,8 @@ void widenLoop(scf::ForOp loop) {
 struct ConvertLinalgToTir
     : impl::ConvertLinalgToTirPassBase<ConvertLinalgToTir> {
   void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<TirDialect, linalg::LinalgDialect, memref::MemRefDialect,
-                    scf::SCFDialect>();
+    registry.insert<TirDialect, cf::ControlFlowDialect, linalg::LinalgDialect,
+                    memref::MemRefDialect, scf::SCFDialect>();
     for (StringRef pipeline : {kSimplify, kBufferize, kLowerAffine})
       parse(pipeline).getDependentDialects(registry);
   }

@@ -3,6 +3,7 @@
 
 #include "Linalg/Steps.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace mlir::tir::from_linalg {
@@ -48,18 +49,29 @@ public:
   }
 
   /// Fails if the two are different constants.
-  LogicalResult equate(Location loc, Value a, Value b) {
+  LogicalResult equate(Operation *op, Value a, Value b) {
     std::optional<int64_t> x = getConstantIntValue(a);
     std::optional<int64_t> y = getConstantIntValue(b);
     if (x && y && *x != *y)
-      return emitError(loc)
+      return emitError(op->getLoc())
              << "this op needs one size to be both " << *x << " and " << *y;
     // The earlier parameter names the size.
     if (symbols.contains(a) && symbols.contains(b) &&
         a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp()))
       std::swap(a, b);
-    if (a != b && !tie(a, b))
-      tie(b, a);
+    if (a == b || tie(a, b) || tie(b, a))
+      return success();
+    // Such as n and n / 4 * 4, after a reshape.
+    llvm::SetVector<Operation *> terms;
+    if ((symbols.contains(a) && collect(b, nullptr, terms)) ||
+        (symbols.contains(b) && collect(a, nullptr, terms))) {
+      OpBuilder builder(op);
+      Location loc = op->getLoc();
+      cf::AssertOp::create(
+          builder, loc,
+          arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::eq, a, b),
+          "the operands of an op differ in size");
+    }
     return success();
   }
 
@@ -122,8 +134,7 @@ LogicalResult tieOperands(Ties &ties, linalg::LinalgOp op) {
       auto &first = firsts[loop.getPosition()];
       if (!first.first)
         first = {operand.get(), axis};
-      else if (failed(ties.equate(op.getLoc(),
-                                  getSize(first.first, first.second),
+      else if (failed(ties.equate(op, getSize(first.first, first.second),
                                   getSize(operand.get(), axis))))
         return failure();
     }
@@ -133,7 +144,7 @@ LogicalResult tieOperands(Ties &ties, linalg::LinalgOp op) {
 
 LogicalResult tieCast(Ties &ties, memref::CastOp op) {
   for (int64_t axis = 0; axis < op.getType().getRank(); ++axis)
-    if (failed(ties.equate(op.getLoc(), getSize(op.getSource(), axis),
+    if (failed(ties.equate(op, getSize(op.getSource(), axis),
                            getSize(op.getResult(), axis))))
       return failure();
   return success();

@@ -157,6 +157,27 @@ static void dropUnreadDestinations(linalg::LinalgOp op) {
   }
 }
 
+/// Bufferization needs a loop to yield the buffer that it was given, so what
+/// was computed elsewhere is copied there.
+static void yieldInPlace(scf::ForOp loop) {
+  Operation *yield = loop.getBody()->getTerminator();
+  OpBuilder builder(yield);
+  for (auto [next, given] :
+       llvm::zip(yield->getOpOperands(), loop.getRegionIterArgs())) {
+    auto type = dyn_cast<TensorType>(given.getType());
+    if (!type || !type.hasStaticShape())
+      continue;
+    Value origin = next.get();
+    while (auto op = origin.getDefiningOp<DestinationStyleOpInterface>())
+      origin = op.getTiedOpOperand(cast<OpResult>(origin))->get();
+    if (origin.getDefiningOp<tensor::EmptyOp>() ||
+        loop.isDefinedOutsideOfLoop(origin))
+      next.set(bufferization::MaterializeInDestinationOp::create(
+                   builder, yield->getLoc(), next.get(), given)
+                   .getResult());
+  }
+}
+
 void prepareTensors(func::FuncOp function) {
   for (BlockArgument parameter : function.getArguments())
     if (isa<TensorType>(parameter.getType()))
@@ -170,6 +191,7 @@ void prepareTensors(func::FuncOp function) {
       if (isa<TensorType>(destination.get().getType()))
         unshareDestination(destination);
   });
+  function.walk(yieldInPlace);
 }
 
 /// Makes `result` be `home`, if it is a whole allocation or a reshape of one.

@@ -311,6 +311,45 @@ def test_buffers_are_written_in_place_and_a_fill_that_is_read_stays():
     np.testing.assert_allclose([a, c, seen], [softmax(product), product, 0 * c], rtol=1e-5)
 
 
+def test_a_reshape_that_does_not_divide_is_refused_by_the_call():
+    body = """%n = tensor.dim %a, %c0 : [?x]
+    %c4 = arith.constant 4 : index
+    %m = arith.divsi %n, %c4 : index
+    %q = arith.negf %a : [?x]
+    %r = tensor.expand_shape %q [[0, 1]] output_shape [%m, 4] : [?x] into [?x4]
+    return %r : [?x4]"""
+    kernel = tb.compile(tb.auto_schedule(tb.from_linalg(function("%a: [?x]", body, "[?x4]"))))
+    a, found = np.arange(10, dtype="float32"), np.zeros((3, 4), "float32")
+    with pytest.raises(Exception, match="differ in size"):
+        kernel(a, found[:2])
+    kernel(a[:8], found[:2])
+    assert found.ravel().tolist() == [*-a[:8], 0, 0, 0, 0]
+
+
+def test_a_narrow_loop_that_ends_far_below_its_start_is_empty():
+    body = """%ten = arith.constant 10 : i8
+    %one = arith.constant 1 : i8
+    scf.for %i = %ten to %n step %one : i8 { memref.store %i, %last[] : memref<i8> }
+    return"""
+    kernel = tb.compile(tb.from_linalg(function("%n: i8, %last: memref<i8>", body)))
+    for end, expected in (-120, 0), (13, 12):
+        kernel(end, last := np.zeros((), "int8"))
+        assert last == expected
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_loop_that_replaces_its_tensor(count):
+    body = """%z = arith.constant dense<0.0> : [3x3]
+    %r = scf.for %i = %c0 to %n step %c1 iter_args(%x = %a) -> [3x3] {
+      %y = linalg.matmul ins(%x, %a : [3x3], [3x3]) outs(%z : [3x3]) -> [3x3]
+      scf.yield %y : [3x3]
+    }
+    return %r : [3x3]"""
+    a, found = np.arange(9, dtype="float32").reshape(3, 3), np.zeros((3, 3), "float32")
+    tb.compile(tb.from_linalg(function("%a: [3x3], %n: index", body, "[3x3]")))(a, count, found)
+    np.testing.assert_array_equal(found, np.linalg.matrix_power(a, count + 1))
+
+
 def test_a_module_or_bytecode_is_read_and_left_as_it_was():
     from tirbridge.ir.context import to_bytecode
 
