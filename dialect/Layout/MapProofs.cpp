@@ -89,35 +89,41 @@ SmallVector<AffineExpr> getLinkedResults(AffineMap map, unsigned axis) {
   return llvm::to_vector(results);
 }
 
+/// The values of one expression at many indices.
+using Column = std::vector<int64_t>;
+
 /// Nothing if a number leaves 64 bits.
-std::optional<int64_t> evaluate(AffineExpr expr, ArrayRef<int64_t> point) {
+std::optional<Column> evaluate(AffineExpr expr, ArrayRef<Column> indices) {
   if (auto index = dyn_cast<AffineDimExpr>(expr))
-    return point[index.getPosition()];
+    return indices[index.getPosition()];
   if (auto constant = dyn_cast<AffineConstantExpr>(expr))
-    return constant.getValue();
+    return Column(indices.front().size(), constant.getValue());
   auto binary = cast<AffineBinaryOpExpr>(expr);
-  std::optional<int64_t> lhs = evaluate(binary.getLHS(), point),
-                         rhs = evaluate(binary.getRHS(), point);
+  std::optional<Column> lhs = evaluate(binary.getLHS(), indices),
+                        rhs = evaluate(binary.getRHS(), indices);
   if (!lhs || !rhs)
     return std::nullopt;
-  switch (expr.getKind()) {
-  case AffineExprKind::Add:
-    return llvm::checkedAdd(*lhs, *rhs);
-  case AffineExprKind::Mul:
-    return llvm::checkedMul(*lhs, *rhs);
-  case AffineExprKind::Mod:
-    return llvm::mod(*lhs, *rhs);
-  case AffineExprKind::FloorDiv:
-    return llvm::divideFloorSigned(*lhs, *rhs);
-  default:
-    return llvm::divideCeilSigned(*lhs, *rhs);
+  AffineExprKind kind = expr.getKind();
+  for (auto [left, right] : llvm::zip(*lhs, *rhs)) {
+    if (kind == AffineExprKind::Mod)
+      left = llvm::mod(left, right);
+    else if (kind == AffineExprKind::FloorDiv)
+      left = llvm::divideFloorSigned(left, right);
+    else if (kind == AffineExprKind::CeilDiv)
+      left = llvm::divideCeilSigned(left, right);
+    else if (kind == AffineExprKind::Add ? llvm::AddOverflow(left, right, left)
+                                         : llvm::MulOverflow(left, right, left))
+      return std::nullopt;
   }
+  return lhs;
 }
 
-/// Whether trying every index shows that `results` tell them apart. It is tried
+/// Calls `visit` with the values of `results` at every index. That is done only
 /// where many divisions, as in a Morton order, would make a search take
-/// minutes.
-bool isInjectiveByTrial(ArrayRef<AffineExpr> results, ArrayRef<int64_t> shape) {
+/// minutes, and where the indices are few enough.
+LogicalResult tryEveryIndex(ArrayRef<AffineExpr> results,
+                            ArrayRef<int64_t> shape,
+                            function_ref<void(ArrayRef<int64_t>)> visit) {
   llvm::SmallSetVector<unsigned, 4> axes;
   unsigned divisions = 0;
   for (AffineExpr result : results)
@@ -132,27 +138,80 @@ bool isInjectiveByTrial(ArrayRef<AffineExpr> results, ArrayRef<int64_t> shape) {
   for (unsigned axis : axes)
     if (shape[axis] < 1 || shape[axis] > kMostTrials ||
         (count *= shape[axis]) > kMostTrials)
-      return false;
-  if (divisions <= kMostQuickDivisions)
-    return false;
+      return failure();
+  if (divisions <= kMostQuickDivisions || axes.empty())
+    return failure();
+  constexpr int64_t kBatch = 1024;
+  for (int64_t first = 0; first < count; first += kBatch) {
+    int64_t size = std::min(kBatch, count - first), stride = 1;
+    SmallVector<Column> indices(shape.size(), Column(size)), values;
+    for (unsigned axis : axes) {
+      for (int64_t at = 0; at < size; ++at)
+        indices[axis][at] = (first + at) / stride % shape[axis];
+      stride *= shape[axis];
+    }
+    for (AffineExpr result : results) {
+      std::optional<Column> found = evaluate(result, indices);
+      if (!found)
+        return failure();
+      values.push_back(std::move(*found));
+    }
+    for (int64_t at = 0; at < size; ++at)
+      visit(llvm::map_to_vector(values,
+                                [&](const Column &each) { return each[at]; }));
+  }
+  return success();
+}
+
+/// What adding `period` to `axis` adds to `expr`, if that is always the same.
+std::optional<int64_t> getShift(AffineExpr expr, unsigned axis,
+                                int64_t period) {
+  auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
+  if (!binary)
+    return expr.isFunctionOfDim(axis) ? period : 0;
+  std::optional<int64_t> lhs = getShift(binary.getLHS(), axis, period),
+                         rhs = getShift(binary.getRHS(), axis, period);
+  if (!lhs || !rhs)
+    return std::nullopt;
+  if (expr.getKind() == AffineExprKind::Add)
+    return llvm::checkedAdd(*lhs, *rhs);
+  int64_t number = cast<AffineConstantExpr>(binary.getRHS()).getValue();
+  if (expr.getKind() == AffineExprKind::Mul)
+    return llvm::checkedMul(*lhs, number);
+  if (*lhs % number != 0)
+    return std::nullopt;
+  return expr.getKind() == AffineExprKind::Mod ? 0 : *lhs / number;
+}
+
+/// Where one result numbers the tiles of an axis and the others are alike in
+/// each tile, indices can collide only within a tile, and then do in the first.
+Point getFirstTile(ArrayRef<AffineExpr> results, ArrayRef<int64_t> shape) {
+  Point tile(shape);
+  for (AffineExpr result : results) {
+    if (result.getKind() != AffineExprKind::FloorDiv)
+      continue;
+    auto quotient = cast<AffineBinaryOpExpr>(result);
+    auto index = dyn_cast<AffineDimExpr>(quotient.getLHS());
+    int64_t period = cast<AffineConstantExpr>(quotient.getRHS()).getValue();
+    if (!index || llvm::any_of(results, [&](AffineExpr other) {
+          return other != result &&
+                 getShift(other, index.getPosition(), period) != 0;
+        }))
+      continue;
+    int64_t &size = tile[index.getPosition()];
+    size = ShapedType::isDynamic(size) ? period : std::min(size, period);
+  }
+  return tile;
+}
+
+bool isInjectiveByTrial(ArrayRef<AffineExpr> results, ArrayRef<int64_t> shape) {
   // Equal hashes only leave the question to the search.
   std::vector<size_t> places;
-  Point point(shape.size());
-  for (int64_t number = 0; number < count; ++number) {
-    int64_t rest = number;
-    for (unsigned axis : axes) {
-      point[axis] = rest % shape[axis];
-      rest /= shape[axis];
-    }
-    llvm::hash_code place(0);
-    for (AffineExpr result : results) {
-      std::optional<int64_t> value = evaluate(result, point);
-      if (!value)
-        return false;
-      place = llvm::hash_combine(place, *value);
-    }
-    places.push_back(place);
-  }
+  if (failed(tryEveryIndex(results, getFirstTile(results, shape),
+                           [&](ArrayRef<int64_t> place) {
+                             places.push_back(llvm::hash_value(place));
+                           })))
+    return false;
   llvm::sort(places);
   return llvm::adjacent_find(places) == places.end();
 }
@@ -236,8 +295,12 @@ FailureOr<AffineExpr> getExtent(AffineExpr result, ArrayRef<int64_t> shape) {
   auto limit = dyn_cast<AffineConstantExpr>(loose);
   if (!limit || limit.getValue() > kMostElements)
     return failure();
-  // The first guess is the bound itself, which most maps reach.
   int64_t reached = 0, most = limit.getValue();
+  if (succeeded(tryEveryIndex(result, domain, [&](ArrayRef<int64_t> place) {
+        reached = std::max(reached, place.front());
+      })))
+    most = reached;
+  // The first guess is the bound itself, which most maps reach.
   for (int64_t guess = most; reached < most; guess = (reached + most + 1) / 2) {
     Search search(domain);
     search.requireNonNegative(result - guess);
@@ -272,9 +335,10 @@ tir::mapShape(AffineMap map, ArrayRef<int64_t> shape,
   SmallVector<AffineExpr> sizes;
   std::optional<int64_t> count = 1;
   for (AffineExpr result : map.getResults()) {
+    auto least = dyn_cast<AffineConstantExpr>(bound(result, shape, false));
     Search search(shape);
     search.requireNonNegative(-result - 1);
-    if (failed(found = search.run()))
+    if ((!least || least.getValue() < 0) && failed(found = search.run()))
       return giveUp();
     if (std::optional<Point> index = *found)
       return emitError() << "the map takes " << describe(*index)

@@ -223,6 +223,9 @@ def test_programs_that_are_short_and_could_take_long():
         bits = "+".join(f"i//{2**b}%2*{4**b * 2}+j//{2**b}%2*{4**b}" for b in range(6))
         scratch = f"S = T.alloc_buffer((64, 64), 'int32', index_map=lambda i, j: ({bits},))"
         check([scratch, "for i, j in T.grid(64, 64): S[i, j] = i - j", "A[0] = S[40, 9]"], 31)
+        tiled = f"lambda i, j: (i // 64, j // 64, {bits})"
+        scratch = f"S = T.alloc_buffer((n, n), 'int32', index_map={tiled})"
+        check([scratch, "for i, j in T.grid(n, n): S[i, j] = i - j", "A[0] = S[140, 9]"], 131)
     """)
 
 

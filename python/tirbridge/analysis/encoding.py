@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import TypeVar, cast
 
@@ -47,6 +47,19 @@ def remembered(function: Callable[..., T]) -> Callable[..., T]:
     return call
 
 
+def _is_spent() -> bool:
+    """A spent budget surfaces as any error, but then even the empty set cannot be made."""
+    with suppress(isl.Error):
+        isl.Set("{ : false }", isl_context())
+        return False
+    return True
+
+
+def is_from_isl(error: Exception) -> bool:
+    """Once the budget is spent, islpy fails to read a number with a `TypeError`."""
+    return isinstance(error, isl.Error) or _is_spent()
+
+
 @contextmanager
 def budget() -> Iterator[None]:
     """Raise `UndecidedError` once isl has used up `BUDGET` in the body."""
@@ -55,14 +68,13 @@ def budget() -> Iterator[None]:
     context.reset_operations()
     try:
         yield
-    except isl.Error as error:
+    except (isl.Error, TypeError) as error:
+        if not is_from_isl(error):
+            raise
         # Imported late, since index maps use isl where there is no MLIR.
         from tirbridge.analysis.accesses import UndecidedError
 
-        # A spent budget surfaces as any error, but then even the empty set cannot be made.
-        try:
-            isl.Set("{ : false }", context)
-        except isl.Error:
+        if _is_spent():
             raise UndecidedError(
                 f"isl did not settle the question within {BUDGET:,} operations"
             ) from None

@@ -7,7 +7,7 @@ from itertools import pairwise, product
 
 import islpy as isl
 
-from tirbridge.analysis.encoding import BUDGET, budget, isl_context
+from tirbridge.analysis.encoding import BUDGET, budget, is_from_isl, isl_context
 from tirbridge.analysis.expr import ZERO, Condition, Expr, lift
 from tirbridge.errors import LayoutError
 from tirbridge.layout.algebra import Extents, Simplifier, division, evaluate, position_of, variable
@@ -29,20 +29,12 @@ def asking(question: str, operations: int = BUDGET) -> Iterator[None]:
             try:
                 yield
             except (isl.Error, TypeError) as error:
-                # Once the budget is spent, islpy fails to read a number with a TypeError.
-                if isinstance(error, TypeError) and not _is_spent():
+                if not is_from_isl(error):
                     raise
                 cause = f"isl did not settle it within {operations:,} operations"
                 raise LayoutError(f"cannot tell {question}: {cause}") from None
     finally:
         isl_context().set_max_operations(outer)
-
-
-def _is_spent() -> bool:
-    with suppress(isl.Error):
-        isl.Set("{ : false }", isl_context())
-        return False
-    return True
 
 
 def _allowance(*exprs: Expr) -> int:
