@@ -5,6 +5,8 @@
 #include "Collectives/Exchange.h"
 #include "Collectives/Passes.h"
 #include "Collectives/Reduction.h"
+#include "Gpu/Passes.h"
+#include "Transforms/Constants.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -172,6 +174,16 @@ public:
   }
 
 private:
+  /// Whether each thread of the reduction has its own `buffer`.
+  bool isOwn(Value buffer) const {
+    auto alloc = getRootBuffer(buffer).getDefiningOp<AllocOp>();
+    bool isAcrossLanes = llvm::all_of(reduction.across, [](NestLoop loop) {
+      return loop.getThreadAxis() == 0U;
+    });
+    return isLocal(buffer) &&
+           !(isAcrossLanes && getScope(alloc).starts_with("warp"));
+  }
+
   /// The `threadIdx` loops around `statement` of which one index should write:
   /// those `across`, and those that only repeat a reduction into shared memory.
   SmallVector<NestLoop> getWriters(Operation *statement,
@@ -209,7 +221,7 @@ private:
     Value index = enterElements(rewriter, loc, buffer);
     memref::StoreOp::create(rewriter, loc, identity, buffer, index);
 
-    Partials partials{buffer, update.reducer, {}, isLocal(update.getBuffer())};
+    Partials partials{buffer, update.reducer, {}, isOwn(update.getBuffer())};
     for (NestLoop loop : update.across)
       partials.isAcross[*loop.getThreadAxis()] = true;
     return partials;
@@ -217,7 +229,7 @@ private:
 
   /// The stores of `init` to `local` memory, or else the rest.
   void emitInit(InitOp init, bool isForAll) {
-    auto isWanted = [&](Value buffer) { return isLocal(buffer) == isForAll; };
+    auto isWanted = [&](Value buffer) { return isOwn(buffer) == isForAll; };
     if (llvm::none_of(Footprint(init).writes, [&](Value buffer) {
           return isWanted(buffer) && isDefinedOutside(buffer, init);
         }))
@@ -260,7 +272,7 @@ private:
     bool isExact = reduction.runsFirst(update, pinned, root);
 
     Location loc = update.store.getLoc();
-    Replay replay(rewriter, root, pinned, isLocal(update.getBuffer()));
+    Replay replay(rewriter, root, pinned, isOwn(update.getBuffer()));
     replay.descend(update.store, isExact);
     Value index = emitFlatPosition(
         rewriter, loc, reduction.getAxes(update, root), replay.getMapping());
@@ -285,14 +297,16 @@ private:
   }
 
   void redirect(ThreadUpdate update, AllocOp parts) {
-    rewriter.setInsertionPointToStart(update.store->getBlock());
-    Value index = emitFlatPosition(rewriter, update.store.getLoc(),
-                                   reduction.getAxes(update, root));
-    rewriter.setInsertionPoint(update.load);
-    rewriter.replaceOpWithNewOp<memref::LoadOp>(update.load, parts, index);
-    rewriter.setInsertionPoint(update.store);
-    rewriter.replaceOpWithNewOp<memref::StoreOp>(
-        update.store, update.store.getValue(), parts, index);
+    SmallVector<NestLoop> axes = reduction.getAxes(update, root);
+    auto indexBefore = [&](Operation *access) {
+      rewriter.setInsertionPoint(access);
+      return emitFlatPosition(rewriter, access->getLoc(), axes);
+    };
+    rewriter.replaceOpWithNewOp<memref::LoadOp>(update.load, parts,
+                                                indexBefore(update.load));
+    rewriter.replaceOpWithNewOp<memref::StoreOp>(update.store,
+                                                 update.store.getValue(), parts,
+                                                 indexBefore(update.store));
   }
 
   RewriterBase &rewriter;
@@ -328,6 +342,37 @@ struct ReduceAcrossThreads : OpRewritePattern<BlockOp> {
   bool &hasFailed;
 };
 
+/// The threads of every tag take part in an exchange. So where `block` lies
+/// beside the loops of a tag, those get an iteration even if it does nothing.
+void keepThreadsAlive(BlockOp block) {
+  SmallVector<ForOp> loops;
+  getKernel(block)->walk([&](ForOp loop) {
+    if (NestLoop(loop).getThreadAxis())
+      loops.push_back(loop);
+  });
+  SmallVector<ForOp> empty = llvm::filter_to_vector(loops, [&](ForOp loop) {
+    IndexAnalysis analysis;
+    return !analysis.isNonNegative(analysis.read(loop.getExtent()) - 1) &&
+           llvm::none_of(loops, [&](ForOp other) {
+             return getTag(other) == getTag(loop) && other->isAncestor(block);
+           });
+  });
+  for (ForOp loop : empty) {
+    OpBuilder builder(loop);
+    Location loc = loop.getLoc();
+    Value extent = loop.getExtent(),
+          one = createInteger(builder, loc, extent.getType(), 1);
+    loop.getExtentMutable().set(
+        arith::MaxSIOp::create(builder, loc, extent, one));
+    Value runs =
+        arith::CmpIOp::create(builder, loc, Predicate::sge, extent, one);
+    Block *body = loop.getBody(),
+          *guarded = scf::IfOp::create(builder, loc, runs).thenBlock();
+    guarded->getOperations().splice(guarded->begin(), body->getOperations());
+    guarded->getParentOp()->moveBefore(body, body->end());
+  }
+}
+
 struct LowerThreadReductions
     : impl::LowerThreadReductionsPassBase<LowerThreadReductions> {
   void runOnOperation() override {
@@ -343,6 +388,8 @@ struct LowerThreadReductions
       }
     });
     llvm::for_each(kernels, forwardIterators);
+    for (Operation *block : blocks)
+      keepThreadsAlive(cast<BlockOp>(block));
 
     bool hasFailed = false;
     RewritePatternSet patterns(&getContext());

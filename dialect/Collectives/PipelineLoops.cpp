@@ -82,6 +82,19 @@ const char *findObstacle(ForOp loop, AllocOp buffer) {
     if (op->getNumResults() > 0 && !own.writes.empty())
       return "its fill also computes a value";
   }
+  // The rest of the body keeps the fill's values, but not the stores behind
+  // them.
+  DenseSet<Operation *> stale;
+  for (Operation *op : fill) {
+    if (llvm::none_of(getInputs(op), [&](Value input) {
+          return (isa<BaseMemRefType>(input.getType()) && isPrivate(input)) ||
+                 stale.contains(input.getDefiningOp());
+        }))
+      continue;
+    stale.insert(op);
+    if (!llvm::all_of(op->getUsers(), isInFill))
+      return "other statements use the scratch of its fill";
+  }
   for (Operation *user : buffer->getUsers())
     if (!isInFill(user) &&
         loop.getBody()->findAncestorOpInBlock(*user)->isBeforeInBlock(
@@ -106,6 +119,10 @@ SmallVector<Stage> findStages(ForOp loop, DictionaryAttr plan) {
     auto ahead = entry ? entry.getAs<IntegerAttr>(kAheadKey) : nullptr;
     if (!ahead || ahead.getValue().isZero() ||
         ahead.getValue().ugt(kLastStage) || !isShared(buffer))
+      continue;
+    // With no reader, it has shrunk to one element, which each copy would
+    // write.
+    if (llvm::all_of(buffer->getUsers(), llvm::IsaPred<memref::StoreOp>))
       continue;
     Stage stage{buffer, static_cast<int64_t>(ahead.getValue().getZExtValue()),
                 entry.contains(kAsyncKey)};

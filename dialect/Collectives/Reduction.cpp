@@ -199,9 +199,17 @@ ThreadReduction::findInitObstacle(InitOp init, Operation *root) const {
 std::pair<const char *, Operation *>
 ThreadReduction::findObstacle(Operation *root) const {
   // A load among the threads' iterations that saw a running value would have
-  // kept the loops from being bound.
+  // kept the loops from being bound. One in their next run would not, and
+  // nothing vouches for the loads of launched threads.
+  bool isLaunched = !isa<ForOp>(static_cast<Operation *>(outermost)) ||
+                    outermost->hasAttr(kLaunchAttr);
+  bool isOneRun = llvm::none_of(getPath(root, block), [&](Operation *op) {
+    return NestLoop(op).isSequential() &&
+           (isLaunched || op->isAncestor(outermost));
+  });
   Footprint others(root, [&](Operation *op) {
-    return isOwn(op) || (isa<memref::LoadOp>(op) && outermost->isAncestor(op));
+    return isOwn(op) ||
+           (isOneRun && isa<memref::LoadOp>(op) && outermost->isAncestor(op));
   });
   for (ThreadUpdate update : updates) {
     if (others.mayTouch(update.getBuffer()))

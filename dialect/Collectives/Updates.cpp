@@ -93,6 +93,17 @@ static bool isSame(IndexAnalysis &analysis, Value lhs, Value rhs,
       left, right, compare, remember, OperationEquivalence::IgnoreLocations);
 }
 
+/// Whether only conditions lie between `load` and `store`, which comes after
+/// it.
+static bool runsWith(Operation *load, Operation *store) {
+  while (!store->getBlock()->findAncestorOpInBlock(*load)) {
+    store = store->getParentOp();
+    if (!isa<scf::IfOp>(store))
+      return false;
+  }
+  return true;
+}
+
 static std::optional<ThreadUpdate> readUpdate(memref::StoreOp store) {
   std::optional<Combination> last = readCombination(store.getValue());
   if (!last)
@@ -107,7 +118,7 @@ static std::optional<ThreadUpdate> readUpdate(memref::StoreOp store) {
       continue;
     auto load = value.getDefiningOp<memref::LoadOp>();
     if (load && load.getMemRef() == store.getMemRef() &&
-        store->getBlock()->findAncestorOpInBlock(*load) &&
+        runsWith(load, store) &&
         llvm::equal(load.getIndices(), store.getIndices(),
                     [&](Value lhs, Value rhs) {
                       return isSame(analysis, lhs, rhs, proven);
@@ -125,11 +136,27 @@ static bool dependsOn(Value value, NestLoop loop) {
       value, [&](Value source) { return source == loop.getVariable(); });
 }
 
+/// Like `dependsOn`, but a variable that cancels in a sum does not count.
+static bool moves(IndexAnalysis &analysis, Value value, NestLoop loop,
+                  DenseSet<Value> &seen) {
+  auto isFixed = [&](Value leaf) {
+    Operation *op = leaf.getDefiningOp();
+    if (!op || op->getNumRegions() > 0 || isa<BaseMemRefType>(leaf.getType()))
+      return !dependsOn(leaf, loop);
+    return !seen.insert(leaf).second ||
+           llvm::none_of(op->getOperands(), [&](Value operand) {
+             return moves(analysis, operand, loop, seen);
+           });
+  };
+  return !(value.getType().isIndex() ? analysis.read(value).allValues(isFixed)
+                                     : isFixed(value));
+}
+
 bool ThreadUpdate::movesWith(NestLoop loop) const {
   IndexAnalysis analysis;
+  DenseSet<Value> seen;
   return llvm::any_of(memref::StoreOp(store).getIndices(), [&](Value index) {
-    return !analysis.read(index).allValues(
-        [&](Value value) { return !dependsOn(value, loop); });
+    return moves(analysis, index, loop, seen);
   });
 }
 

@@ -62,8 +62,15 @@ bool isFetched(Value value) {
            (isFetched(branch.thenYield().getOperand(0)) ||
             isFetched(branch.elseYield().getOperand(0)));
   std::optional<Transfer> load = readTransfer(op);
-  return load && getMemory(load->buffer) == Memory::Global && getKernel(op) &&
-         isDefinedOutside(getRootBuffer(load->buffer), getKernel(op));
+  Operation *kernel = load ? getKernel(op) : nullptr;
+  // Local scratch that had to move there is rewritten by the next fill.
+  auto isRewrite = [&](Operation *user) {
+    return isa<memref::StoreOp, vector::StoreOp>(user) &&
+           kernel->isAncestor(user);
+  };
+  return kernel && getMemory(load->buffer) == Memory::Global &&
+         isDefinedOutside(getRootBuffer(load->buffer), kernel) &&
+         llvm::none_of(load->buffer.getUsers(), isRewrite);
 }
 
 bool isCommitted(Value buffer) {

@@ -77,7 +77,7 @@ struct ExpandLoop : OpRewritePattern<ForOp> {
     }
 
     llvm::MapVector<Value, bool> copied;
-    Dependents varying(loop, loop.getInductionVar(), [&](Value buffer) {
+    Dependents varying = getLaneDependents(loop, [&](Value buffer) {
       auto [entry, isNew] = copied.try_emplace(buffer);
       if (isNew)
         entry->second = needsCopies(buffer, loop);

@@ -3,6 +3,28 @@
 using namespace mlir;
 using namespace mlir::tir;
 
+Dependents tir::getLaneDependents(ForOp loop,
+                                  function_ref<bool(Value)> isPrivate) {
+  SetVector<Value> seeds;
+  seeds.insert(loop.getInductionVar());
+  while (true) {
+    Dependents varying(loop, seeds.getArrayRef(), isPrivate);
+    size_t before = seeds.size();
+    loop.walk([&](Operation *whole) {
+      if (whole->getNumRegions() == 0 || isa<ForOp, scf::IfOp>(whole) ||
+          !varying.reaches(whole))
+        return;
+      whole->walk([&](Operation *op) {
+        for (auto [buffer, isWrite] : getEffects(op))
+          if (isWrite && isPrivate(buffer))
+            seeds.insert(buffer);
+      });
+    });
+    if (seeds.size() == before)
+      return varying;
+  }
+}
+
 Interleaver::Interleaver(OpBuilder &builder, ForOp loop, int64_t count,
                          const Dependents &varying)
     : builder(builder), varying(varying), lanes(count) {
@@ -66,10 +88,15 @@ void Interleaver::emitBranch(scf::IfOp branch, Value condition, bool isExact) {
   };
 
   OpBuilder::InsertionGuard guard(builder);
+  // A clone drops the block arguments that are mapped, as those of inner loops
+  // will be.
+  SmallVector<IRMapping, 0> before =
+      isExact ? SmallVector<IRMapping, 0>() : lanes;
   builder.createBlock(&copy.getThenRegion());
   emitBlock(*branch.thenBlock());
   yield(branch.thenYield().getOperands());
   if (!isExact) {
+    lanes = std::move(before);
     builder.createBlock(&copy.getElseRegion());
     repeat(*branch);
     yield(branch.getResults());

@@ -10,6 +10,10 @@
 
 namespace mlir::tir {
 
+/// What differs between the iterations of `loop`. That includes the private
+/// scratch of an op that each of them repeats whole, such as a `while`.
+Dependents getLaneDependents(ForOp loop, function_ref<bool(Value)> isPrivate);
+
 /// Emits the first `count` iterations of a normalized loop, called lanes. An op
 /// that varies is repeated for each lane, and any other is emitted once. Loops
 /// and branches that all lanes take alike are kept, and entered.

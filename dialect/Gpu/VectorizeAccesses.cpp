@@ -267,9 +267,8 @@ struct InterleaveLanes : OpRewritePattern<ForOp> {
 
     if (!isShort)
       loop = cutIntoVectors(rewriter, loop);
-    Dependents varying(loop, loop.getInductionVar(), [&](Value buffer) {
-      return !isDefinedOutside(buffer, loop);
-    });
+    Dependents varying = getLaneDependents(
+        loop, [&](Value buffer) { return !isDefinedOutside(buffer, loop); });
     rewriter.setInsertionPoint(loop);
     Lanes(rewriter, loop, *getConstantIntValue(loop.getExtent()), varying,
           assumed)

@@ -81,6 +81,11 @@ def find_lost_iterations(analysis: Analysis, kernel: ir.OpView) -> str | None:
     return None
 
 
+def varies_with(analysis: Analysis, buffer: ir.Value, loop: ir.OpView) -> bool:
+    """Whether the iterations of `loop` may differ in what they store to `buffer`."""
+    return _Variation(analysis, loop, {}).reaches(buffer)
+
+
 class _Variation:
     """Which values and buffers may differ between the iterations of a loop."""
 

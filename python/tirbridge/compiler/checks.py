@@ -35,8 +35,7 @@ def check_function(function: ir.OpView, kind: str, notes: list[str]) -> None:
                 with suppress(UndecidedError), budget():
                     analysis = _check_races(analysis, loop)
         if kind != "cpu":
-            with suppress(UndecidedError), budget():
-                check_kernels(function, leaves_races=kind == "gpusim", notes=notes)
+            check_kernels(function, leaves_races=kind == "gpusim", notes=notes)
 
 
 def check_constants(module: ir.Module) -> None:

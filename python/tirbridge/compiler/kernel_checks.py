@@ -1,10 +1,14 @@
 """What `compile` settles about bound loops, which the GPU lowering then trusts."""
 
+from contextlib import suppress
+
 from mlir import ir
 
-from tirbridge.analysis.accesses import Analysis, reads, writes
+from tirbridge.analysis.accesses import Analysis, UndecidedError, reads, writes
+from tirbridge.analysis.barriers import changes_result, stays_a_race
 from tirbridge.analysis.bindings import bound_loops, find_kernels, is_launched, is_shared, tag_of
-from tirbridge.analysis.conflicts import Conflict, find_conflicts, find_races
+from tirbridge.analysis.conflicts import find_conflicts, find_races, find_shared_sums
+from tirbridge.analysis.encoding import budget
 from tirbridge.analysis.kernels import (
     find_block_conflicts,
     find_lost_iterations,
@@ -14,7 +18,16 @@ from tirbridge.analysis.privacy import allocate_in, privatize
 from tirbridge.analysis.regions import Model
 from tirbridge.dialects import tir
 from tirbridge.errors import CompileError
-from tirbridge.ir.structure import collect, contains, is_parameter, scope_of, value_name
+from tirbridge.ir.structure import (
+    ancestors,
+    collect,
+    contains,
+    is_parameter,
+    name_of,
+    owner_of,
+    scope_of,
+    value_name,
+)
 
 
 def check_kernels(function: ir.OpView, leaves_races: bool, notes: list[str]) -> None:
@@ -24,20 +37,26 @@ def check_kernels(function: ir.OpView, leaves_races: bool, notes: list[str]) -> 
     Warnings are added to `notes`.
     """
     analysis, kernels = Analysis(function), find_kernels(function)
+    # A question that cannot be answered, as about a `while`, must not cost the others.
     for kernel in (each for each in kernels if not is_launched(each)):
         for loop in bound_loops(kernel):
-            analysis = _check_loop(analysis, loop, leaves_races)
-        if reason := find_lost_iterations(analysis, kernel):
-            raise CompileError(reason)
-        for conflict in () if leaves_races else find_block_conflicts(analysis, kernel):
-            if conflict.example.is_real:
-                raise CompileError(f"one thread block depends on another: {conflict}")
+            try:
+                with budget():
+                    analysis = _check_loop(analysis, loop, leaves_races)
+            except UndecidedError:
+                analysis = Analysis(function)
+        with suppress(UndecidedError), budget():
+            if reason := find_lost_iterations(analysis, kernel):
+                raise CompileError(reason)
+            for conflict in () if leaves_races else find_block_conflicts(analysis, kernel):
+                if conflict.example.is_real:
+                    raise CompileError(f"one thread block depends on another: {conflict}")
 
     launched = list(filter(is_launched, kernels))
     for buffer in (op.result for op in collect(function, "tir.alloc")):
         scope, users = scope_of(buffer), [use.owner for use in buffer.uses]
         is_by_hand = any(contains(kernel, user) for kernel in launched for user in users)
-        if not is_by_hand and (needed := find_needed_scope(analysis, buffer, scope)):
+        if not is_by_hand and (needed := _find_needed_scope(analysis, buffer, notes)):
             message = f"`{value_name(buffer)}` is made {needed[0]}, not {scope}, since {needed[1]}"
             notes.append(message)
             kind, space = buffer.type, tir.scope(needed[0])
@@ -45,6 +64,23 @@ def check_kernels(function: ir.OpView, leaves_races: bool, notes: list[str]) -> 
                 buffer.set_type(
                     ir.MemRefType.get(kind.shape, kind.element_type, kind.layout, space)
                 )
+
+
+def _find_needed_scope(
+    analysis: Analysis, buffer: ir.Value, notes: list[str]
+) -> tuple[str, str] | None:
+    try:
+        with budget():
+            return find_needed_scope(analysis, buffer, scope_of(buffer))
+    except UndecidedError as error:
+        stores = (use.owner for use in buffer.uses if name_of(use.owner) == "memref.store")
+        loops = (op for store in stores for op in ancestors(store))
+        if scope_of(buffer) == "local" and any(
+            tag_of(loop).startswith("threadIdx") and not contains(loop, owner_of(buffer))
+            for loop in loops
+        ):
+            notes.append(f"`{value_name(buffer)}` stays local, but threads may share it: {error}")
+        return None
 
 
 def _check_loop(analysis: Analysis, loop: ir.OpView, leaves_races: bool) -> Analysis:
@@ -59,9 +95,12 @@ def _check_loop(analysis: Analysis, loop: ir.OpView, leaves_races: bool) -> Anal
             allocate_in(analysis, buffer, loop)
             return _check_loop(Analysis(analysis.function), loop, leaves_races)
         if is_shared(buffer) and tag_of(loop).startswith("threadIdx"):
-            is_refused = _is_reversed_by_barrier(race, loop)
+            is_left = leaves_races and stays_a_race(race, loop)
+            is_refused = not is_left and changes_result(race, loop)
         else:
-            is_refused = not leaves_races or scope_of(buffer) != "global"
+            # The lowering puts reductions in some order, which hides their race.
+            is_hidden = race.later.access.op in find_shared_sums(analysis, loop)
+            is_refused = not leaves_races or is_hidden or scope_of(buffer) != "global"
         if is_refused and race.example.is_real:
             name = loop.attributes["var_name"].value
             raise CompileError(f"loop `{name}` cannot be bound to {tag_of(loop)}: {race}")
@@ -87,14 +126,3 @@ def _reads_beyond_its_writes(analysis: Analysis, buffer: ir.Value, loop: ir.OpVi
         if not (certain.is_subset(model.elements(given)) if given else certain.is_empty()):
             return True
     return False
-
-
-def _is_reversed_by_barrier(race: Conflict, loop: ir.OpView) -> bool:
-    """Whether a barrier between the accesses would change a result that is defined.
-
-    It would not if it keeps their order, or if they could only read what nothing has written.
-    """
-    earlier, later = race.earlier.access, race.later.access
-    stores = writes(earlier.analysis.accesses_to(earlier.buffer))
-    is_filled = stores[0].position < earlier.analysis.position(loop)
-    return earlier.position > later.position and is_filled
