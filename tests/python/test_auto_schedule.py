@@ -27,6 +27,7 @@ AVX512 = "cpu -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512 -num-cores=4"
         (operators.matmul, (3, 1100, 600)),
         (operators.matmul, (5, 37, 301, "NT")),
         (operators.matmul, (70, 70, 9001)),
+        (operators.matmul, (2101, 530, 5, "NT")),
         (operators.gemv, (301, 517)),
         (operators.gemv, (1030, 517, True)),
         (operators.batched_matmul, (3, 20, 33, 17)),
@@ -64,6 +65,12 @@ def test_a_matmul_packs_a_panel_and_fuses_its_epilogue():
     assert text.count("T.parallel") == 1 and "_global" in text and "D[" not in text
     assembly = tb.compile(sch, AVX512).source("asm")
     assert assembly.count("vfmadd") >= 24 and "gather" not in assembly
+
+
+def test_a_shallow_product_writes_its_large_output_row_by_row():
+    sch = tb.auto_schedule(operators.matmul(2400, 2048, 8, "NT").function, AVX512)
+    rows, _, *_, height, _ = (sch.get(loop) for loop in sch.get_loops("C_update"))
+    assert rows.kind == "parallel" and rows.extent == -(-2400 // height.extent)
 
 
 def test_the_tile_follows_the_registers():

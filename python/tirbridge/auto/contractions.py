@@ -3,7 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from tirbridge.auto.copies import absorb_epilogue, finish_copy, is_direct, pack_rows, stage
+from tirbridge.auto.copies import (
+    absorb_epilogue,
+    finish_copy,
+    is_direct,
+    pack_panels,
+    pack_rows,
+    stage,
+)
 from tirbridge.auto.machine import Machine
 from tirbridge.auto.nests import Nest, attempt, read_nest
 from tirbridge.auto.tiles import STREAMED, Tile
@@ -14,6 +21,8 @@ _MOST_UNROLLED = 64
 _LONGEST_WINDOW = 9
 # Steps of this many bytes leave most of each line unused.
 _FAR = 256
+# With no more terms, a tile waits for its output, unless that is written in runs of a page.
+_SHALLOW, _PAGE = 64, 4096
 
 
 class _Tiling:
@@ -45,6 +54,21 @@ class _Tiling:
             if use not in self.packed
         )
         """Whether a large input is read in place, in rows that lie far apart."""
+        self.goes_by_rows = self._is_bound_by_output() and bool(self._pick("by rows", [1, 0]))
+        """Whether all panels are packed beforehand, so that the output is written in order."""
+
+    def _is_bound_by_output(self) -> bool:
+        nest, lane, cache = self.nest, self.tile.lane, self.machine.target.caches.l2
+        output = nest.outputs[0]
+        return (
+            not nest.is_nested
+            and nest.count(nest.reduced) <= _SHALLOW
+            and nest.count(output.axes) * output.width > 2 * cache
+            and output.stride(lane) == 1
+            and nest.axes[lane].is_constant
+            and nest.axes[lane].size * output.width >= _PAGE // 2
+            and 0 < sum(nest.count(use.axes) * use.width for use in self.packed) <= cache // 2
+        )
 
     def run(self, epilogue: Block | None) -> bool:
         sch, nest, tile = self.sch, self.nest, self.tile
@@ -72,7 +96,10 @@ class _Tiling:
             sch.compute_at(start, home)
             finish_copy(self.machine, start, is_small=not depth)
         for copy in packs:
-            sch.compute_at(copy, [*outer, *blocks][-1])
+            if self.goes_by_rows:
+                pack_panels(sch, copy, self.columns)
+            else:
+                sch.compute_at(copy, [*outer, *blocks][-1])
             finish_copy(self.machine, copy)
         sch.vectorize(inside[-1])
         for loop in [*inside[:-1], *unrolled]:
@@ -131,7 +158,7 @@ class _Tiling:
         """The outer loops with their sizes, and the near ones."""
         nest, cores = self.nest, self.machine.target.num_cores
         needed = {at for use in self.packed for at in use.axes}
-        far = [at for at in nest.spatial if at in needed or not self.packed]
+        far = [at for at in nest.spatial if at in needed or not self.packed or self.goes_by_rows]
         if self.streams and has_blocks:
             far = [at for at in far if all(at in use.axes for use in nest.inputs)]
         near = [at for at in nest.spatial if at not in far]

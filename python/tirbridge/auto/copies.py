@@ -75,6 +75,17 @@ def finish_copy(machine: Machine, copy: Block, is_small: bool = False) -> None:
     sch.unroll(columns)
 
 
+def pack_panels(sch: Schedule, copy: Block, columns: int) -> None:
+    """Cut the last dimension of what `copy` writes into panels, each of which lies together."""
+    names = [f"i{at}" for at in range(len(read_nest(sch, copy).outputs[0].shape))]
+    order = [f"{names[-1]} // {columns}", *names[:-1], f"{names[-1]} % {columns}"]
+    sch.transform_layout(copy, ("write", 0), IndexMap(names, order), pad_value=0)
+    nest = read_nest(sch, copy)
+    for at in nest.spatial:
+        if nest.outputs[0].stride(at) is None:
+            sch.split(nest.axes[at].loop, [None, columns])
+
+
 def pack_rows(
     machine: Machine, nest: Nest, use: Use, row: int, height: int, reduced: Sequence[int]
 ) -> None:
