@@ -159,6 +159,8 @@ def PromoteAccumulatorsPass : TirPass<"tir-promote-accumulators"> {
     If every access of an `scf.for` to a buffer is unconditional and at a fixed
     address, and any two are the same or disjoint, the loads move before the
     loop and the stores after it. Distinct buffers must not overlap.
+
+    A masked load of scratch that follows a like store takes that store's value.
   }];
 }
 

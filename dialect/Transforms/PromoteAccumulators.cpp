@@ -16,6 +16,8 @@ namespace {
 
 /// More values than any CPU has registers would only be spilled.
 constexpr size_t kMostSlots = 64;
+/// In ops. It is enough for a step of the largest register tile.
+constexpr int kFarthestStore = 400;
 
 /// A scalar, vector or masked load or store of a flat buffer.
 struct Access {
@@ -64,6 +66,13 @@ bool endsWithin(IndexAnalysis &analysis, const Access &access,
          analysis.isNonNegative(gap - analysis.read(prefix.getOperand(0)));
 }
 
+/// Whether `second`, which lies `gap` past `first`, touches none of its
+/// elements.
+bool areApart(IndexAnalysis &analysis, const Access &first,
+              const Access &second, const IndexExpr &gap) {
+  return endsWithin(analysis, first, gap) || endsWithin(analysis, second, -gap);
+}
+
 /// The accesses to one address, in program order.
 struct Slot {
   IndexExpr address;
@@ -91,8 +100,7 @@ std::optional<SmallVector<Slot>> findSlots(IndexAnalysis &analysis,
       IndexExpr gap = address - slot.address;
       if (gap == 0 && other.type == access->type && other.mask == access->mask)
         home = &slot;
-      else if (!endsWithin(analysis, other, gap) &&
-               !endsWithin(analysis, *access, -gap))
+      else if (!areApart(analysis, other, *access, gap))
         return std::nullopt;
     }
     if (!home)
@@ -149,6 +157,17 @@ bool ignoresOffLanes(Value value, Value mask) {
     users.insert_range(user->getUsers());
   }
   return true;
+}
+
+/// What `load` gives when memory holds `current`.
+Value readBack(PatternRewriter &rewriter, const Access &load, Value current) {
+  auto masked = dyn_cast<vector::MaskedLoadOp>(load.op);
+  if (!masked || ignoresOffLanes(masked, load.mask))
+    return current;
+  OpBuilder::InsertionGuard guard(rewriter);
+  rewriter.setInsertionPoint(masked);
+  return arith::SelectOp::create(rewriter, masked.getLoc(), load.mask, current,
+                                 masked.getPassThru());
 }
 
 struct PromoteBuffer : OpRewritePattern<scf::ForOp> {
@@ -236,24 +255,53 @@ struct PromoteBuffer : OpRewritePattern<scf::ForOp> {
       for (const Access &access : slot.accesses)
         rewriter.eraseOp(access.op);
   }
+};
 
-  /// What `load` gives when memory holds `current`.
-  static Value readBack(PatternRewriter &rewriter, const Access &load,
-                        Value current) {
-    auto masked = dyn_cast<vector::MaskedLoadOp>(load.op);
-    if (!masked || ignoresOffLanes(masked, load.mask))
-      return current;
-    OpBuilder::InsertionGuard guard(rewriter);
-    rewriter.setInsertionPoint(masked);
-    return arith::SelectOp::create(rewriter, masked.getLoc(), load.mask,
-                                   current, masked.getPassThru());
+/// LLVM leaves this undone where neighbouring rows share a vector's lanes, and
+/// a CPU then waits for the store to reach its cache.
+struct ForwardMaskedStore : OpRewritePattern<vector::MaskedLoadOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(vector::MaskedLoadOp op,
+                                PatternRewriter &rewriter) const override {
+    std::optional<Access> load = getAccess(op);
+    Value buffer = op.getBase();
+    if (!load || !getRootBuffer(buffer).getDefiningOp<AllocOp>())
+      return rewriter.notifyMatchFailure(op, "not of flat scratch");
+    auto isOther = [&](Value operand) {
+      return !isa<BaseMemRefType>(operand.getType()) ||
+             (isDistinctBuffer(getRootBuffer(operand)) &&
+              getRootBuffer(operand) != getRootBuffer(buffer));
+    };
+    IndexAnalysis analysis;
+    IndexExpr address = analysis.read(load->index->get());
+    Operation *earlier = op->getPrevNode();
+    for (int left = kFarthestStore; earlier && left > 0;
+         earlier = earlier->getPrevNode(), --left) {
+      std::optional<Access> store = getAccess(earlier);
+      if (store
+              ? !store->stored || llvm::all_of(earlier->getOperands(), isOther)
+              : isMemoryEffectFree(earlier))
+        continue;
+      if (!store || !llvm::is_contained(earlier->getOperands(), buffer))
+        break;
+      IndexExpr gap = address - analysis.read(store->index->get());
+      if (gap == 0 && store->type == load->type && store->mask == load->mask) {
+        rewriter.replaceOp(op, readBack(rewriter, *load, store->stored->get()));
+        return success();
+      }
+      if (!areApart(analysis, *store, *load, gap))
+        break;
+    }
+    return rewriter.notifyMatchFailure(op, "no store is known to be the last");
   }
 };
 
 struct PromoteAccumulators
     : impl::PromoteAccumulatorsPassBase<PromoteAccumulators> {
   void runOnOperation() override {
-    if (failed(applyPatterns<PromoteBuffer>(getOperation())))
+    if (failed(
+            applyPatterns<PromoteBuffer, ForwardMaskedStore>(getOperation())))
       signalPassFailure();
   }
 };

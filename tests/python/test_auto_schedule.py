@@ -28,6 +28,8 @@ AVX512 = "cpu -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512 -num-cores=4"
         (operators.matmul, (5, 37, 301, "NT")),
         (operators.matmul, (70, 70, 9001)),
         (operators.matmul, (2101, 530, 5, "NT")),
+        (operators.matmul, (50, 3, 3)),
+        (operators.matmul, (20, 64, 9001, "TN")),
         (operators.gemv, (301, 517)),
         (operators.gemv, (1030, 517, True)),
         (operators.batched_matmul, (3, 20, 33, 17)),
@@ -71,6 +73,12 @@ def test_a_shallow_product_writes_its_large_output_row_by_row():
     sch = tb.auto_schedule(operators.matmul(2400, 2048, 8, "NT").function, AVX512)
     rows, _, *_, height, _ = (sch.get(loop) for loop in sch.get_loops("C_update"))
     assert rows.kind == "parallel" and rows.extent == -(-2400 // height.extent)
+
+
+def test_a_deep_product_that_is_read_in_place_goes_in_blocks():
+    sch = tb.auto_schedule(operators.matmul(64, 64, 50_000, "TN").function, AVX512)
+    extents = [sch.get(loop).extent for loop in sch.get_loops("C_update")]
+    assert "_global" not in sch.func.script() and max(extents) <= 1024
 
 
 def test_the_tile_follows_the_registers():

@@ -54,8 +54,18 @@ class _Tiling:
             if use not in self.packed
         )
         """Whether a large input is read in place, in rows that lie far apart."""
+        self.rereads = not self.streams and self._outgrows_cache()
+        """Whether each tile would fetch again, from memory, what is read in place."""
         self.goes_by_rows = self._is_bound_by_output() and bool(self._pick("by rows", [1, 0]))
         """Whether all panels are packed beforehand, so that the output is written in order."""
+
+    def _outgrows_cache(self) -> bool:
+        nest, room = self.nest, self.machine.target.caches.l2 // 2
+        (output, *_), depth = nest.outputs, nest.count(nest.reduced)
+        is_deep = depth * self.columns * max(use.width for use in nest.inputs or [output]) > room
+        own = [at for at in output.axes if not all(at in use.axes for use in nest.inputs)]
+        is_small = nest.count(own) * output.width <= room
+        return nest.is_contraction and not self.packed and is_deep and is_small
 
     def _is_bound_by_output(self) -> bool:
         nest, lane, cache = self.nest, self.tile.lane, self.machine.target.caches.l2
@@ -143,8 +153,9 @@ class _Tiling:
         """The steps of the deepest axis in one block, or 0 for all."""
         nest, size = self.nest, self.sizes[self.deepest]
         options = [16, 8, 32, 64] if self.streams else [0]
-        if self.packed and not self.streams:
-            step = nest.count(nest.reduced) // size * sum(use.width for use in self.packed)
+        if self.rereads or (self.packed and not self.streams):
+            widths = sum(use.width for use in self.packed or nest.inputs)
+            step = nest.count(nest.reduced) // size * widths
             fits = max(self.machine.target.caches.l2 // 2 // (step * self.columns), 16)
             even = math.ceil(size / math.ceil(size / fits) / 4) * 4
             if not nest.axes[self.deepest].is_constant:
@@ -159,7 +170,7 @@ class _Tiling:
         nest, cores = self.nest, self.machine.target.num_cores
         needed = {at for use in self.packed for at in use.axes}
         far = [at for at in nest.spatial if at in needed or not self.packed or self.goes_by_rows]
-        if self.streams and has_blocks:
+        if (self.streams or self.rereads) and has_blocks:
             far = [at for at in far if all(at in use.axes for use in nest.inputs)]
         near = [at for at in nest.spatial if at not in far]
         outer, sizes = [self.loops[at] for at in far], [self.sizes[at] for at in far]
