@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import textwrap
 
 import numpy as np
 import pytest
@@ -152,3 +153,34 @@ def test_random_programs_and_choices(seed):
     choices = Choices(lambda name, options: rng.randrange(len(options)) * (seed % 2))
     kernel = tb.compile(apply_rules(program.function(), tb.Target("gpusim"), choices), "gpusim")
     assert_same_results(program, program.function(), {"compiled": kernel}, seed)
+
+
+@pytest.mark.parametrize(
+    ("guard", "rows", "columns", "is_bound"),
+    [("N[0] > 1", 6, 8, False), ("True", "N[0]", 8, True), ("True", 6, "N[0]", True)],
+)
+def test_no_launch_depends_on_a_buffer(guard, rows, columns, is_bound):
+    body = textwrap.indent(stage("Y[i, j] = X[i, j] + 1", {"i": rows, "j": columns}), "    ")
+    buffers = {"X": (6, 8), "N": ((1,), "int32"), "Y": (6, 8)}
+    original = function(buffers, {}, f"    if {guard}:\n", body)
+    sch = tb.auto_schedule(original, "gpusim")
+    assert bool(find_kernels(sch.func.operation)) == is_bound
+    x, n = np.arange(48, dtype="float32").reshape(6, 8), np.array([5], "int32")
+    tb.compile(sch, "gpusim")(x, n, actual := np.zeros_like(x))
+    tb.interpret(original)(x, n, expected := np.zeros_like(x))
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_sum_whose_init_reads_the_result_is_one_kernel():
+    body = stage("Y[j] += X[i, j]", {"j": 5}, {"i": 7}, "Y[j] * 2")
+    sch = tb.auto_schedule(function({"X": (7, 5), "Y": (5,)}, {}, body), "gpusim")
+    assert count_kernels(sch) == 1 and '"local"' in sch.func.script()
+    tb.compile(sch, "gpusim")(np.ones((7, 5), "float32"), y := np.arange(5, dtype="float32"))
+    assert y.tolist() == [7, 9, 11, 13, 15]
+
+
+def test_a_product_of_no_depth_writes_nothing():
+    body = stage("Y[i, j] += X[i, k] * X[k, j]", {"i": 8, "j": 8}, {"k": 0})
+    sch = tb.auto_schedule(function(dict.fromkeys("XY", (8, 8)), {}, body), "gpusim")
+    tb.compile(sch, "gpusim")(np.ones((8, 8), "float32"), y := np.ones((8, 8), "float32"))
+    assert (y == 1).all()

@@ -151,6 +151,11 @@ def test_one_buffer_as_both_operands(n):
     tensorized(batched(n, "T.int32(X[vb, vi, vk]) * T.int32(X[vb, vj, vk])", shapes=shapes))
 
 
+@needs_library
+def test_a_loop_variable_in_place_of_its_iterator():
+    tensorized(batched(7, "T.int32(X[b, i, vk]) * T.int32(W[vb, k, j])", "Y[b, i, j] = 0"))
+
+
 def test_reindex_picks_one_of_several_subscripts():
     function = batched(5, "T.int32(X[vb, vi, vk]) * T.int32(X[vb, 4 - vj, vk])")
     with scheduled(function) as sch:
@@ -232,6 +237,7 @@ def test_refusals_change_nothing():
         (dense(4, 4, 4), {"intrin": "x86.avx2.u8"}, "did you mean"),
         (depthwise, {"intrin": "arm.sdot"}, "no spatial iterator indexes just `Y` and `W`"),
         (split.func, {"intrin": "x86.avx2.u8s8"}, "not split"),
+        (T.from_source(depthwise.script().replace("5, 8):", "5, 0):")), {}, "`vk` never runs"),
     ]:
         sch = tb.Schedule(function)
         with refused(sch, reason):

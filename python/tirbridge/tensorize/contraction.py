@@ -201,15 +201,18 @@ def _read(
     if len(stores) != 1:
         raise MismatchError(f"it has {len(stores)} stores, and only one can be matched")
 
+    def subscript_of(access: Access) -> tuple[Expr, ...]:
+        return tuple(index.replace(values.get) for index in access.indices)
+
     def to_operand(access: Access) -> Operand:
         buffer, name = access.buffer, str(value_name(access.buffer))
         if any(atom.kind == "data" for index in access.indices for atom in index.atoms):
             raise MismatchError(f"an index of `{name}` depends on data that may change")
-        written = [index.replace(values.get) for index in access.indices]
+        written = subscript_of(access)
         indices = tuple(map(simplify, written))
         is_simplified = any(len(new.atoms) < len(old.atoms) for old, new in zip(written, indices))
         shape = tuple(size.number for size in access.analysis.reader.shape(buffer))
-        alike = list(dict.fromkeys(each.indices for each in accesses if each.buffer == buffer))
+        alike = list(dict.fromkeys(subscript_of(a) for a in accesses if a.buffer == buffer))
         return Operand(
             name,
             dtype_of(buffer),
@@ -217,7 +220,7 @@ def _read(
             shape,
             indices,
             is_dense(buffer),
-            alike.index(access.indices) if alike[1:] else None,
+            alike.index(written) if alike[1:] else None,
             is_simplified,
         )
 
@@ -251,6 +254,9 @@ def read_block(sch: Schedule, block: Block | str) -> Contraction:
         if collect(op, "tir.for", "tir.block")[1:]:
             raise MismatchError("it holds loops or blocks of its own")
         axes, local = _axes_of_block(step.analysis, op), Analysis(step.function, inside=op)
+        for axis in axes:
+            if axis.size < 1:
+                raise MismatchError(f"the loop of iterator `{axis.name}` never runs")
         # A body may use a loop variable in place of the iterator that is bound to it.
         values: dict[Atom | None, Expr] = {
             each.atom: variable(at).expr

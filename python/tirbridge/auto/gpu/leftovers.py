@@ -1,6 +1,7 @@
 """The rule for any block that no other takes: its independent loops go to threads."""
 
 from tirbridge.auto.gpu.device import Device
+from tirbridge.auto.gpu.launches import attempt_kernel
 from tirbridge.auto.nests import attempt
 from tirbridge.ir.structure import ancestors, collect, name_of
 from tirbridge.schedule.handles import Block, Loop
@@ -44,7 +45,7 @@ def bind_what_is_independent(device: Device, block: Block) -> None:
             taken = free[first:end]
             for start in dict.fromkeys([0, loops.index(taken[0])]):
                 passed = [at for at in loops[start : loops.index(taken[-1])] if at not in taken]
-                if attempt(sch, _bind, device, taken, passed):
+                if attempt_kernel(device, block, _bind, taken, passed):
                     return
     for child in sch.get_child_blocks(block):
         bind_what_is_independent(device, child)

@@ -5,13 +5,19 @@ from tirbridge.auto.gpu.device import ENOUGH_THREADS, Device
 from tirbridge.auto.gpu.elementwise import in_output_order
 from tirbridge.auto.nests import attempt, read_nest
 from tirbridge.schedule.handles import Block, Loop
+from tirbridge.tensorize.normalize import find_fillers
 
 _LONGEST_UNROLLED = 64
 _LOADS_IN_FLIGHT = 8
 
 
 def _keep_in_register(device: Device, block: Block, name: str, thread: Loop) -> None:
-    device.sch.reverse_compute_at(device.sch.cache_write(block, name, "local"), thread)
+    sch = device.sch
+    drain = sch.cache_write(block, name, "local")
+    sch.reverse_compute_at(drain, thread)
+    # There is a copy in too, if the init reads the result or may leave it as it was.
+    if start := find_fillers(sch, block).get(sch.get(drain).reads[0]):
+        sch.compute_at(start, thread)
 
 
 def _unroll_sum(device: Device, block: Block) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tirbridge.auto.fusion import Group, find_groups
 from tirbridge.auto.gpu.device import ENOUGH_THREADS, Device
 from tirbridge.auto.gpu.elementwise import schedule_elementwise
+from tirbridge.auto.gpu.launches import attempt_kernel
 from tirbridge.auto.gpu.leftovers import bind_what_is_independent
 from tirbridge.auto.gpu.long_sums import split_long_sum
 from tirbridge.auto.gpu.matmul import schedule_matmul
@@ -80,7 +81,7 @@ def _schedule_contraction(device: Device, nest: Nest, nests: list[Nest]) -> list
     """Returns the stages that have become part of it, or None if no rule took it."""
     for rule in (schedule_on_tensor_cores, schedule_matmul):
         try:
-            if outcome := attempt(device.sch, rule, device, nest, nests):
+            if outcome := attempt_kernel(device, nest.block, rule, nest, nests):
                 return outcome[0]
         except MismatchError:
             continue
@@ -120,17 +121,16 @@ def _rules_for(group: Group) -> list[Callable[[Device, Group], None]]:
 
 def _schedule_last(device: Device, nests: list[Nest]) -> list[Nest]:
     """Make a kernel of the last open stage. Returns the stages that it holds."""
-    sch = device.sch
     for group in _candidates(nests):
         root, rules = group.root, _rules_for(group)
         if group.members[1:] and rules:
             name = f"fuse {len(group.members)} into {root.name}"
             rules = rules if device.choices.pick(name, [True, False]) else []
-        if any(attempt(sch, rule, device, group) for rule in rules):
+        if any(attempt_kernel(device, root.block, rule, group) for rule in rules):
             return [nest for nest, _ in group.members]
     is_elementwise = root.count(root.reduced) == 1 and root.count() > 1
-    if is_elementwise and not any(attempt(sch, schedule_transpose, device, root)):
-        attempt(sch, schedule_elementwise, device, root)
+    if is_elementwise and not any(attempt_kernel(device, root.block, schedule_transpose, root)):
+        attempt_kernel(device, root.block, schedule_elementwise, root)
     return [root]
 
 
