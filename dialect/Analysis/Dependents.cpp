@@ -1,5 +1,6 @@
 #include "Analysis/Dependents.h"
 #include "Analysis/Buffers.h"
+#include "Analysis/Threads.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -22,6 +23,15 @@ SmallVector<Effect, 2> tir::getEffects(Operation *op) {
 Dependents::Dependents(Operation *root, ValueRange seeds,
                        function_ref<bool(Value)> isPrivate)
     : root(root), values(llvm::from_range, seeds) {
+  // Each lane gets its own part of a warp's result, even from equal operands.
+  auto differsByLane = [&](Operation *op) {
+    auto call = dyn_cast<IntrinsicOp>(op);
+    for (; call && call.isCollective() && op; op = op->getParentOp())
+      if (getTag(op) == "threadIdx.x" &&
+          contains(op->getRegion(0).getArgument(0)))
+        return true;
+    return false;
+  };
   auto visit = [&](Operation *op) {
     if (auto loop = dyn_cast<ForOp>(op)) {
       if (contains(loop.getMin()) || contains(loop.getStep()))
@@ -31,7 +41,7 @@ Dependents::Dependents(Operation *root, ValueRange seeds,
            llvm::zip(block.getBody()->getArguments(), block.getBindings()))
         if (contains(binding))
           values.insert(iterator);
-    } else if (hasOperand(op)) {
+    } else if (hasOperand(op) || differsByLane(op)) {
       Operation *owner =
           op->hasTrait<OpTrait::IsTerminator>() ? op->getParentOp() : op;
       values.insert_range(owner->getResults());

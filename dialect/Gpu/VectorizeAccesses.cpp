@@ -253,14 +253,15 @@ struct InterleaveLanes : OpRewritePattern<ForOp> {
     std::optional<int64_t> count = getConstantIntValue(loop.getExtent());
     bool isShort = count && *count >= 1 && *count <= kMostLanes;
     // Of nested vector loops, the innermost has taken the lanes.
-    bool isPlain = !isConvergent(loop) && getUnrolledSize(loop) < 4096 &&
+    bool isSmall = getUnrolledSize(loop) < 4096;
+    bool isPlain = !isConvergent(loop) && isSmall &&
                    !(IndexAnalysis().read(loop.getExtent()) * 4).overflowed;
     loop.walk([&](Operation *op) {
       isPlain &= !isa<vector::LoadOp, vector::StoreOp>(op);
     });
     if (!isPlain) {
       rewriter.modifyOpInPlace(loop, [&] {
-        loop.setKind(isShort ? ForKind::Unrolled : ForKind::Serial);
+        loop.setKind(isShort && isSmall ? ForKind::Unrolled : ForKind::Serial);
       });
       return success();
     }

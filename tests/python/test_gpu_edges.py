@@ -238,3 +238,49 @@ def test_scratch_beside_a_while_is_widened():
         kernel = tb.compile(function, "gpusim")
     kernel(x := numbers(8), y := np.zeros(8, "float32"), numbers(1))
     np.testing.assert_array_equal(y, x[::-1])
+
+
+@pytest.mark.parametrize(("target", "loop"), [("cuda", "TX(8)"), ("cpu", "T.parallel(8)")])
+def test_vector_stores_that_overlap_are_refused(target, loop):
+    body = f'for t in {loop}:\n    Y.vstore([t], X.vload([t * 2], "float32x2"))'
+    refused("X[16] Y[9]", bound(body), "loop `t` cannot be", target=target)
+
+
+def test_scratch_that_vectors_fill_is_widened():
+    body = """for b in BX(1):
+    L = T.alloc_buffer(16, scope="local")
+    for t in TX(8):
+        L.vstore([t * 2], X.vload([t * 2], "float32x2"))
+    for t in TX(8):
+        Y[t] = L[15 - t]
+    """
+    with pytest.warns(UserWarning, match="`L` is made shared"):
+        kernel = tb.compile(script(buffers("X[16] Y[8]"), bound(body)), "gpusim")
+    kernel(x := numbers(16), y := np.zeros(8, "float32"))
+    np.testing.assert_array_equal(y, x[:7:-1])
+
+
+def test_lanes_get_different_results_from_equal_rows():
+    body = """for b in BX(1):
+    S = T.alloc_buffer(8, "float16", scope="shared")
+    for i in range(8):
+        S[i] = X[i]
+    for t in TX(32):
+        pair = T.intrinsic("float16x2", "warp.ldmatrix", S.vload([0], "float16x8"))
+        if T.Shuffle([pair], [0]) > 0:
+            Y[t] = T.Shuffle([T.intrinsic("float16x2", "warp.ldmatrix", S[0:8])], [0])
+    """
+    function = script(buffers("X[8] Y[32]", "float16"), bound(body))
+    with pytest.raises(tb.CompileError, match="some of them may skip it"):
+        tb.compile(function, "gpusim")
+
+
+def test_a_long_body_in_a_vectorized_loop_stays_a_loop():
+    body = """for t in TX(2):
+    for j in T.vectorized(16):
+        for k in T.unroll(1400):
+            Y[t * 16 + j] += X[k]
+    """
+    kernel = tb.compile(script(buffers("X[1400] Y[32]"), bound(body)), "gpusim")
+    kernel(x := numbers(1400), y := np.zeros(32, "float32"))
+    assert (y == x.sum()).all() and kernel.source("mlir").count("arith.addf") == 1400

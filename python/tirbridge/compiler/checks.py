@@ -2,8 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from math import prod
 
 from mlir import ir
+from mlir.passmanager import PassManager
 
 from tirbridge.analysis.accesses import Access, Analysis, UndecidedError, describe_element
 from tirbridge.analysis.conflicts import describe_inputs, find_races
@@ -19,7 +21,18 @@ from tirbridge.ir.structure import collect, find_writes, name_of, value_name
 
 # Past this, as in a hash, one of isl's operations can take so long that no budget helps.
 _DEEPEST_DIVISION = 6
+# The race checks take time in the square of the number of accesses.
+_MOST_LANES = 64
 _STORES = ("store", "memref.copy", "memref.atomic_rmw", "vector.scatter", "vector.transfer_write")
+
+
+def expose_vector_accesses(module: ir.Module, functions: list[ir.OpView]) -> None:
+    """Split vector accesses now, as the lowering will, so that the checks see their lanes."""
+    accesses = (op for each in functions for op in collect(each, "vector.load", "vector.store"))
+    vectors = (op.result if op.results else op.operands[0] for op in accesses)
+    if 0 < sum(prod(vector.type.shape) for vector in vectors) <= _MOST_LANES:
+        passes = PassManager.parse("builtin.module(tir-split-vector-accesses)", module.context)
+        passes.run(module.operation)
 
 
 def check_function(function: ir.OpView, kind: str, notes: list[str]) -> None:

@@ -6,7 +6,12 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from tirbridge.compiler.cache import Compiled, load_or_build
-from tirbridge.compiler.checks import check_bounds, check_constants, check_function
+from tirbridge.compiler.checks import (
+    check_bounds,
+    check_constants,
+    check_function,
+    expose_vector_accesses,
+)
 from tirbridge.compiler.instructions import check_instructions, try_intrinsics
 from tirbridge.compiler.machine_code import CudaCode, MachineCode
 from tirbridge.compiler.packings import signature_with_packings
@@ -61,6 +66,7 @@ def _lower(
     if target.kind != "gpusim":
         check_constants(module)
     symbols = ir.SymbolTable(module.operation)
+    expose_vector_accesses(module, [symbols[name] for name in signatures])
     for name in signatures:
         check_function(symbols[name], target.kind, notes)
     pipeline = "tir-to-gpu" if target.kind == "gpusim" else "tir-to-llvm"
