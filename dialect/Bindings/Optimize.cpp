@@ -150,10 +150,11 @@ static void moveBFloatsAsBits(llvm::Function &function) {
 namespace {
 
 /// LLVM's loop vectorizer follows every path through the values that are the
-/// same in all iterations. Unrolled code can have exponentially many.
+/// same in all iterations. Unrolled code can have exponentially many. It also
+/// compares each load with each store, at a cost that grows with their number.
 struct SpareTangledLoops : llvm::PassInfoMixin<SpareTangledLoops> {
   static bool isTangled(llvm::Loop &loop, const llvm::LoopInfo &loops) {
-    constexpr uint64_t kMostPaths = 10000;
+    constexpr uint64_t kMostPaths = 10000, kMostPairs = 10000;
     // Each branch becomes a select, and so adds paths.
     constexpr unsigned kMostBlocks = 24;
     if (loop.getNumBlocks() > kMostBlocks)
@@ -161,6 +162,7 @@ struct SpareTangledLoops : llvm::PassInfoMixin<SpareTangledLoops> {
     llvm::LoopBlocksRPO blocks(&loop);
     blocks.perform(&loops);
     llvm::DenseMap<const llvm::Value *, uint64_t> paths;
+    uint64_t loads = 0, stores = 0;
     for (llvm::BasicBlock *block : blocks) {
       for (llvm::Instruction &step : *block) {
         uint64_t count = 1;
@@ -169,7 +171,9 @@ struct SpareTangledLoops : llvm::PassInfoMixin<SpareTangledLoops> {
           count += paths.lookup(operand);
           isUniform &= paths.contains(operand) || loop.isLoopInvariant(operand);
         }
-        if (count > kMostPaths)
+        loads += llvm::isa<llvm::LoadInst>(step);
+        stores += llvm::isa<llvm::StoreInst>(step);
+        if (count > kMostPaths || loads * stores > kMostPairs)
           return true;
         if (isUniform)
           paths[&step] = count;
@@ -181,16 +185,30 @@ struct SpareTangledLoops : llvm::PassInfoMixin<SpareTangledLoops> {
   llvm::PreservedAnalyses run(llvm::Function &function,
                               llvm::FunctionAnalysisManager &analyses) {
     llvm::LoopInfo &loops = analyses.getResult<llvm::LoopAnalysis>(function);
-    for (llvm::Loop *loop : loops.getLoopsInPreorder())
-      if (loop->isInnermost() && isTangled(*loop, loops))
-        llvm::addStringMetadataToLoop(loop, "llvm.loop.isvectorized", 1);
+    *found = false;
+    for (llvm::Loop *loop : loops.getLoopsInPreorder()) {
+      if (!loop->isInnermost() || !isTangled(*loop, loops))
+        continue;
+      llvm::addStringMetadataToLoop(loop, "llvm.loop.isvectorized", 1);
+      *found = true;
+    }
     return llvm::PreservedAnalyses::all();
   }
+
+  /// Whether the latest function has such a loop.
+  bool *found;
 };
 
 } // namespace
 
 static void runPasses(llvm::Module &module, llvm::TargetMachine &machine) {
+  // This pass compares the same pairs as the vectorizer, and heeds no metadata.
+  bool hasTangledLoop = false;
+  llvm::PassInstrumentationCallbacks callbacks;
+  callbacks.registerShouldRunOptionalPassCallback(
+      [&](llvm::StringRef pass, const llvm::Any &) {
+        return !hasTangledLoop || pass != "LoopLoadEliminationPass";
+      });
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager callGraph;
@@ -198,10 +216,10 @@ static void runPasses(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::PipelineTuningOptions tuning;
   bool isGpu = machine.getTargetTriple().isNVPTX();
   tuning.SLPVectorization = tuning.LoopVectorization = !isGpu;
-  llvm::PassBuilder builder(&machine, tuning);
+  llvm::PassBuilder builder(&machine, tuning, std::nullopt, &callbacks);
   builder.registerVectorizerStartEPCallback(
-      [](llvm::FunctionPassManager &passes, llvm::OptimizationLevel) {
-        passes.addPass(SpareTangledLoops());
+      [&](llvm::FunctionPassManager &passes, llvm::OptimizationLevel) {
+        passes.addPass(SpareTangledLoops{{}, &hasTangledLoop});
       });
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(callGraph);

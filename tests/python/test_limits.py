@@ -236,3 +236,12 @@ def test_a_long_chain_of_products():
         tb.compile(tb.parse(function(body, "%v0: index, %b: memref<index>")))(1, b := np.array(0))
         assert b == 2
     """)
+
+
+def test_a_long_unrolled_sum_within_the_limit_compiles():
+    run("""
+        lines = ["for j in range(32):", " for k in T.unroll(1200):", "  Y[j] += X[k]"]
+        kernel = tb.compile(script(*lines, parameters="X: T.Buffer(1200), Y: T.Buffer(32)"))
+        kernel(np.arange(1200, dtype="float32"), y := np.zeros(32, "float32"))
+        assert (y == 1200 * 1199 // 2).all()
+    """)
