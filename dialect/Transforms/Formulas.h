@@ -3,7 +3,7 @@
 #ifndef TIR_TRANSFORMS_FORMULAS_H
 #define TIR_TRANSFORMS_FORMULAS_H
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
 
