@@ -10,6 +10,9 @@ namespace mlir::tir {
 
 namespace {
 
+/// Each guard lengthens the bounds that the next is compared with.
+constexpr size_t kLongestBounds = 48;
+
 /// The `scf.if` with no else that holds every effect of the body.
 scf::IfOp getGuard(ForOp loop) {
   scf::IfOp guard;
@@ -90,7 +93,8 @@ struct AbsorbGuard : OpRewritePattern<ForOp> {
     bool isFixed =
         (loop.getKind() != ForKind::Unrolled || count.getConstant()) &&
         (loop.getKind() != ForKind::Vectorized || first.getConstant());
-    if (count.overflowed || !isFixed)
+    if (count.overflowed || !isFixed ||
+        first.getSize() + count.getSize() > kLongestBounds)
       return false;
     Value firstValue = analysis.emit(rewriter, loc, first);
     setLoopRange(rewriter, loop, firstValue,

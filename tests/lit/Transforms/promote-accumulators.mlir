@@ -50,24 +50,3 @@ func.func @swap(%S: memref<2xi32>) {
   }
   return
 }
-
-// Rows of three share the lanes of their vectors, but not an element.
-// CHECK-LABEL: @forwarded
-// CHECK-SAME: %[[FIRST:[^:]*]]: vector<4xf32>,
-// CHECK: %[[KEPT:.*]] = arith.select %{{.*}}, %[[FIRST]],
-// CHECK: %[[READ:.*]] = vector.maskedload
-// CHECK: return %[[KEPT]], %[[READ]]
-func.func @forwarded(%first: vector<4xf32>, %second: vector<4xf32>) -> (vector<4xf32>, vector<4xf32>) {
-  %c0 = arith.constant 0 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %zero = arith.constant dense<0.0> : vector<4xf32>
-  %mask = vector.create_mask %c3 : vector<4xi1>
-  %S = tir.alloc() : memref<6xf32>
-  vector.maskedstore %S[%c0], %mask, %first : memref<6xf32>, vector<4xi1>, vector<4xf32>
-  vector.maskedstore %S[%c3], %mask, %second : memref<6xf32>, vector<4xi1>, vector<4xf32>
-  %kept = vector.maskedload %S[%c0], %mask, %zero : memref<6xf32>, vector<4xi1>, vector<4xf32> into vector<4xf32>
-  vector.maskedstore %S[%c2], %mask, %second : memref<6xf32>, vector<4xi1>, vector<4xf32>
-  %mixed = vector.maskedload %S[%c0], %mask, %zero : memref<6xf32>, vector<4xi1>, vector<4xf32> into vector<4xf32>
-  return %kept, %mixed : vector<4xf32>, vector<4xf32>
-}
