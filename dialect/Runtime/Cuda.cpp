@@ -4,6 +4,7 @@
 #include "Runtime/Cuda.h"
 #include "Runtime/Arguments.h"
 #include "Runtime/CudaDriver.h"
+#include "Runtime/Once.h"
 #include "Runtime/Runtime.h"
 
 #include <tvm/ffi/extra/c_env_api.h>
@@ -114,8 +115,8 @@ Device &openDevice(const Driver &driver, int32_t ordinal) {
 }
 
 Handle getCurrentStream(int32_t ordinal) {
-  static auto get = reinterpret_cast<decltype(&TVMFFIEnvGetStream)>(
-      dlsym(RTLD_DEFAULT, "TVMFFIEnvGetStream"));
+  auto get = reinterpret_cast<decltype(&TVMFFIEnvGetStream)>(
+      getOnce([] { return dlsym(RTLD_DEFAULT, "TVMFFIEnvGetStream"); }));
   if (!get)
     throw Error{0, "tvm-ffi, which knows the current stream, is not loaded"};
   return get(kDLCUDA, ordinal);

@@ -1,18 +1,18 @@
 #include "Runtime/CudaDriver.h"
+#include "Runtime/Once.h"
 
 #include <dlfcn.h>
 
 using namespace tirbridge;
 
 void *cuda::findSymbol(const char *name) {
-  // A static whose initializer throws is tried again by the next call.
-  static void *const library = [] {
+  void *library = getOnce([] {
     if (void *opened = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL))
       return opened;
     throw Error{0, std::string("a CUDA kernel needs an NVIDIA GPU and its "
                                "driver, which cannot be loaded: ") +
                        dlerror()};
-  }();
+  });
   if (void *symbol = dlsym(library, name))
     return symbol;
   throw Error{0, std::string("the CUDA driver is too old: it lacks ") + name};
@@ -31,10 +31,9 @@ void cuda::throwError(int code, const char *call) {
 }
 
 const cuda::Driver &cuda::getDriver() {
-  static const Driver driver = [] {
+  return getOnce([] {
     Driver loaded;
     loaded.init(0);
     return loaded;
-  }();
-  return driver;
+  });
 }

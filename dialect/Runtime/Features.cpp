@@ -1,4 +1,5 @@
 #include "Runtime/Features.h"
+#include "Runtime/Once.h"
 
 #include <string_view>
 
@@ -97,7 +98,7 @@ bool has(const Feature &feature) {
 } // namespace
 
 const std::string &tirbridge::listMissingFeatures() {
-  static const std::string missing = [] {
+  return getOnce([] {
     std::string list;
     const char *required = tirbridge_required_features;
     std::string text = std::string(",") + (required ? required : "");
@@ -107,6 +108,5 @@ const std::string &tirbridge::listMissingFeatures() {
         list += (list.empty() ? "" : ", ") + name;
     }
     return list;
-  }();
-  return missing;
+  });
 }

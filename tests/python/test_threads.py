@@ -14,6 +14,7 @@ import pytest
 import tirbridge as tb
 from running import script
 from tirbridge import script as T
+from tirbridge.runtime.binaries import find_binary
 
 
 @T.prim_func
@@ -228,3 +229,8 @@ print(os.waitpid(child, 0)[1])
 
 def test_a_fork_during_the_first_call():
     assert run_python(FIRST_CALL) == "0\n"
+
+
+def test_the_runtime_has_no_guarded_static_for_a_child_to_wait_on():
+    with open(find_binary("libTirRuntime.so"), "rb") as library:
+        assert b"__cxa_guard_acquire" not in library.read()
