@@ -8,7 +8,7 @@ NATIVE := $(CXX_SOURCES) $(shell find dialect cmake -name '*.td' -o -name '*.cma
 MODULES := $(shell find python -name '*.py' | sort | cksum | cut -d' ' -f1)
 BUILT := .venv/built-$(MODULES)
 
-.PHONY: build wheel demo test bench lint format reference clean
+.PHONY: build wheel demo test bench lint style tidy format reference clean
 .SECONDARY:
 
 build: $(BUILT)
@@ -30,11 +30,15 @@ bench: $(BUILT) .venv/group-bench
 	@# The suite runs even if the first misses a target, and a miss in either fails.
 	$(BIN)/python tests/benchmarks/run.py; first=$$?; $(BIN)/python tests/benchmarks/suite.py && exit $$first
 
-lint: $(BUILT) .venv/group-lint
+lint: style tidy
+
+style: $(BUILT) .venv/group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+
+tidy: $(BUILT) .venv/group-lint
 	@# clang-tidy cannot read GCC's precompiled header, so it gets the commands without it.
 	mkdir -p build/tidy
 	sed -E 's/-include [^ ]*cmake_pch.hxx//' build/compile_commands.json > build/tidy/compile_commands.json

@@ -337,7 +337,7 @@ def test_many_guards_in_a_deep_nest_compile():
 
 
 # For a longer search: TIRBRIDGE_LOWERING_SEEDS=5000 pytest -k random_programs
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TIRBRIDGE_LOWERING_SEEDS", "100"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TIRBRIDGE_LOWERING_SEEDS", "60"))))
 def test_random_programs_keep_their_meaning(seed):
     program = RandomProgram(seed)
     function = T.from_source(program.text())

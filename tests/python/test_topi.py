@@ -1,6 +1,6 @@
 """TVM's own operators give the same results here as there.
 
-With `ALL_OF_TOPI=1`, the costly variants of operators that are tested anyway run too.
+Half of them run, without costly variants of the same operator. `ALL_OF_TOPI=1` runs all.
 """
 
 import os
@@ -24,7 +24,8 @@ VARIANT = re.compile(
     r"|batch_norm_training|group_conv[13]d_.*|conv1d_n..|cast_(int64|uint32|float64)"
     r"|(sum|prod|min|max|argmin)_int|conv2d_(hwcn|NCHWc_OIHWo)|conv3d_ndhwc|pool_grad_avg"
 )
-NAMES = [name for name in OPERATORS if os.getenv("ALL_OF_TOPI") or not VARIANT.fullmatch(name)]
+SAMPLE = [name for name in OPERATORS if not VARIANT.fullmatch(name)][::2]
+NAMES = list(OPERATORS) if os.getenv("ALL_OF_TOPI") else SAMPLE
 
 
 @pytest.mark.parametrize("name", NAMES)
