@@ -80,6 +80,13 @@ def test_a_grouped_convolution_is_not_unfolded():
 
 
 @needs_library
+@pytest.mark.parametrize("dtypes", [S8S8, BF16])
+def test_rows_of_weights_are_interleaved_with_no_gather(dtypes):
+    kernel = tb.compile(tensorized(nhwc(1, 2, 8, 32, dtypes)))
+    assert "masked.gather" not in kernel.source("llvm")
+
+
+@needs_library
 def test_packed_operands_are_used_in_place():
     assert copies(tensorized(nchwc(3, 16, 32, side=2))) == []
 

@@ -117,6 +117,7 @@ def tensorize_on_cpu(
 def _stage_operands(sch: Schedule, block: Block, found: Contraction, plan: _Plan) -> None:
     """Give the output scratch, and likewise each input that cannot be used where it lies."""
     windows, original = plan.windows, {each.name for each in found.operands}
+    sources = found.operands
     reindexed = {0} | {
         at
         for at, window in windows.items()
@@ -139,7 +140,7 @@ def _stage_operands(sch: Schedule, block: Block, found: Contraction, plan: _Plan
             operand = found.operands[at]
         copy = find_fillers(sch, block)[operand.name] if at else None
         if not window.fits(found, operand):
-            pack(sch, block, found, at, window, copy)
+            pack(sch, block, at, window, copy, sources[at])
         elif copy:
             finish_copy(sch, copy, operand, len(operand.shape))
         if operand.scope != scope:

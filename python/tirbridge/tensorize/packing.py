@@ -9,11 +9,13 @@ from tirbridge.layout.algebra import Simplifier, positions_in, spell, substitute
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.schedule import Schedule
-from tirbridge.tensorize.contraction import Contraction, Operand
+from tirbridge.tensorize.contraction import Contraction, Operand, read_block
 from tirbridge.tensorize.tiling import parallelize
 
 # A smaller copy is over before another thread would have started.
 _LEAST_PARALLEL = 1 << 16
+# LLVM interleaves up to this many rows with shuffles, where a vector loop gathers each element.
+_MOST_INTERLEAVED = 4
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,13 @@ def _stride(operand: Operand, axis: int) -> int | None:
 
 
 def pack(
-    sch: Schedule, block: Block, found: Contraction, at: int, window: Window, copy: Block | None
+    sch: Schedule, block: Block, at: int, window: Window, copy: Block | None, source: Operand
 ) -> None:
     """Lay out the scratch of an operand tile by tile, and have `copy` fill it in that order.
 
-    Tiles that one sum uses lie side by side.
+    Tiles that one sum uses lie side by side. `source` is the operand before it had scratch.
     """
+    found = read_block(sch, block)
     operand = found.operands[at]
     axes = window.find_axes(operand) or {}
     extents = {axis: window.tiles[iterator] for iterator, axis in axes.items()}
@@ -100,14 +103,23 @@ def pack(
     tops, parts = sch.get_loops(copy)[-len(order) :], {}
     for axis, extent in extents.items():
         tops[axis], parts[axis] = sch.split(tops[axis], [None, extent])
-    within = [parts[axes[n]] for n in dict.fromkeys(moved) if n in axes]
-    sch.reorder(*(tops[axis] for axis in order), *within)
-    finish_copy(sch, copy, operand, len(order) + len(within))
+    within = [n for n in dict.fromkeys(moved) if n in axes]
+    sch.reorder(*(tops[axis] for axis in order), *(parts[axes[n]] for n in within))
+    interleaves = any(
+        window.tiles[n] <= _MOST_INTERLEAVED and n not in source.axes_in(slice(-1, None))
+        for n in within[-1:]
+    )
+    finish_copy(sch, copy, operand, len(order) + len(within), interleaves)
 
 
-def finish_copy(sch: Schedule, copy: Block, scratch: Operand, depth: int) -> None:
-    """Vectorize the last of the `depth` loops of a copy, and share the others among threads."""
+def finish_copy(
+    sch: Schedule, copy: Block, scratch: Operand, depth: int, interleaves: bool = False
+) -> None:
+    """Vectorize the last of the `depth` loops of a copy, and share the others among threads.
+
+    A last loop that interleaves a few rows is unrolled instead.
+    """
     if loops := sch.get_loops(copy)[-depth:] if depth else []:
-        sch.vectorize(loops[-1])
+        (sch.unroll if interleaves else sch.vectorize)(loops[-1])
         if scratch.size >= _LEAST_PARALLEL:
             parallelize(sch, loops[: min(len(scratch.shape), depth - 1)])
