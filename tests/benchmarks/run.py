@@ -24,7 +24,7 @@ import tensorized
 import tirbridge as tb
 import workloads
 from overlap import overlap
-from timing import TimedSchedule, race, show
+from timing import TimedSchedule, describe_blas, race, show
 from tirbridge import script as T
 
 SIDE = 1024
@@ -320,7 +320,8 @@ def main():
     torch.set_num_threads(1)
     target = tb.Target()
     rows, columns = schedules.get_tile()
-    print(f"{target.cpu}, {target.vector_bits}-bit vectors, a {rows}x{columns} tile\n")
+    print(f"{target.cpu}, {target.vector_bits}-bit vectors, a {rows}x{columns} tile")
+    print(describe_blas(), end="\n\n")
     print("| Work | Time | Peer | Its time | Ratio | Target |\n" + "|---" * 6 + "|")
     all_met = True
     for name in names:

@@ -39,7 +39,7 @@ import chart
 import tirbridge as tb
 from operators import SUITE
 from peak import build_peak
-from timing import race_pools, show, speed
+from timing import describe_blas, race_pools, show, speed
 
 DOCS = Path(__file__).parents[2] / "docs"
 BEGIN, END = "<!-- suite: begin -->", "<!-- suite: end -->"
@@ -201,7 +201,7 @@ def describe_machine():
     return (
         f"{model[1] if model else platform.machine()} (`{target.cpu}`), {target.num_cores} cores, "
         f"{target.vector_bits}-bit vectors. torch {torch.__version__}, NumPy {np.__version__}, "
-        f"TVM {tvm.__version__}."
+        f"TVM {tvm.__version__}. {describe_blas()}."
     )
 
 

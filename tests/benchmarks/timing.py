@@ -6,6 +6,8 @@ import threading
 import time
 from pathlib import Path
 
+from threadpoolctl import threadpool_info
+
 FEWEST_ROUNDS = 5
 # A turn is long enough to time, and to make waking a pool of threads a small part of it.
 TURN_SECONDS = 0.006
@@ -86,6 +88,12 @@ def is_running(task):
 def speed(ours, theirs):
     """The median of each round's ratio, which a slow spell of the machine leaves alone."""
     return statistics.median(peer / own for own, peer in zip(ours, theirs))
+
+
+def describe_blas():
+    """OPENBLAS_CORETYPE can hold NumPy to an older CPU's kernels, which would flatter us."""
+    kinds = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
+    return f"NumPy's BLAS runs its {' and '.join(sorted(kinds)) or 'default'} kernels"
 
 
 def show(seconds):
