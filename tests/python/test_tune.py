@@ -158,8 +158,10 @@ def test_a_crash_and_a_hang_cost_one_trial_each(monkeypatch):
 
 
 def test_an_interrupted_script_is_resumed_by_the_command(capsys):
+    # Tests that a shell starts in the background ignore SIGINT, and so would the script.
+    head = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
     tail = 'import tirbridge as tb\ntb.tune(product, seconds=300, database="t.db")\n'
-    Path("k.py").write_text(f"from tirbridge import script as T\n{SOURCE}{tail}")
+    Path("k.py").write_text(f"{head}from tirbridge import script as T\n{SOURCE}{tail}")
     with subprocess.Popen([sys.executable, "k.py"], stderr=subprocess.PIPE) as script:
         try:
             wait_until(lambda: has_rows(2))
