@@ -9,10 +9,12 @@ import linecache
 import mmap
 import os
 import re
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
+from mlir import ir
 
 import tirbridge as tb
 from running import script
@@ -161,6 +163,38 @@ def test_compiles_leave_memory_flat(monkeypatch):
         assert a[7] == number
 
     assert growth(work, int(os.environ.get("TIRBRIDGE_COMPILES", 60))) < 4
+
+
+@pytest.mark.parametrize("is_called", [False, True])
+def test_a_compile_frees_its_ir_without_the_collector(monkeypatch, is_called):
+    """The collector does not see how large a context is, so it would let thousands pile up."""
+    monkeypatch.setenv("TIRBRIDGE_CACHE_SIZE", "0")
+    body = """
+for i, j, k in T.grid(64, 64, 64):
+    with T.block("C"):
+        vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+        with T.init():
+            C[vi, vj] = 0.0
+        C[vi, vj] += A[vi, vk] * A[vk, vj]
+"""
+
+    def work():
+        function = script("A: T.Buffer((64, 64)), C: T.Buffer((64, 64))", body)
+        kernel = tb.compile(tb.auto_schedule(function))
+        if is_called:
+            kernel(np.ones((64, 64), "float32"), c := np.zeros((64, 64), "float32"))
+            assert (c == 64).all()
+        return weakref.ref(kernel)
+
+    work()
+    gc.collect()
+    gc.disable()
+    try:
+        before = ir.Context._get_live_count()
+        assert work()() is None
+        assert ir.Context._get_live_count() == before
+    finally:
+        gc.enable()
 
 
 def test_old_script_texts_are_forgotten():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -124,8 +125,10 @@ class Analysis:
         self.function = function
         self.reader = Reader(inside)
         self._sites: dict[ir.Block, Site] = {}
-        self._accesses: dict[ir.OpView, Access] = {}
-        self._users: dict[tuple[ir.Value, ...], list[Access]] = {}
+        # An access holds its analysis, and a cycle would keep the IR until a full collection.
+        # A `WeakValueDictionary` would hash its key after a step has erased that op.
+        self._accesses: dict[ir.OpView, weakref.ref[Access]] = {}
+        self._users: dict[tuple[ir.Value, ...], list[ir.OpView]] = {}
 
     @property
     def top(self) -> Site:
@@ -218,12 +221,15 @@ class Analysis:
         # Any op of the function counts, since a view could carry a buffer anywhere.
         if self._other_user is not None:
             raise _unknown(from_capsule(self._other_user))
-        for op in ops:
-            if op not in self._accesses:
-                self._accesses[op] = Access(op, op.memref, name_of(op) == "memref.store", self)
-        return [self._accesses[op] for op in ops]
+        return [self._read_access(op) for op in ops]
 
-    @cached_property
+    def _read_access(self, op: ir.OpView) -> Access:
+        if (known := self._accesses.get(op)) is None or (access := known()) is None:
+            access = Access(op, op.memref, name_of(op) == "memref.store", self)
+            self._accesses[op] = weakref.ref(access)
+        return access
+
+    @property
     def accesses(self) -> list[Access]:
         """Every access. Each list of accesses is in the order of the text."""
         return self.accesses_in(self.function)
@@ -236,8 +242,8 @@ class Analysis:
         if buffers not in self._users:
             users = {use.owner for buffer in buffers for use in buffer.uses}
             ops = (op for op in users if name_of(op) in ACCESSES)
-            self._users[buffers] = self._read_accesses(sorted(ops, key=self.position))
-        return list(self._users[buffers])
+            self._users[buffers] = sorted(ops, key=self.position)
+        return self._read_accesses(self._users[buffers])
 
 
 def buffers_of(accesses: list[Access]) -> list[ir.Value]:

@@ -57,14 +57,19 @@ class Atom:
             and (self.kind, self._operands, self.key) == (other.kind, other._operands, other.key)
         )
 
-    @_Once
+    # Caching either of the next two would make a cycle, which keeps the IR of `source` alive.
+    @property
     def expr(self) -> Expr:
         return Expr({self: 1})
 
-    @_Once
+    @property
     def atoms(self) -> tuple[Atom, ...]:
         """Every atom within this one, operands first."""
-        return (*dict.fromkeys(a for operand in self.operands for a in operand.atoms), self)
+        return (*self._inner, self)
+
+    @_Once
+    def _inner(self) -> tuple[Atom, ...]:
+        return tuple(dict.fromkeys(atom for operand in self.operands for atom in operand.atoms))
 
     def replace(self, replacement: Replacement) -> Expr:
         if (found := replacement(self)) is not None:

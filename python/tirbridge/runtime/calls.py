@@ -132,7 +132,6 @@ class Function:
 
     def __init__(self, signature: Signature | None, load: Callable[[], Entry]) -> None:
         self._signature, self._load = signature, load
-        self._entry: Entry = self._load_and_call
         self._is_loaded = False
 
     def __call__(self, *arguments: object) -> None:
@@ -147,8 +146,9 @@ class Function:
             failure = error
         self._call_carefully(arguments, failure)
 
-    def _load_and_call(self, *arguments: object) -> None:
-        self._entry = self._load()
+    def _entry(self, *arguments: object) -> None:
+        """Load the entry point, which hides this method from later calls."""
+        self._entry = self._load()  # type: ignore[method-assign, assignment]
         self._is_loaded = True
         self._entry(*arguments)
 

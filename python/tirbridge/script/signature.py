@@ -2,8 +2,10 @@
 
 import ast
 import math
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from mlir import ir
@@ -75,7 +77,8 @@ class Signature:
         self._top = evaluator.scope
         self.parameters: list[Parameter] = []
         self._sizes: dict[str, Expr] = {}
-        evaluator.size_named = self.size_named
+        # A cycle would keep the function's IR until a full collection.
+        evaluator.size_named = partial(Signature.size_named, weakref.proxy(self))
 
     def declare(
         self,
