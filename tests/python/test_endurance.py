@@ -17,6 +17,7 @@ import pytest
 from mlir import ir
 
 import tirbridge as tb
+from programs import matmul
 from running import script
 from test_executor import TWO_CPUS, diamond
 from tirbridge import script as T
@@ -169,20 +170,12 @@ def test_compiles_leave_memory_flat(monkeypatch):
 def test_a_compile_frees_its_ir_without_the_collector(monkeypatch, is_called):
     """The collector does not see how large a context is, so it would let thousands pile up."""
     monkeypatch.setenv("TIRBRIDGE_CACHE_SIZE", "0")
-    body = """
-for i, j, k in T.grid(64, 64, 64):
-    with T.block("C"):
-        vi, vj, vk = T.axis.remap("SSR", [i, j, k])
-        with T.init():
-            C[vi, vj] = 0.0
-        C[vi, vj] += A[vi, vk] * A[vk, vj]
-"""
+    a = np.ones((64, 64), "float32")
 
     def work():
-        function = script("A: T.Buffer((64, 64)), C: T.Buffer((64, 64))", body)
-        kernel = tb.compile(tb.auto_schedule(function))
+        kernel = tb.compile(tb.auto_schedule(matmul(64, 64, 64)))
         if is_called:
-            kernel(np.ones((64, 64), "float32"), c := np.zeros((64, 64), "float32"))
+            kernel(a, a, c := np.zeros_like(a))
             assert (c == 64).all()
         return weakref.ref(kernel)
 
