@@ -1,10 +1,12 @@
 // Whether a kernel, run by its threads, computes what its loops do in order.
 
 #include "Analysis/Buffers.h"
+#include "Analysis/Locations.h"
 #include "Gpu/Bindings.h"
 #include "Gpu/Passes.h"
 #include "Races/Resolver.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -114,6 +116,33 @@ static SmallVector<Slot> findSlots(Run run, ForOp loop,
   return slots;
 }
 
+/// Whether `index` is computed from data, where `slot[t] if c else 0` may not
+/// be.
+static Formula readsData(const Linear &index, const Unknowns &unknowns) {
+  Formula reads = Formula::of(false);
+  for (unsigned number : llvm::make_first_range(index.terms)) {
+    const Unknown &unknown = unknowns[number];
+    auto through = [&](const Linear &part) {
+      return readsData(part, unknowns);
+    };
+    bool isChoice = unknown.kind == Unknown::Choice;
+    // Data that is clamped is still data.
+    if (isChoice &&
+        (unknown.guard == atMost(unknown.operands[0], unknown.operands[1]) ||
+         unknown.guard == atMost(unknown.operands[1], unknown.operands[0])))
+      reads =
+          reads | through(unknown.operands[0]) | through(unknown.operands[1]);
+    else if (isChoice)
+      reads = reads | (unknown.guard & through(unknown.operands[0])) |
+              ((!unknown.guard) & through(unknown.operands[1]));
+    else if (unknown.kind == Unknown::Quotient)
+      reads = reads | through(unknown.operands[0]);
+    else if (unknowns.mentions(Linear::of(number), Unknown::Data))
+      return {};
+  }
+  return reads;
+}
+
 /// Whether both runs scatter, and could be kept apart by their slots.
 static Formula scatterApart(Run first, Run second, ForOp loop,
                             const Unknowns &unknowns) {
@@ -128,7 +157,11 @@ static Formula scatterApart(Run first, Run second, ForOp loop,
     for (auto [lhs, rhs] : llvm::zip(own.place, other.place))
       differs = differs | !equal(lhs, rhs);
   }
-  return differs;
+  Formula scatters = Formula::of(false);
+  for (Run run : {first, second})
+    for (const Linear &index : run.instance.locate(run.access).indices)
+      scatters = scatters | readsData(index, unknowns);
+  return differs & scatters;
 }
 
 /// The update that `store` ends, if the threads of `loop` reduce it together.
@@ -244,8 +277,25 @@ LogicalResult Resolver::resolveBinding(ForOp loop, Value buffer) {
   if (race && isSimulated && getMemory(buffer) == Memory::Global &&
       !isReordered)
     return success();
-  if (race)
-    return refuse(*race);
+  if (race) {
+    std::optional<Formula> precondition =
+        isTeam || isSimulated
+            ? std::nullopt
+            : dependences->findPrecondition(loop, accesses, isLeft);
+    if (!precondition)
+      return refuse(*race);
+    Value isSafe = emitAtEntry(*precondition, loop.getLoc());
+    OpBuilder builder(loop);
+    builder.setInsertionPointAfterValue(isSafe);
+    cf::AssertOp::create(builder, loop.getLoc(), isSafe,
+                         ("loop `" + loop.getVarName() + "`" +
+                          describePlace(loop.getLoc()) + " cannot run on " +
+                          getTag(loop) +
+                          " with these sizes and scalars: two "
+                          "iterations may touch one element of `" +
+                          getDisplayName(buffer) + "`")
+                             .str());
+  }
 
   auto isPlain = [&](Run run) {
     Operation *store = commuting.lookup(run.access.op).store;

@@ -1,6 +1,7 @@
 #include "Analysis/Buffers.h"
 #include "Analysis/Threads.h"
 #include "Races/Dependences.h"
+#include "Races/Preconditions.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -12,6 +13,10 @@ using namespace mlir::tir;
 
 /// After this many in one search, the next pair counts as a conflict.
 constexpr int kMostPairs = 20000;
+/// The most conflicts that one precondition excludes.
+constexpr size_t kMostExclusions = 32;
+/// A precondition must let a loop of symbolic extent be this long.
+constexpr int64_t kLongLoop = 1 << 16;
 
 Formula tir::precedes(Run earlier, Run later) {
   Formula isBefore = Formula::of(false), isTied;
@@ -236,14 +241,17 @@ Dependences::findConflict(const AccessList &earlier, const AccessList &later,
           if (goal.is(false))
             continue;
           goal = meet(from, to) & goal & bothRun;
-          if (goal.is(false) || !cleared.insert(goal).second)
+          if (goal.is(false) || excluded.count(goal) ||
+              !cleared.insert(goal).second)
             continue;
-          SmallVector<unsigned> involved;
-          Answer answer =
-              ++pairs > kMostPairs ? Answer() : unknowns.ask(goal, &involved);
-          if (answer.isPossible)
-            return describeConflict(from, to, frame, answer, unknowns,
-                                    involved);
+          Answer answer = ++pairs > kMostPairs ? Answer() : unknowns.ask(goal);
+          if (!answer.isPossible)
+            continue;
+          Conflict conflict = describeConflict(
+              from, to, frame, answer, unknowns, unknowns.pose(goal).involved);
+          conflict.bothRun = bothRun;
+          conflict.goal = goal;
+          return conflict;
         }
       }
     }
@@ -291,6 +299,37 @@ Dependences::findRace(ForOp loop, const AccessList &accesses, RunTest test) {
                           return Formula::of(false);
                         return test ? test(earlier, later) : Formula();
                       });
+}
+
+std::optional<Formula> Dependences::findPrecondition(ForOp loop,
+                                                     const AccessList &accesses,
+                                                     RunTest test) {
+  Linear extent = Instance(unknowns, *this, loop, 1).read(loop.getExtent());
+  Formula isLong =
+      atMost(std::min(unknowns.getRange(extent).most, kLongLoop), extent);
+  Formula precondition;
+  std::set<Formula> before = excluded;
+  while (std::optional<Conflict> race = findRace(loop, accesses, test)) {
+    precondition = precondition & !projectOnInputs(unknowns, race->goal);
+    // A loop that is safe only for sizes of 1 deserves its warning.
+    Formula isUseful = race->bothRun & isLong & precondition;
+    bool hasScalar = false;
+    for (unsigned number : unknowns.pose(precondition).involved) {
+      bool isInput = unknowns[number].kind == Unknown::Input;
+      if (isInput && unknowns[number].identity[1])
+        isUseful = isUseful & less(1, Linear::of(number));
+      else
+        hasScalar |= isInput;
+    }
+    Answer use = unknowns.ask(isUseful);
+    if (excluded.size() == before.size() + kMostExclusions ||
+        !(use.sample || (use.isPossible && hasScalar))) {
+      excluded = before;
+      return std::nullopt;
+    }
+    excluded.insert(race->goal);
+  }
+  return precondition;
 }
 
 bool Dependences::runsLate(Operation *op, ForOp loop) {

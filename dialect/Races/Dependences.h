@@ -30,6 +30,8 @@ struct Conflict {
   bool isCertain;
   /// Whether it takes particular sizes or scalars.
   bool needsInputs = false;
+  /// That the two runs happen, and that they also conflict.
+  Formula bothRun = {}, goal = {};
 
   /// Adds the text and the places of the accesses.
   void explain(InFlightDiagnostic &diagnostic, const Twine &advice = "") const;
@@ -51,6 +53,13 @@ public:
   std::optional<Conflict> findRace(ForOp loop, const AccessList &accesses,
                                    RunTest test = nullptr);
 
+  /// What sizes and scalars must meet for `findRace` to find none, unless that
+  /// would leave `loop` little or nothing to do. Later questions take it as
+  /// met.
+  std::optional<Formula> findPrecondition(ForOp loop,
+                                          const AccessList &accesses,
+                                          RunTest test = nullptr);
+
   /// Whether `writes` give each element its value before `read` takes it, in
   /// the same iteration of the `depth` outermost loops, and at the same index
   /// of the tags that pass `isPinned`.
@@ -69,6 +78,9 @@ public:
 
 private:
   bool separates(ForOp loop, const AccessList &accesses, RunTest byPlace);
+
+  /// The goals of the conflicts that preconditions rule out.
+  std::set<Formula> excluded;
 };
 
 } // namespace mlir::tir

@@ -4,6 +4,7 @@
 #define TIR_RACES_FORMULA_H
 
 #include "mlir/Support/LLVM.h"
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/SmallVector.h"
 
 #include <map>
@@ -60,6 +61,9 @@ struct Formula {
 
   bool is(bool truth) const {
     return parts.empty() && kind == (truth ? All : Any);
+  }
+  ArrayRef<Formula> getConjuncts() const {
+    return kind == All ? ArrayRef(parts) : ArrayRef(*this);
   }
   bool holdsAt(const Sample &sample) const;
   size_t getSize() const;

@@ -17,6 +17,8 @@ constexpr unsigned kDeepestValue = 128;
 constexpr size_t kLargestCondition = 128;
 /// Times a size or a counter, which stay below 2^44, it fits 64 bits.
 constexpr int64_t kLargestFactor = 1 << 18;
+/// A larger power of two does not fit a `Linear`.
+constexpr int64_t kWidestShift = 60;
 
 static const void *asKey(uintptr_t number) {
   return reinterpret_cast<const void *>(number); // NOLINT(performance-*)
@@ -168,8 +170,11 @@ std::optional<Linear> Instance::readArithmetic(Operation *op) {
   Interval count = unknowns.getRange(rhs);
   unsigned width = getWidth(op->getResult(0).getType());
   if (isa<arith::ShLIOp, arith::ShRSIOp, arith::ShRUIOp>(op) &&
-      count.least >= 0 && count.most < std::min(width, 60U)) {
-    Interval range{int64_t(1) << count.least, int64_t(1) << count.most};
+      count.least >= 0 && count.least < kWidestShift && count.most < width &&
+      (count.most < kWidestShift || !isa<arith::ShLIOp>(op))) {
+    Interval range{int64_t(1) << count.least, count.most < kWidestShift
+                                                  ? int64_t(1) << count.most
+                                                  : INT64_MAX};
     Linear power =
         range.least == range.most
             ? range.least

@@ -12,9 +12,13 @@ def ResolveRacesPass : Pass<"tir-resolve-races", "::mlir::ModuleOp"> {
     the loop, and calls are inlined. What is left unproved is settled as follows,
     unless the loop has the annotation `independent`.
 
-    A parallel or vectorized loop becomes serial, with a warning. In a bound
-    loop, an update by a known reducer becomes a `memref.atomic_rmw`, and a plain
-    scatter is taken to have distinct indices. Threads may hand each other
+    If the proof needs only a condition on sizes and scalars, as that of
+    `A[b * lda + t]` does, the call tests it. Where it fails, a CPU runs a serial
+    version of the loop, and a GPU's call is refused.
+
+    Any other parallel or vectorized loop becomes serial, with a warning. In a
+    bound loop, an update by a known reducer becomes a `memref.atomic_rmw`, and a
+    plain scatter is taken to have distinct indices. Threads may hand each other
     `shared` scratch where barriers keep the result. Anything else is an error.
 
     Scratch that a GPU would read beyond its scope gets a wider one, with a
@@ -33,6 +37,7 @@ def ResolveRacesPass : Pass<"tir-resolve-races", "::mlir::ModuleOp"> {
            "isSimulated", "simulated", "bool", "false",
            "Let through the races that the simulator reports as they happen">];
   let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::cf::ControlFlowDialect",
                            "::mlir::memref::MemRefDialect",
                            "::mlir::scf::SCFDialect",
                            "::mlir::vector::VectorDialect"];

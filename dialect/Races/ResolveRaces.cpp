@@ -4,6 +4,7 @@
 #include "Gpu/Calls.h"
 #include "Gpu/Passes.h"
 #include "Races/Passes.h"
+#include "Races/Preconditions.h"
 #include "Races/Resolver.h"
 
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -50,7 +51,26 @@ bool Resolver::privatize(Value buffer, ForOp loop) {
   return true;
 }
 
+Value Resolver::emitAtEntry(const Formula &precondition, Location loc) {
+  auto builder =
+      ImplicitLocOpBuilder::atBlockBegin(loc, &function->getRegion(0).front());
+  return emitFormula(builder, dependences->unknowns, precondition);
+}
+
+void Resolver::addSerialVersion(ForOp loop, Value isSafe) {
+  OpBuilder builder(loop);
+  auto versions = scf::IfOp::create(builder, loop.getLoc(), isSafe,
+                                    /*withElseRegion=*/true);
+  loop->moveBefore(versions.thenYield());
+  versions.getElseBodyBuilder().clone(*loop)->walk([](ForOp copy) {
+    if (copy.getKind() == ForKind::Parallel ||
+        copy.getKind() == ForKind::Vectorized)
+      copy.setKind(ForKind::Serial);
+  });
+}
+
 void Resolver::resolveLoop(ForOp loop) {
+  Value isSafe;
   for (Value buffer : dependences->getWritten(loop)) {
     if (isVouched(loop) && !buffer.getDefiningOp<AllocOp>())
       continue;
@@ -58,6 +78,18 @@ void Resolver::resolveLoop(ForOp loop) {
         dependences->findRace(loop, dependences->find(buffer, loop));
     if (!race || privatize(buffer, loop) || isVouched(loop))
       continue;
+    if (std::optional<Formula> precondition =
+            isGpu ? std::nullopt
+                  : dependences->findPrecondition(
+                        loop, dependences->find(buffer, loop))) {
+      Value own = emitAtEntry(*precondition, loop.getLoc());
+      OpBuilder builder(loop);
+      isSafe = isSafe
+                   ? arith::AndIOp::create(builder, loop.getLoc(), isSafe, own)
+                   : own;
+      dependences.emplace(function);
+      continue;
+    }
     InFlightDiagnostic warning = emitWarning(loop.getLoc())
                                  << "loop `" << loop.getVarName() << "` is not "
                                  << stringifyForKind(loop.getKind())
@@ -65,6 +97,10 @@ void Resolver::resolveLoop(ForOp loop) {
     race->explain(warning, kVouchAdvice);
     return loop.setKind(ForKind::Serial);
   }
+  if (!isSafe)
+    return;
+  addSerialVersion(loop, isSafe);
+  dependences.emplace(function);
 }
 
 namespace {
@@ -146,7 +182,7 @@ struct ResolveRaces : impl::ResolveRacesPassBase<ResolveRaces> {
     bool hasKernels = isGpu && !function->hasAttr("tir.host");
     if (loops.empty() && !hasKernels)
       return success();
-    Resolver resolver(function, isSimulated);
+    Resolver resolver(function, isGpu, isSimulated);
     for (ForOp loop : loops)
       resolver.resolveLoop(loop);
     if (!hasKernels)

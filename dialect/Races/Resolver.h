@@ -17,8 +17,8 @@ bool isVouched(Operation *loop);
 
 class Resolver {
 public:
-  Resolver(Operation *function, bool isSimulated)
-      : function(function), isSimulated(isSimulated),
+  Resolver(Operation *function, bool isGpu, bool isSimulated)
+      : function(function), isGpu(isGpu), isSimulated(isSimulated),
         dependences(std::in_place, function) {}
 
   /// For a parallel or vectorized loop.
@@ -31,6 +31,10 @@ public:
 private:
   /// Gives each iteration its own `buffer`, if that changes nothing.
   bool privatize(Value buffer, ForOp loop);
+  /// Computes `precondition` where the function starts.
+  Value emitAtEntry(const Formula &precondition, Location loc);
+  /// Runs `loop` in order unless `isSafe` holds.
+  void addSerialVersion(ForOp loop, Value isSafe);
   void allocateIn(AllocOp alloc, ForOp loop);
 
   LogicalResult resolveBinding(ForOp loop, Value buffer);
@@ -53,7 +57,7 @@ private:
   void widenScope(AllocOp alloc);
 
   Operation *function;
-  bool isSimulated;
+  bool isGpu, isSimulated;
   std::optional<Dependences> dependences;
   /// Scratch of which each thread, or thread block, uses only its own.
   DenseSet<Operation *> adopted;

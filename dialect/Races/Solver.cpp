@@ -126,13 +126,17 @@ Answer eliminateEquation(Conjunction rows) {
 }
 
 /// Prefers one whose elimination is exact, and then one that adds few rows.
-unsigned chooseUnknown(ArrayRef<Linear> rows) {
+std::optional<unsigned>
+chooseUnknown(ArrayRef<Linear> rows,
+              function_ref<bool(unsigned)> isKept = nullptr) {
   struct Side {
     int64_t count = 0, largest = 0;
   };
   std::map<unsigned, std::array<Side, 2>> bounds;
   for (const Linear &row : rows) {
     for (auto [unknown, factor] : row.terms) {
+      if (isKept && isKept(unknown))
+        continue;
       Side &side = bounds[unknown][factor > 0];
       side = {side.count + 1, std::max(side.largest, std::abs(factor))};
     }
@@ -143,15 +147,16 @@ unsigned chooseUnknown(ArrayRef<Linear> rows) {
         std::max<int64_t>(std::min(upper.largest, lower.largest), 1),
         upper.count * lower.count - upper.count - lower.count);
   };
+  if (bounds.empty())
+    return std::nullopt;
   return llvm::min_element(
              bounds,
              [&](auto &lhs, auto &rhs) { return cost(lhs) < cost(rhs); })
       ->first;
 }
 
-/// Fourier and Motzkin's elimination.
-Answer eliminateUnknown(ArrayRef<Linear> rows) {
-  unsigned unknown = chooseUnknown(rows);
+/// Fourier and Motzkin's elimination. None if that makes too many rows.
+std::optional<Conjunction> eliminate(ArrayRef<Linear> rows, unsigned unknown) {
   Conjunction shadow;
   std::vector<Linear> lower, upper;
   for (const Linear &row : rows) {
@@ -159,21 +164,31 @@ Answer eliminateUnknown(ArrayRef<Linear> rows) {
     (factor ? factor > 0 ? lower : upper : shadow.nonNegatives).push_back(row);
   }
   if (shadow.nonNegatives.size() + lower.size() * upper.size() > kMostRows)
-    return askUpstream(rows);
+    return std::nullopt;
   for (const Linear &low : lower)
     for (const Linear &high : upper)
       shadow.nonNegatives.push_back(high * low.getFactor(unknown) -
                                     low * high.getFactor(unknown));
-  Answer answer = solveRows(std::move(shadow));
+  return shadow;
+}
+
+Answer eliminateUnknown(ArrayRef<Linear> rows) {
+  unsigned unknown = chooseUnknown(rows).value_or(0);
+  std::optional<Conjunction> shadow = eliminate(rows, unknown);
+  if (!shadow)
+    return askUpstream(rows);
+  Answer answer = solveRows(std::move(*shadow));
   if (!answer.isPossible)
     return answer;
   if (!answer.sample)
     return askUpstream(rows);
 
   int64_t least = INT64_MIN, most = INT64_MAX;
-  for (const Linear &row : llvm::concat<Linear>(lower, upper)) {
-    std::optional<int64_t> rest = row.at(*answer.sample).getConstant();
+  for (const Linear &row : rows) {
     int64_t factor = row.getFactor(unknown);
+    if (factor == 0)
+      continue;
+    std::optional<int64_t> rest = row.at(*answer.sample).getConstant();
     if (!rest)
       return {};
     if (factor > 0)
@@ -199,11 +214,6 @@ Answer solveRows(Conjunction rows) {
     return {true, Sample()};
   return eliminateUnknown(rows.nonNegatives);
 }
-
-/// Says that `product` is `multiplier * factor`.
-struct Multiple {
-  Linear multiplier, factor, product;
-};
 
 /// How the product compares with `pivot * factor`.
 Formula compareWith(const Multiple &multiple, int64_t pivot) {
@@ -239,8 +249,7 @@ public:
     if (++trials > kMostTrials)
       return {};
     std::vector<const Formula *> added;
-    for (const Formula &part :
-         goal.kind == Formula::All ? ArrayRef(goal.parts) : ArrayRef(goal)) {
+    for (const Formula &part : goal.getConjuncts()) {
       if (part.kind == Formula::Any)
         added.push_back(&part);
       else
@@ -310,6 +319,43 @@ private:
 
 Answer solve(const Formula &goal, ArrayRef<Product> products) {
   return goal.is(false) ? kImpossible : Search(products).run({}, {}, goal);
+}
+
+Formula project(const Formula &conjunction,
+                function_ref<bool(unsigned)> isKept) {
+  if (conjunction.is(false))
+    return conjunction;
+  std::optional<Conjunction> rows(std::in_place);
+  for (const Formula &part : conjunction.getConjuncts())
+    (part.kind == Formula::Zero ? rows->zeros : rows->nonNegatives)
+        .push_back(part.sum);
+  while (rows) {
+    for (auto *list : {&rows->zeros, &rows->nonNegatives})
+      llvm::erase_if(*list, [](const Linear &row) { return row.overflowed; });
+    if (!normalize(*rows))
+      return Formula::of(false);
+    // An equation gives its unknown exactly, and adds no rows.
+    std::optional<std::pair<unsigned, Linear>> solved;
+    std::vector<Linear> all = rows->nonNegatives;
+    for (const Linear &row : rows->zeros) {
+      all.insert(all.end(), {row, -row});
+      for (auto [unknown, factor] : row.terms)
+        if (!solved && std::abs(factor) == 1 && !isKept(unknown))
+          solved.emplace(unknown, Linear::of(unknown) - row * factor);
+    }
+    if (solved) {
+      for (Linear &row : llvm::concat<Linear>(rows->zeros, rows->nonNegatives))
+        row = row.substitute(solved->first, solved->second);
+    } else if (std::optional<unsigned> unknown = chooseUnknown(all, isKept)) {
+      rows = eliminate(all, *unknown);
+    } else {
+      Formula shadow;
+      for (const Linear &row : all)
+        shadow = shadow & atMost(0, row);
+      return shadow;
+    }
+  }
+  return {};
 }
 
 } // namespace mlir::tir

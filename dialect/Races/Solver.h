@@ -13,6 +13,11 @@ struct Product {
   Linear lhs, rhs;
 };
 
+/// Says that `product` is `multiplier * factor`.
+struct Multiple {
+  Linear multiplier, factor, product;
+};
+
 struct Answer {
   /// False only if there is provably no solution.
   bool isPossible = true;
@@ -23,6 +28,11 @@ struct Answer {
 /// Its work is bounded. A disjunction is split, and a product refined, only
 /// once a trial solution breaks it.
 Answer solve(const Formula &goal, ArrayRef<Product> products);
+
+/// Inequalities on the kept unknowns that follow from a conjunction of
+/// comparisons.
+Formula project(const Formula &conjunction,
+                function_ref<bool(unsigned)> isKept);
 
 } // namespace mlir::tir
 

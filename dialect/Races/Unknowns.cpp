@@ -225,7 +225,11 @@ Formula Unknowns::define(unsigned number) {
   Linear divisor = unknown.operands[1];
   Linear rest = unknown.operands[0] - multiply(self, divisor);
   Formula isBelow = atMost(0, rest) & less(rest, divisor);
-  if (getRange(divisor).least > 0)
+  int64_t least = getRange(divisor).least;
+  // A linear consequence, which spares the search from trying each divisor.
+  if (least > 1 && !divisor.terms.empty())
+    law = law & (less(self, 0) | atMost(self * least, unknown.operands[0]));
+  if (least > 0)
     return law & isBelow;
   return law & (isBelow | (equal(divisor, 0) & equal(self, 0)) |
                 (atMost(rest, 0) & less(divisor, rest)));
@@ -257,7 +261,7 @@ Formula Unknowns::relateQuotients(ArrayRef<unsigned> used) {
   return laws;
 }
 
-Answer Unknowns::ask(const Formula &goal, SmallVector<unsigned> *involved) {
+Unknowns::Question Unknowns::pose(const Formula &goal) {
   SetVector<unsigned> used;
   auto use = [&](unsigned number) { used.insert(number); };
   goal.forEachUnknown(use);
@@ -266,9 +270,7 @@ Answer Unknowns::ask(const Formula &goal, SmallVector<unsigned> *involved) {
   for (size_t at = 0; at < used.size(); ++at) {
     Formula law = define(used[at]);
     law.forEachUnknown(use);
-    llvm::append_range(laws.parts, law.kind == Formula::All
-                                       ? ArrayRef(law.parts)
-                                       : ArrayRef(law));
+    llvm::append_range(laws.parts, law.getConjuncts());
     const Unknown &unknown = all[used[at]];
     if (unknown.kind == Unknown::Product) {
       const Linear &lhs = unknown.operands[0], &rhs = unknown.operands[1];
@@ -284,8 +286,6 @@ Answer Unknowns::ask(const Formula &goal, SmallVector<unsigned> *involved) {
         used.insert_range(llvm::make_first_range(operand.terms));
     }
   }
-  if (involved)
-    involved->assign(used.begin(), used.end());
   laws = relateQuotients(used.getArrayRef()) & laws;
-  return solve(goal & laws, products);
+  return {goal & laws, products, llvm::to_vector(used)};
 }

@@ -68,8 +68,17 @@ public:
   bool mentions(const Linear &sum, function_ref<bool(unsigned)> test) const;
   bool mentions(const Linear &sum, Unknown::Kind kind) const;
 
-  /// `involved` gets the unknowns that the answer depends on.
-  Answer ask(const Formula &goal, SmallVector<unsigned> *involved = nullptr);
+  /// A goal with the laws of its unknowns, and those unknowns.
+  struct Question {
+    Formula goal;
+    std::vector<Product> products;
+    SmallVector<unsigned> involved;
+  };
+  Question pose(const Formula &goal);
+  Answer ask(const Formula &goal) {
+    Question question = pose(goal);
+    return solve(question.goal, question.products);
+  }
 
 private:
   /// A constant, and the other factors of a product.

@@ -133,12 +133,9 @@ def test_the_lanes_of_a_vector_are_followed_through_a_view(store, warning):
 
 
 def test_a_conflict_that_takes_particular_arguments_names_them():
-    parameters = 'Y: T.Buffer(("n",)), lda: T.int64'
-    reason = r'may write Y\[0\].*, as when lda=0{}; .* annotate the loop as "independent"'
-    function = script(parameters, "for i in T.parallel(n): Y[i * lda] = i")
-    keeps_result(function, "cpu", inputs()[0], 1, warning=reason.format(", n=2"))
-    with pytest.raises(tb.CompileError, match=reason.format("")):
-        tb.compile(script(parameters, bound("for t in TX(32): Y[t * lda] = t")), "cuda")
+    reason = r'may write Y\[\d+\].*, as when n=\d+; .* annotate the loop as "independent"'
+    function = script('Y: T.Buffer(("n",))', "for i in T.parallel(n): Y[i % 8] = i")
+    keeps_result(function, "cpu", inputs()[0], warning=reason)
 
 
 def test_scratch_that_is_read_after_the_loop_stays_shared():
@@ -351,6 +348,7 @@ def test_a_bound_scatter_states_that_its_indices_differ():
         "Y[N[i // 2] + 1] = X[i]",
         "Y[1 if X[i] > 0 else 0] = X[i]",
         "Y[T.int32(N[i] > 0)] = X[i]",
+        "Y[N[i] if i < 32 else 0] = X[i]",
     ],
 )
 def test_what_no_data_could_keep_apart_is_no_scatter(statement):
@@ -363,6 +361,7 @@ def test_what_no_data_could_keep_apart_is_no_scatter(statement):
     [
         "j = T.min(N[i], 63)\n  Y[j] = X[i]",
         "Y[N[N[i]]] = X[i]",
+        "Y[N[i] if i < 32 else i] = X[i]",
         "j = N[i] * 2\n  for k in range(2):\n   if i < 32:\n    Y[j] = X[i]\n    j += 1",
         "j = i * 2\n  for k in range(2):\n   if i < 32: Y[j] = X[i]\n   j += 1",
         "Y[N[i // 2] * 2 + i % 2] = X[i]",

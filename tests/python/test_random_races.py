@@ -5,6 +5,7 @@ For a longer run, set TIRBRIDGE_RACE_EXAMPLES, and TIRBRIDGE_RANDOM_SEED for oth
 
 import os
 import random
+import re
 import warnings
 from collections import Counter
 
@@ -72,6 +73,14 @@ def serial_results(function):
         return {}
 
 
+def in_64_bits(resolved):
+    """A call tests its scalars in 128 bits, which the interpreter lacks and these do not need."""
+    text = re.sub(r"\bi128\b", "i64", str(resolved))
+    return tb.parse(
+        re.sub(r"arith\.(?:extsi|trunci)( \S+ : i64 to i64)", r"arith.bitcast\1", text)
+    )["f"]
+
+
 def test_what_stays_parallel_may_run_backwards():
     tally = Counter()
     for seed in range(SEED * EXAMPLES, (SEED + 1) * EXAMPLES):
@@ -84,9 +93,18 @@ def test_what_stays_parallel_may_run_backwards():
             passes.run(module.operation)
         tally[bool(notes)] += 1
         for n, expected in ({} if notes else serial_results(function)).items():
-            backwards = tb.interpret(run_backwards(tb.parse(str(module))["f"]))
+            backwards = tb.interpret(run_backwards(in_64_bits(module)))
             np.testing.assert_array_equal(run(backwards, n), expected, f"n={n}\n{text}")
     assert min(tally[False], tally[True]) > EXAMPLES / 10
+
+
+def is_refused_at_call(resolved, n):
+    try:
+        if "cannot run on" in str(resolved):
+            run(tb.interpret(in_64_bits(resolved)), n)
+    except tb.SimulationError as error:
+        return "cannot run on" in str(error)
+    return False
 
 
 def test_what_is_bound_gives_the_serial_result():
@@ -110,6 +128,8 @@ def test_what_is_bound_gives_the_serial_result():
         except tb.CompileError:
             continue
         for n, expected in serial_results(function).items():
+            if is_refused_at_call(module, n):
+                continue
             compared += 1
             try:
                 np.testing.assert_array_equal(run(kernel, n), expected)
