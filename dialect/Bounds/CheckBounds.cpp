@@ -2,6 +2,7 @@
 
 #include "Analysis/Buffers.h"
 #include "Analysis/Threads.h"
+#include "Bounds/Callees.h"
 #include "Bounds/Inspector.h"
 #include "Bounds/Ranges.h"
 
@@ -123,8 +124,8 @@ void skipUnless(Operation *op, Value condition) {
 
 class Checker {
 public:
-  Checker(func::FuncOp function, bool hasUncheckedCallers)
-      : function(function), hasUncheckedCallers(hasUncheckedCallers) {}
+  Checker(func::FuncOp function, Callees &callees)
+      : function(function), callees(callees) {}
 
   void run() {
     start = &*llvm::find_if(function.front(), [](Operation &op) {
@@ -133,9 +134,14 @@ public:
              op.getNumRegions() > 0 || isa<ViewLikeOpInterface>(op);
     });
     hoistAssertions();
-    for (const Group &group : findGroups())
+    for (const Group &group :
+         findGroups(function.getOperation(), callees.contains(function)))
       if (!checkAhead(group))
         checkInPlace(group);
+    callees.expand(function, [&](ArrayRef<Operation *> body) {
+      checkCallee(body);
+      dominance.invalidate();
+    });
     // Only now, so that no guard is taken for a condition of the program.
     for (auto [op, condition] : guards)
       skipUnless(op, condition);
@@ -168,16 +174,36 @@ private:
     }
   }
 
-  SmallVector<Group, 0> findGroups() {
+  /// The callee itself checks all this again, and what depends on data.
+  void checkCallee(ArrayRef<Operation *> body) {
+    if (body.empty() || getKernel(body.front()) ||
+        !function.front().findAncestorOpInBlock(*body.front()))
+      return;
+    for (Operation *op : body)
+      if (auto check = dyn_cast<cf::AssertOp>(op))
+        if (op->getBlock() == start->getBlock())
+          if (Inspector inspector(op, start, dominance);
+              inspector.canCompute(check.getArg())) {
+            OpBuilder builder(start);
+            Value holds = inspector.compute(builder, check.getArg());
+            builder.clone(*op)->setOperand(0, holds);
+          }
+    for (const Group &group : findGroups(body, /*hasUncheckedCallers=*/true))
+      checkAt(group, start);
+  }
+
+  SmallVector<Group, 0> findGroups(ArrayRef<Operation *> roots,
+                                   bool hasUncheckedCallers) {
     SmallVector<Operation *> ops;
-    function.walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (isa<MatchShapeOp>(op)
-              ? hasUncheckedCallers
-              : isa<cf::AssertOp>(op) ||
-                    llvm::any_of(op->getOperandTypes(),
-                                 llvm::IsaPred<BaseMemRefType>))
-        ops.push_back(op);
-    });
+    for (Operation *root : roots)
+      root->walk<WalkOrder::PreOrder>([&](Operation *op) {
+        if (isa<MatchShapeOp>(op)
+                ? hasUncheckedCallers
+                : isa<cf::AssertOp>(op) ||
+                      llvm::any_of(op->getOperandTypes(),
+                                   llvm::IsaPred<BaseMemRefType>))
+          ops.push_back(op);
+      });
     Groups groups;
     for (Operation *op : ops) {
       if (isa<cf::AssertOp>(op))
@@ -208,16 +234,19 @@ private:
     return points;
   }
 
+  bool checkAt(const Group &group, Operation *point) {
+    Inspector inspector(group.least.op, point, dominance);
+    if (!inspector.canCheck(group.least))
+      return false;
+    for (const Requirement *need : group.getEnds())
+      inspector.emit(*need, /*isAtCall=*/point == start);
+    return true;
+  }
+
   bool checkAhead(const Group &group) {
-    for (Operation *point : getPoints(group.least.op)) {
-      Inspector inspector(group.least.op, point, dominance);
-      if (!inspector.canCheck(group.least))
-        continue;
-      for (const Requirement *need : group.getEnds())
-        inspector.emit(*need, /*isAtCall=*/point == start);
-      return true;
-    }
-    return false;
+    return llvm::any_of(getPoints(group.least.op), [&](Operation *point) {
+      return checkAt(group, point);
+    });
   }
 
   void checkInPlace(const Group &group) {
@@ -243,7 +272,7 @@ private:
   }
 
   func::FuncOp function;
-  bool hasUncheckedCallers;
+  Callees &callees;
   DominanceInfo dominance;
   /// The checks of a call stand before this op.
   Operation *start = nullptr;
@@ -254,19 +283,11 @@ struct CheckBounds : impl::CheckBoundsPassBase<CheckBounds> {
   using CheckBoundsPassBase::CheckBoundsPassBase;
 
   void runOnOperation() override {
-    // An entry point, which is given a pointer, has checked `tir.match_shape`.
-    DenseSet<StringAttr> called;
-    getOperation()->walk([&](func::CallOp call) {
-      auto caller = call->getParentOfType<func::FuncOp>();
-      if (!caller || llvm::none_of(caller.getArgumentTypes(), [](Type type) {
-            return type.getDialect().getNamespace() == "llvm";
-          }))
-        called.insert(call.getCalleeAttr().getAttr());
-    });
+    Callees callees(getOperation());
     getOperation()->walk([&](func::FuncOp function) {
       if (function.isExternal())
         return;
-      Checker checker(function, called.contains(function.getSymNameAttr()));
+      Checker checker(function, callees);
       checker.run();
       if (onlyAtCall)
         checker.eraseAllButCallChecks();

@@ -11,7 +11,7 @@ def CheckBoundsPass : Pass<"tir-check-bounds"> {
 
     1. Loop ranges, conditions and integer types prove it, and it costs nothing.
     2. It depends only on sizes and scalars, and is checked before the function
-       writes anything.
+       writes anything. That includes what the functions that it calls require.
     3. It depends on data that is known before some loops around it start, and
        is checked before those.
     4. It is checked where it happens. In a kernel, an `scf.if` also skips the

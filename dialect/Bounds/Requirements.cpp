@@ -1,20 +1,12 @@
 #include "Bounds/Requirements.h"
 #include "Analysis/Buffers.h"
+#include "Analysis/Locations.h"
 #include "Transforms/Passes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::tir {
 namespace {
-
-std::string describePlace(Location loc) {
-  auto place = loc->findInstanceOf<FileLineColLoc>();
-  if (!place)
-    return "";
-  return (" at " + place.getFilename().getValue() + ":" +
-          Twine(place.getLine()))
-      .str();
-}
 
 /// The requirements of one op.
 class Collector {
@@ -79,7 +71,11 @@ private:
     auto type = cast<MemRefType>(buffer.getType());
     if (!type.isDynamicDim(axis))
       return builder.getIndexAttr(type.getDimSize(axis));
-    if (auto alloc = buffer.getDefiningOp<AllocOp>())
+    Value source = buffer;
+    while (auto conversion = source.getDefiningOp<memref::CastOp>())
+      source = conversion.getSource();
+    if (auto alloc = source.getDefiningOp<AllocOp>();
+        alloc && alloc.getType().getRank() == type.getRank())
       return alloc.getMixedSizes()[axis];
     MatchShapeOp match = getMatch(buffer);
     if (match && dominance.properlyDominates(match, op))

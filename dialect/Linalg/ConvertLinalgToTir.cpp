@@ -115,6 +115,7 @@ LogicalResult convert(func::FuncOp function) {
     return failure();
   checkSlices(function);
   buildBlocks(function);
+  eraseProvedChecks(function);
   foldViews(function);
   eraseDeadOps(function);
   refineTypes(function);

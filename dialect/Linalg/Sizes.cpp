@@ -226,7 +226,49 @@ static void checkSlice(linalg::LinalgOp op, OpOperand &slice) {
   }
 }
 
+template <typename Access>
+static void checkElement(Access access) {
+  Value whole = access.getMemref();
+  while (auto conversion = whole.getDefiningOp<memref::CastOp>())
+    whole = conversion.getSource();
+  if (!isa_and_nonnull<memref::SubViewOp, memref::ExpandShapeOp,
+                       memref::CollapseShapeOp, memref::TransposeOp,
+                       memref::ReshapeOp>(whole.getDefiningOp()))
+    return;
+  ImplicitLocOpBuilder builder(access.getLoc(), access);
+  auto loc = NameLoc::get(builder.getStringAttr(kBoundsCheck), access.getLoc());
+  for (auto [axis, index] : llvm::enumerate(access.getIndices())) {
+    Value size = getSize(access.getMemref(), static_cast<int64_t>(axis));
+    Value inside =
+        arith::CmpIOp::create(builder, arith::CmpIPredicate::ult, index, size);
+    cf::AssertOp::create(
+        builder, loc, inside,
+        (Twine(isa<memref::LoadOp>(access) ? "read of" : "write to") +
+         " a view of `" + getDisplayName(whole) +
+         "` is out of bounds on axis " + Twine(axis))
+            .str());
+  }
+}
+
+void eraseProvedChecks(func::FuncOp function) {
+  function.walk([](cf::AssertOp check) {
+    auto name = dyn_cast<NameLoc>(check.getLoc());
+    auto inside = check.getArg().getDefiningOp<arith::CmpIOp>();
+    if (!name || name.getName() != kBoundsCheck || !inside ||
+        inside.getPredicate() != arith::CmpIPredicate::ult)
+      return;
+    IndexAnalysis analysis(check);
+    IndexExpr index = analysis.read(inside.getLhs());
+    if (analysis.isNonNegative(index) &&
+        analysis.isNonNegative(analysis.read(inside.getRhs()) - index - 1) &&
+        analysis.isSafeFromOverflow(index, check))
+      check.erase();
+  });
+}
+
 void checkSlices(func::FuncOp function) {
+  function.walk([](memref::LoadOp load) { checkElement(load); });
+  function.walk([](memref::StoreOp store) { checkElement(store); });
   function.walk([](linalg::LinalgOp op) {
     for (OpOperand &operand : op->getOpOperands())
       if (isa<MemRefType>(operand.get().getType()) && isSlice(operand.get()))

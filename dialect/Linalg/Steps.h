@@ -50,9 +50,13 @@ void foldViews(func::FuncOp function);
 /// States every dynamic size of a parameter, and ties those that must be equal.
 LogicalResult tieSizes(func::FuncOp function, ArrayRef<Output> outputs);
 
-/// Asserts that each slice is large enough for the structured op that takes it.
-/// Once it is folded, only the bounds of the whole buffer are left to check.
+/// Asserts that each slice is large enough for the structured op that takes it,
+/// and that each load and store is inside its view. Once those are folded, only
+/// the bounds of the whole buffer are left to check.
 void checkSlices(func::FuncOp function);
+
+/// Erases the assertions about elements that the loops around them prove.
+void eraseProvedChecks(func::FuncOp function);
 
 /// Moves the sizes that turned out constant into the types.
 void refineTypes(func::FuncOp function);

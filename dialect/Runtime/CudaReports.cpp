@@ -5,7 +5,6 @@
 #include "Runtime/Cuda.h"
 #include "Runtime/CudaSession.h"
 
-#include <cinttypes>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -88,15 +87,11 @@ Failure cuda::describe(const KernelFailure &recorded, const char *checks,
                        const char *preface) {
   for (int64_t before = std::abs(recorded.check) - 1; before > 0; --before)
     checks += std::strlen(checks) + 1;
-  Failure failure;
-  failure.kind = recorded.check < 0 ? "RuntimeError" : "IndexError";
-  if (recorded.check < 0 || recorded.extent < 0)
-    std::snprintf(failure.message, sizeof failure.message, "%s%s", preface,
-                  checks);
-  else
-    std::snprintf(failure.message, sizeof failure.message,
-                  "%s%s: the index is %" PRId64 " and the extent is %" PRId64,
-                  preface, checks, recorded.index, recorded.extent);
+  bool isAssertion = recorded.check < 0;
+  Failure failure = describeCheck(preface, checks, recorded.index,
+                                  isAssertion ? -1 : recorded.extent);
+  if (isAssertion)
+    failure.kind = "RuntimeError";
   return failure;
 }
 

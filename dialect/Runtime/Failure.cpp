@@ -56,9 +56,21 @@ void tirbridge_fail(const char *message) {
   fail("RuntimeError", "%s", message);
 }
 
-void tirbridge_fail_bounds(const char *message, int64_t index, int64_t extent) {
+Failure tirbridge::describeCheck(const char *preface, const char *message,
+                                 int64_t index, int64_t extent) {
+  Failure failure;
+  failure.kind = "IndexError";
   if (extent < 0)
-    fail("IndexError", "%s", message);
-  fail("IndexError", "%s: the index is %" PRId64 " and the extent is %" PRId64,
-       message, index, extent);
+    std::snprintf(failure.message, sizeof failure.message, "%s%s", preface,
+                  message);
+  else
+    std::snprintf(failure.message, sizeof failure.message,
+                  "%s%s: the index is %" PRId64 " and the extent is %" PRId64,
+                  preface, message, index, extent);
+  return failure;
+}
+
+void tirbridge_fail_bounds(const char *message, int64_t index, int64_t extent) {
+  Failure failure = describeCheck("", message, index, extent);
+  fail(failure.kind, "%s", failure.message);
 }

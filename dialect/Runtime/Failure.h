@@ -5,6 +5,7 @@
 #define TIR_RUNTIME_FAILURE_H
 
 #include <cstddef>
+#include <cstdint>
 
 namespace tirbridge {
 
@@ -20,6 +21,10 @@ bool runGuarded(void (*body)(const void *), const void *data, Failure &failure);
 
 [[noreturn]] void fail(const char *kind, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/// The failure of a check, which names its index unless `extent` is negative.
+Failure describeCheck(const char *preface, const char *message, int64_t index,
+                      int64_t extent);
 
 /// The number of scratch buffers that this thread holds.
 size_t countScratch();

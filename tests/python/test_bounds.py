@@ -336,6 +336,130 @@ def test_a_callee_is_held_to_its_shapes():
     assert not memory.any()
 
 
+def calling(statements):
+    """`@f` writes to `%B` and then runs the statements. `@outer` calls `@fill` if `%k > 2`."""
+    both = f"({ROW}, index) -> ()"
+    return tb.parse(f"""
+    func.func private @fill(%A: {ROW}, %k: index) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c9 = arith.constant 9 : index
+      %x = arith.constant 7 : i32
+      %ok = arith.cmpi ne, %k, %c9 : index
+      cf.assert %ok, "k is 9"
+      scf.for %i = %c0 to %k step %c1 {{
+        memref.store %x, %A[%i] : {ROW}
+      }}
+      return
+    }}
+    func.func private @outer(%A: {ROW}, %k: index) {{
+      %c2 = arith.constant 2 : index
+      %is = arith.cmpi sgt, %k, %c2 : index
+      scf.if %is {{
+        func.call @fill(%A, %k) : {both}
+      }}
+      return
+    }}
+    func.func @f(%A: {ROW}, %B: {ROW}, %k: index) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %x = arith.constant 1 : i32
+      memref.store %x, %B[%c0] : {ROW}
+      {statements.replace("TYPE", both)}
+      return
+    }}""")
+
+
+@pytest.mark.parametrize(
+    ("statements", "most"),
+    [
+        ("call @fill(%A, %k) : TYPE", {1: 1, 4: 4}),
+        ("call @outer(%A, %k) : TYPE", {1: 2, 4: 4}),
+        ("scf.for %i = %c0 to %k step %c1 { func.call @outer(%A, %i) : TYPE }", {1: 3, 4: 5}),
+        (
+            f"%n = memref.dim %A, %c0 : {ROW}\n%S = tir.alloc(%n) : {ROW}\n"
+            "call @fill(%S, %k) : TYPE",
+            {1: 1, 4: 4},
+        ),
+    ],
+)
+def test_what_a_callee_requires_is_checked_before_its_caller_writes(statements, most):
+    kernel = tb.compile(calling(statements))
+    for size, k in itertools.product(most, range(7)):
+        a, b = np.zeros(size, "int32"), ints(0)
+        if k <= most[size]:
+            kernel(a, b, k)
+            assert b[0] == 1
+            continue
+        with pytest.raises(tb.BoundsError):
+            kernel(a, b, k)
+        assert not a.any() and not b.any()
+
+
+def test_so_is_what_a_callee_asserts():
+    a, b = np.zeros(10, "int32"), ints(0)
+    with pytest.raises(RuntimeError, match="k is 9"):
+        tb.compile(calling("call @fill(%A, %k) : TYPE"))(a, b, 9)
+    assert not b.any()
+
+
+VIEWS = {
+    "slice": ("tensor.extract_slice %x[2][4][1] : tensor<8xi32> to tensor<4xi32>", "4", ""),
+    "row": (
+        "tensor.expand_shape %x [[0, 1]] output_shape [2, 4] : tensor<8xi32> into tensor<2x4xi32>",
+        "2x4",
+        "%c0, ",
+    ),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("target", ["cpu", "gpusim"])
+def test_an_index_from_data_is_held_to_its_view(view, target):
+    making, shape, row = VIEWS[view]
+    t = "tensor<64xi32>"
+    module = tb.from_linalg(f"""
+    func.func @f(%x: tensor<8xi32>, %picks: {t}) -> {t} {{
+      %c0 = arith.constant 0 : index
+      %s = {making}
+      %e = tensor.empty() : {t}
+      %r = linalg.map ins(%picks : {t}) outs(%e : {t}) (%p: i32, %o: i32) {{
+        %i = arith.index_cast %p : i32 to index
+        %v = tensor.extract %s[{row}%i] : tensor<{shape}xi32>
+        linalg.yield %v : i32
+      }}
+      return %r : {t}
+    }}""")
+    x, y = np.arange(8, dtype="int32") * 10, np.zeros(64, "int32")
+    for program in [tb.auto_schedule(module, target), module][: 2 if target == "cpu" else 1]:
+        kernel, picks = tb.compile(program, target), np.arange(64, dtype="int32") % 4
+        kernel(x, picks, y)
+        assert (y == x[picks + 2 * (view == "slice")]).all()
+        for picks[37] in 4, -1:
+            with pytest.raises(tb.BoundsError, match="a view of"):
+                kernel(x, picks, y)
+
+
+def test_an_insertion_is_held_to_its_slice():
+    whole, part = "tensor<8xi32>", "tensor<?xi32>"
+    kernel = tb.compile(
+        tb.from_linalg(f"""
+        func.func @f(%x: {whole}, %picks: tensor<index>, %k: index, %v: i32) -> {whole} {{
+          %i = tensor.extract %picks[] : tensor<index>
+          %s = tensor.extract_slice %x[2][%k][1] : {whole} to {part}
+          %t = tensor.insert %v into %s[%i] : {part}
+          %r = tensor.insert_slice %t into %x[2][%k][1] : {part} into {whole}
+          return %r : {whole}
+        }}""")
+    )
+    x, y = np.zeros(8, "int32"), np.zeros(8, "int32")
+    kernel(x, np.array(2), 3, 5, y)
+    assert y.tolist() == [0, 0, 0, 0, 5, 0, 0, 0]
+    for index in 3, -1:
+        with pytest.raises(tb.BoundsError, match=f"the index is {index} and the extent is 3"):
+            kernel(x, np.array(index), 3, 5, y)
+
+
 @pytest.mark.parametrize("is_slice", [False, True])
 def test_a_window_of_linalg(is_slice):
     t = "tensor<?xf32>"
