@@ -69,6 +69,14 @@ target_link_options(Tirbridge PRIVATE LINKER:--no-undefined)
 nanobind_add_module(_native NB_DOMAIN tirbridge NB_SUPPRESS_WARNINGS Bindings/Module.cpp)
 target_link_libraries(_native PRIVATE TirHeaders Tirbridge)
 
+# A library is loaded and called without MLIR, so this is a module of its own.
+# The GPU kit takes it to other versions of Python.
+Python_add_library(_calls MODULE Bindings/Calls.cpp)
+set_target_properties(_calls PROPERTIES SUFFIX .abi3.so)
+target_compile_definitions(_calls PRIVATE Py_LIMITED_API=0x030B0000)
+target_include_directories(_calls SYSTEM PRIVATE ${TVM_FFI_INCLUDE_DIRS})
+target_compile_options(_calls PRIVATE -Wall)
+
 # The plugin takes MLIR from the mlir-opt that loads it.
 add_library(TirPlugin MODULE Tools/Plugin.cpp)
 target_link_libraries(TirPlugin PRIVATE TirObjects)
@@ -91,5 +99,5 @@ set_target_properties(TirRuntimeArchive PROPERTIES OUTPUT_NAME TirRuntime)
 add_library(TirRuntime SHARED $<TARGET_OBJECTS:TirRuntimeObjects>)
 target_link_libraries(TirRuntime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-install(TARGETS Tirbridge _native TirPlugin TirRuntime TirRuntimeArchive tir-opt DESTINATION tirbridge)
+install(TARGETS Tirbridge _native _calls TirPlugin TirRuntime TirRuntimeArchive tir-opt DESTINATION tirbridge)
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_tir_ops_gen.py" DESTINATION tirbridge/dialects)

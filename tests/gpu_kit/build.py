@@ -16,6 +16,7 @@ import torch
 
 import tirbridge as tb
 from gpu_kit import cases
+from tirbridge import _calls
 from tirbridge.runtime.arrays import evaluate
 
 # Each library holds a copy of the runtime, which is larger than most kernels.
@@ -99,13 +100,14 @@ def _batches(numbers):
 
 
 def write_runner(folder, target, entries):
-    """With the part of tirbridge that loads and calls a library, which is plain Python."""
+    """With the part of tirbridge that loads and calls a library, on any version of Python."""
     package, no_caches = Path(tb.__file__).parent, shutil.ignore_patterns("__pycache__")
     copy = partial(shutil.copytree, ignore=no_caches, dirs_exist_ok=True)
     copy(Path(__file__).with_name("runner"), folder / "runner")
     copy(package / "runtime", folder / "tirbridge/runtime")
     for name in "__init__.py", "errors.py":
         shutil.copy(package / name, folder / "tirbridge")
+    shutil.copy(_calls.__file__, folder / "tirbridge")
     (folder / "run.py").write_text(_RUN)
     (folder / "kit.json").write_text(json.dumps({"target": target, "cases": entries}, indent=1))
 

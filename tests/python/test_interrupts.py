@@ -76,6 +76,15 @@ def interrupt_a_loop_with_a_long_body():
     check_interrupted(kernel, a)
 
 
+def run_once_whatever_a_handler_raises():
+    body = "S[1] += 1\nwhile S[1] == 1:\n    S[0] = S[0] * 3 + 1"
+    kernel = tb.compile(script("S: T.Buffer((2,), 'uint32')", body))
+    kernel(np.ones(2, "uint32"))
+    for kind in OverflowError, BufferError:
+        check_interrupted(kernel, state := np.zeros(2, "uint32"), kind=kind)
+        assert state[1] == 1
+
+
 def run_on_after_a_handler_that_returns():
     body = "for t in range(1):\n    while S[0] < n:\n        S[0] += 1 + S[0] // n"
     count, heard = tb.compile(script("n: T.int64, S: T.Buffer((1,), 'int64')", body)), []
@@ -127,6 +136,7 @@ def test_signals(tmp_path):
     code = """
 interrupt_while_loops()
 interrupt_a_loop_with_a_long_body()
+run_once_whatever_a_handler_raises()
 run_on_after_a_handler_that_returns()
 interrupt_a_compile()
 """

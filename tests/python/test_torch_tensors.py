@@ -1,5 +1,8 @@
 """What a torch tensor knows beyond its memory: lazy signs, autograd, and having no memory."""
 
+import gc
+import sys
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -96,6 +99,32 @@ def test_a_slice_of_no_memory_is_refused(run, make):
     for arguments in (make(), torch.zeros(4)), (torch.ones(4), make()):
         with pytest.raises(ValueError, match="must have memory"):
             run(*arguments)
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, type("Derived", (torch.Tensor,), {})])
+@pytest.mark.parametrize(
+    ("at", "part", "needed"),
+    [(0, slice(4), 16), (1, slice(4), 16), (1, slice(3, 7), 28), (0, slice(1, 8, 2), 32)],
+)
+def test_a_tensor_must_lie_inside_its_storage(run, kind, at, part, needed):
+    arguments = [torch.ones(4), torch.zeros(4)]
+    arguments[at] = torch.ones(8)[part].as_subclass(kind)
+    arguments[at].untyped_storage().resize_(needed)
+    run(*arguments)
+    assert arguments[1].tolist() == [2] * 4
+    arguments[at].untyped_storage().resize_(needed - 1)
+    with pytest.raises(ValueError, match=f"`{'AB'[at]}` must lie inside its storage.* {needed} "):
+        run(*arguments)
+
+
+def test_a_call_keeps_no_reference(run):
+    a, b, short = torch.ones(4), torch.zeros(4), torch.zeros(3)
+    counts = [sys.getrefcount(each) for each in (a, b, short)]
+    run(a, b)
+    with pytest.raises(ValueError, match="`B`"):
+        run(a, short)
+    gc.collect()
+    assert [sys.getrefcount(each) for each in (a, b, short)] == counts
 
 
 @pytest.mark.parametrize("transform", [torch.func.functionalize, torch.func.vmap])

@@ -5,12 +5,14 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from numbers import Integral
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from tirbridge._calls import Caller
 from tirbridge.errors import BoundsError, DeviceError
 from tirbridge.runtime import forks  # noqa: F401 - it guards the first call
-from tirbridge.runtime.tensors import OTHER_TYPES, find_flaw, find_version_bumper, is_tensor, screen
+from tirbridge.runtime.tensors import find_flaw, find_version_bumper, is_tensor
 
 _DLPACK_BFLOAT = 4
 # Where a DLTensor keeps its type code: after a pointer, a device and a rank.
@@ -143,30 +145,23 @@ def _is_from_runtime(error: Exception) -> bool:
     return hasattr(error, "__tvm_ffi_error__")
 
 
-class Function:
+class Function(Caller):
     """A packed entry point. tvm-ffi imports torch, so it is loaded by the first call."""
 
     def __init__(self, signature: Signature | None, load: Callable[[], Entry]) -> None:
         self._signature, self._load = signature, load
         self._parameters = signature.parameters if signature else ()
-        self._outputs = [at for at, each in enumerate(self._parameters) if each.is_written]
+        self._outputs = bytes(each.is_written for each in self._parameters)
         self._is_loaded = False
 
-    def __call__(self, *arguments: object) -> None:
-        written = None
-        for value in arguments:
-            if type(value) not in OTHER_TYPES:
-                if (written := screen(arguments, self._outputs)) is None:
-                    written = self._check_tensors(arguments)
-                break
+    def _recover(
+        self, arguments: Sequence[object], failure: BaseException, written: list[object] | None
+    ) -> None:
+        """Finish a call whose entry point has raised."""
         try:
-            try:
-                self._entry(*arguments)
-                return
-            except Exception as error:
-                if not self._is_loaded or isinstance(error, IndexError | DeviceError):
-                    raise
-                failure = error
+            is_final = isinstance(failure, IndexError | DeviceError) or not self._is_loaded
+            if is_final or not isinstance(failure, Exception):
+                raise failure
             self._call_carefully(arguments, failure)
         except IndexError as error:
             if not _is_from_runtime(error):
@@ -177,8 +172,13 @@ class Function:
             written = None
             raise
         finally:
-            if written:
-                find_version_bumper()(written)
+            # Its traceback holds this frame, and the cycle would keep the arguments.
+            del failure
+            self._note_written(written)
+
+    def _note_written(self, tensors: list[object] | None) -> None:
+        if tensors:
+            find_version_bumper()(tensors)
 
     def _check_tensors(self, arguments: Sequence[object]) -> list[object]:
         """Gives the torch tensors that the call writes."""
@@ -204,7 +204,8 @@ class Function:
         if not isinstance(failure, BufferError | TypeError | ValueError | OverflowError):
             raise failure
         # So does what a signal's handler raised, of whatever class.
-        is_refusal = _is_from_runtime(failure) or isinstance(failure, OverflowError)
+        is_wide = (isinstance(v, Integral) and not -(2**63) <= int(v) < 2**63 for v in arguments)
+        is_refusal = _is_from_runtime(failure) or any(is_wide)
         buffers = (pair for each, *pair in zip(parameters, arguments, adapted) if each.is_buffer)
         if not is_refusal and all(given is made for given, made in buffers):
             raise failure

@@ -1,18 +1,11 @@
 """What a torch tensor knows and DLPack does not pass on. Nothing here imports torch."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-# Every call asks about every argument, and a set answers faster than a function.
-OTHER_TYPES: set[type] = set()
-"""Those that `is_tensor` has found not to be."""
-_PLAIN_TYPES: set[type] = set()
-"""Those of tensors that may be asked for their address."""
-
-# A slice of no memory has its offset for an address. Most real addresses are above this.
-_LARGEST_OFFSET = 1 << 46
+from tirbridge._calls import OTHER_TYPES, PLAIN_TYPES
 
 
 def is_tensor(value: object) -> bool:
@@ -24,29 +17,9 @@ def is_tensor_type(kind: type) -> bool:
     if not issubclass(kind, getattr(torch, "Tensor", ())):
         OTHER_TYPES.add(kind)
         return False
-    if torch and not _PLAIN_TYPES:
-        _PLAIN_TYPES.update([torch.Tensor, torch.nn.Parameter])
+    if torch and not PLAIN_TYPES:
+        PLAIN_TYPES.update([torch.Tensor, torch.nn.Parameter])
     return True
-
-
-def screen(arguments: Sequence[Any], outputs: Sequence[int]) -> list[object] | None:
-    """The tensors among the outputs, or `None` unless a few questions show that none has a flaw."""
-    written = []
-    try:
-        for value in arguments:
-            if type(value) in _PLAIN_TYPES:
-                if value.is_neg() or value.data_ptr() <= _LARGEST_OFFSET:
-                    return None
-            elif type(value) not in OTHER_TYPES:
-                return None
-        for at in outputs:
-            if type(value := arguments[at]) in _PLAIN_TYPES:
-                if value.requires_grad:
-                    return None
-                written.append(value)
-    except (RuntimeError, IndexError):
-        return None
-    return written
 
 
 def find_flaw(tensor: Any, is_written: bool) -> tuple[str, str] | None:
@@ -58,20 +31,28 @@ def find_flaw(tensor: Any, is_written: bool) -> tuple[str, str] | None:
             "not require a gradient, since autograd cannot see a kernel write it",
             "a tensor that does; call it under `torch.no_grad()`",
         )
+    if not tensor.numel() or tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+        return None
+    room = _measure_memory(tensor)
     # With no offset the address is null, which the runtime refuses.
-    if tensor.storage_offset() and not _has_memory(tensor):
-        return "have memory", "a tensor with none, such as a fake one"
+    if room is None:
+        lack = "have memory", "a tensor with none, such as a fake one"
+        return lack if tensor.storage_offset() else None
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
+    if (needed := (tensor.storage_offset() + last + 1) * tensor.element_size()) > room:
+        return "lie inside its storage", f"a tensor that needs {needed} bytes of one with {room}"
     return None
 
 
-def _has_memory(tensor: Any) -> bool:
+def _measure_memory(tensor: Any) -> int | None:
+    """The bytes of its storage, if that has an address."""
     try:
         storage = tensor.untyped_storage()
         # A fake tensor warns if it is asked for its address.
-        is_fake = type(tensor) not in _PLAIN_TYPES and storage.device.type == "meta"
-        return (not is_fake and storage.data_ptr() != 0) or not tensor.numel()
+        is_fake = type(tensor) not in PLAIN_TYPES and storage.device.type == "meta"
+        return None if is_fake or not storage.data_ptr() else int(storage.nbytes())
     except RuntimeError:
-        return False
+        return None
 
 
 @cache
