@@ -1,6 +1,8 @@
 """A kernel has the constants and the code that Python would give it, or is refused."""
 
 import importlib.util
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -81,8 +83,8 @@ def make(n):
 """
 
 
-def load(path: Path):
-    path.write_text(FACTORY)
+def load(path: Path, text=FACTORY):
+    path.write_text(text)
     spec = importlib.util.spec_from_file_location("factory", path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module
@@ -97,6 +99,24 @@ def test_a_function_that_was_edited_after_it_was_loaded_is_refused(old, new, tmp
     path.write_text(FACTORY.replace(old, new))
     with pytest.raises(tb.ScriptError, match=r"factory\.py:\d+: `\w+` has been edited"):
         module.make(2)
+
+
+@pytest.mark.parametrize("was_read", [False, True])
+def test_so_is_one_in_which_only_the_type_of_a_local_was(was_read, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    text = FACTORY.replace("Y[i] += 1", "x: T.float32 = 0.1; Y[i] = x")
+    module = load(path := tmp_path / "factory.py", text)
+    # A file's time is only as fine as the kernel's tick.
+    time.sleep(0.02)
+    if was_read:
+        module.make(2)
+        path.write_text(text + "LATER = 1\n")
+        module.make(2)
+    path.write_text(edited := text.replace("T.float32", "T.float16"))
+    with pytest.raises(tb.ScriptError, match="`f` may have been edited"):
+        module.make(2)
+    tb.interpret(load(path, edited + "\n").make(1))(y := np.zeros(1, "float32"))
+    assert y[0] == np.float16(0.1)
 
 
 def test_an_edit_elsewhere_in_the_file_does_no_harm(tmp_path):

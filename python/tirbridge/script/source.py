@@ -7,11 +7,14 @@ import builtins
 import inspect
 import linecache
 import os
+import sys
 import time
 import warnings
+import weakref
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from importlib.machinery import SourceFileLoader
 from tokenize import TokenError
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -24,6 +27,9 @@ from tirbridge.script.expressions import fail
 _MOST_CHARACTERS = 1_000_000
 # No earlier than the start of the process, and close to it. An older file is as Python loaded it.
 _STARTED = time.time() - time.thread_time()
+
+_local_types: dict[int, list[str]] = {}
+"""By the identity of a function's code: its locals' annotations, as they were first read."""
 
 # Warning filters belong to the process, so two threads would restore each other's.
 _filters_lock = create_lock()
@@ -85,7 +91,37 @@ def read_function(function: FunctionType) -> tuple[Source, ast.FunctionDef]:
         fail(f"`{name}` is no longer here; the file has changed since Python loaded it", place)
     if _was_edited(code) or _has_other_annotations(function, node):
         fail(f"`{name}` has been edited since Python loaded it; reload its module", place)
+    if _may_have_other_local_types(function, node):
+        fail(f"`{name}` may have been edited since Python loaded it; reload its module", place)
     return source, node
+
+
+def _may_have_other_local_types(function: FunctionType, node: ast.FunctionDef) -> bool:
+    """Python compiles nothing for a local's annotation, so only an earlier reading can tell."""
+    code = function.__code__
+    found = [ast.dump(each.annotation) for each in ast.walk(node) if type(each) is ast.AnnAssign]
+    # Equal code from a reloaded module is another object.
+    if id(code) not in _local_types:
+        if found and _is_newer_than_module(code.co_filename, function.__globals__):
+            return True
+        _local_types[id(code)] = found
+        weakref.finalize(code, _local_types.pop, id(code), None)
+    return _local_types[id(code)] != found
+
+
+def _is_newer_than_module(file: str, module: Mapping[str, Any]) -> bool:
+    """The main script was read at the start, and any other module as its bytecode was cached."""
+    if not isinstance(module.get("__loader__"), SourceFileLoader):
+        return False
+    try:
+        if module.get("__name__") == "__main__":
+            return _STARTED < os.stat(file).st_mtime <= time.time()
+        cached = module.get("__cached__") or ""
+        is_current = not sys.dont_write_bytecode and os.access(os.path.dirname(cached), os.W_OK)
+        loaded = max(_STARTED, os.stat(cached).st_mtime)
+        return is_current and loaded < os.stat(file).st_mtime <= time.time()
+    except OSError:
+        return False
 
 
 def _has_other_annotations(function: FunctionType, node: ast.FunctionDef) -> bool:
