@@ -24,8 +24,12 @@ class Iterator:
     name: str
     start: int
     stop: object
-    """A number, or "n"."""
+    """A number, or a symbol."""
     kind: str = "spatial"
+
+
+def is_symbol(size):
+    return isinstance(size, str)
 
 
 class Program:
@@ -36,7 +40,7 @@ class Program:
     def __init__(self, rng):
         self.rng = rng
         self.dtype = rng.choice(self.DTYPES)
-        self.sizes = [rng.choice(SIZES) for _ in range(3)] + ["n"] * (rng.random() < 0.25)
+        self.sizes = self.draw_sizes()
         self.buffers, self.lines = [], []
         self.has_table = False
         for _ in range(rng.randint(1, 2)):
@@ -46,6 +50,18 @@ class Program:
             kinds = [self.map] * 5 + [self.reduction] * 4 + [self.update, self.update, self.argmax]
             rng.choice(kinds)(f"s{number}", is_last=number == count - 1)
 
+    def draw_sizes(self):
+        return [self.rng.choice(SIZES) for _ in range(3)] + ["n"] * (self.rng.random() < 0.25)
+
+    @property
+    def symbols(self):
+        return ("n",) * any("n" in buffer.shape for buffer in self.buffers)
+
+    @property
+    def calls(self):
+        """The values of the symbols to try."""
+        return [(1,), (5,)] if "n" in self.sizes else [(1,)]
+
     def text(self):
         parameters = [
             f"{b.name}: T.Buffer({b.shape!r}, {self.dtype!r})"
@@ -54,9 +70,9 @@ class Program:
         ]
         parameters += ['I: T.Buffer((4,), "int32")'] * self.has_table
         head = []
-        if any("n" in buffer.shape for buffer in self.buffers):
-            parameters.append('N: T.Buffer(("n",), "int8")')
-            head.append("n = N.shape[0]")
+        if self.symbols:
+            parameters.append(f'N: T.Buffer({self.symbols!r}, "int8")')
+            head += [f"{name} = N.shape[{at}]" for at, name in enumerate(self.symbols)]
         for buffer in self.buffers:
             if not buffer.is_parameter:
                 shape = str(buffer.shape).replace("'", "")
@@ -67,15 +83,15 @@ class Program:
     def function(self):
         return T.from_source(self.text())
 
-    def arguments(self, seed, n):
-        rng = np.random.default_rng(seed)
+    def arguments(self, seed, *values):
+        rng, sizes = np.random.default_rng(seed), dict(zip(self.symbols, values))
         arrays = [
-            self.data(rng, [n if size == "n" else size for size in b.shape])
+            self.data(rng, [sizes.get(size, size) for size in b.shape])
             for b in self.buffers
             if b.is_parameter
         ]
         arrays += [rng.integers(0, 16, 4).astype("int32")] * self.has_table
-        return arrays + [np.zeros(n, "int8")] * any("n" in b.shape for b in self.buffers)
+        return arrays + [np.zeros(values, "int8")] * bool(self.symbols)
 
     def data(self, rng, shape):
         return rng.integers(-3, 4, shape).astype(self.dtype)
@@ -103,15 +119,15 @@ class Program:
         options = [f"T.min({v}, {size} - 1)", "0"]
         if stop == size:
             options += [f"{size} - 1 - {v}", f"T.max({v} - 1, 0)", f"{v} // 2"] * 2
-        if size != "n":
+        if not is_symbol(size):
             options += [f"({v} + {rng.randint(0, 3)}) % {size}"]
-        if size != "n" and rng.random() < 0.15:
+        if not is_symbol(size) and rng.random() < 0.15:
             self.has_table = True
             return f"I[{v} % 4] % {size}"
-        if "n" not in (size, stop):
+        if not is_symbol(size) and not is_symbol(stop):
             options += [f"{v} + {rng.randint(0, size - stop)}"] * 6 if stop <= size else []
             options += [f"2 * {v}"] * 4 if 2 * stop - 2 < size else []
-            others = [o for o in iterators if o is not it and o.stop != "n"]
+            others = [o for o in iterators if o is not it and not is_symbol(o.stop)]
             options += [f"{v} + {o.name}" for o in others if stop + o.stop - 2 < size] * 3
             options += [f"{v} * {o.stop} + {o.name}" for o in others if stop * o.stop <= size] * 3
         return rng.choice(options)
@@ -166,7 +182,7 @@ class Program:
             f"{it.stop} - 1 - {it.name}" if rng.random() < 0.1 else it.name for it in iterators
         ]
         is_partial = target.is_parameter and rng.random() < 0.35
-        if is_partial and (it := iterators[-1]).stop != "n" and it.stop > 2:
+        if is_partial and not is_symbol((it := iterators[-1]).stop) and it.stop > 2:
             if rng.random() < 0.5:
                 it.stop, indices[-1] = it.stop // 2, f"2 * {it.name} + 1"
             else:
@@ -181,9 +197,9 @@ class Program:
     def reducing(self, target):
         iterators = self.iterators(target)
         for _ in range(self.rng.choice([1, 1, 2]) if len(iterators) < 3 else 1):
-            sizes = self.sizes if any("n" in b.shape for b in self.buffers) else self.sizes[:3]
+            sizes = self.sizes if self.symbols else self.sizes[:3]
             stop = self.rng.choice(sizes)
-            start = int(stop not in ("n", 1) and self.rng.random() < 0.15)
+            start = int(not is_symbol(stop) and stop != 1 and self.rng.random() < 0.15)
             iterators.append(Iterator(f"v{len(iterators)}", start, stop, "reduce"))
         return iterators, f"[{', '.join(it.name for it in iterators[: len(target.shape)])}]"
 
@@ -225,6 +241,39 @@ class Program:
         second = self.load(rng.choice(self.buffers), iterators)
         combined = f"{first} + {second}" if "int" in self.dtype else f"T.max({first}, {second} + 1)"
         self.stage(name, iterators, [f"{place} = {combined}"])
+
+
+class EmptyProgram(Program):
+    """It stays in bounds when its symbolic sizes are 0, and its indices may depend on them."""
+
+    symbols = ("n", "k")
+    calls = ((0, 0), (3, 0), (0, 3), (1, 1), (5, 2))
+
+    def draw_sizes(self):
+        return [*(self.rng.choice(SIZES[:7]) for _ in range(2)), *self.symbols]
+
+    def index(self, size, iterators, favourite):
+        if is_symbol(size) or self.rng.random() < 0.85:
+            return super().index(size, iterators, favourite)
+        v, symbol = self.rng.choice(iterators).name, self.rng.choice(self.symbols)
+        return self.rng.choice([f"T.min({v} + {symbol}, {size} - 1)", f"({v} + {symbol}) % {size}"])
+
+    def load(self, buffer, iterators):
+        load, stops = super().load(buffer, iterators), [it.stop for it in iterators]
+        tests = [f"{size} > 0" for size in self.symbols if size in {*buffer.shape} - {*stops}]
+        return f"T.if_then_else({' and '.join(tests)}, {load}, 1)" if tests else load
+
+
+class EmptySums(EmptyProgram):
+    """Mostly reductions over symbolic sizes, beside loops of one iteration."""
+
+    def draw_sizes(self):
+        return [1, *self.symbols]
+
+    def map(self, name, is_last):
+        (super().map if self.rng.random() < 0.3 else self.reduction)(name, is_last)
+
+    update = map
 
 
 class RoundingProgram(Program):

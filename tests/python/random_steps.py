@@ -273,6 +273,10 @@ def transform_block_layout(rng, sch, block):
     sch.transform_block_layout(block, rng.choice(choices))
 
 
+AROUND_INITS = (split, fuse, rfactor, cache_read, compute_at, reverse_compute_at)
+"""The steps that together change which loops count as those of a reduction."""
+
+
 def count_instances(sch, scope):
     """Roughly, since recomputing can make a program too slow to interpret."""
     total = 1
@@ -283,8 +287,11 @@ def count_instances(sch, scope):
     return total
 
 
-def take_steps(rng, sch, tally, target="cpu"):
-    weights = [weight or 6 * (target != "cpu") for weight, _ in STEPS.values()]
+def take_steps(rng, sch, tally, target="cpu", favourites=()):
+    weights = [
+        10 if take in favourites else weight or 6 * (target != "cpu")
+        for take, (weight, _) in STEPS.items()
+    ]
     for _ in range(rng.randint(4, 16)):
         (take,) = rng.choices(list(STEPS), weights)
         blocks, text = all_blocks(sch), current_text(sch)

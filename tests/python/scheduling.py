@@ -108,11 +108,11 @@ def parameter_names(function):
 
 def assert_same_results(program, original, runners, seed):
     layouts = runners["compiled"].layouts
-    for n in (1, 5) if "n" in program.sizes else (1,):
-        expected = program.arguments(seed, n)
+    for sizes in program.calls:
+        expected = program.arguments(seed, *sizes)
         tb.interpret(original)(*expected)
         for name, runner in runners.items():
-            actual = program.arguments(seed, n)
+            actual = program.arguments(seed, *sizes)
             run_packed(runner, layouts, parameter_names(original), actual)
             for got, wanted in zip(actual, expected):
-                np.testing.assert_array_equal(got, wanted, err_msg=f"{name}, with n={n}")
+                np.testing.assert_array_equal(got, wanted, err_msg=f"{name}, with {sizes}")

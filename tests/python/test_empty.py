@@ -138,7 +138,7 @@ def test_a_producer_that_an_empty_sum_would_skip(is_output, start, is_refused):
     )
     sch = tb.Schedule(function)
     if is_refused:
-        with pytest.raises(tb.ScheduleError, match="it would not run when k=0"):
+        with pytest.raises(tb.ScheduleError, match=r"would see in P\[0\] the value from before"):
             sch.compute_at("P", sch.get_loops("Y")[1])
         return
     sch.compute_at("P", sch.get_loops("Y")[1])
@@ -172,7 +172,6 @@ def test_an_index_that_is_clamped_by_a_reduced_size():
 
 
 def sums_over(extent):
-    """Comparing `k` keeps the analysis from taking it to be at least 1."""
     return script(
         'X: T.Buffer((8, 8)), K: T.Buffer(("k",)), Y: T.Buffer((8,))',
         f"""
@@ -208,3 +207,52 @@ def test_a_loop_that_may_be_empty_is_not_fused_with_the_elements_of_its_sum():
     sch = tb.Schedule(sums_over("k"))
     with pytest.raises(tb.ScheduleError, match="would skip the init"):
         sch.fuse(*sch.get_loops("S"))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_loop_of_one_element_is_fused_with_an_empty_sum(first):
+    function = script(
+        'A: T.Buffer((1, "k")), B: T.Buffer(("k", 1)), C: T.Buffer((1, 1))',
+        PRODUCT.replace("(m, n, k)", "(1, 1, k)"),
+    )
+    sch = tb.Schedule(function)
+    sch.fuse(*sch.get_loops("C")[first:])
+    for k in 0, 3:
+        a, c = np.random.default_rng(0).random((1, k), "float32"), np.full((1, 1), 7, "float32")
+        tb.compile(sch)(a, a.T.copy(), c)
+        np.testing.assert_allclose(c, a @ a.T, 1e-6)
+
+
+def test_partial_results_do_not_move_into_a_loop_that_may_be_empty():
+    sch = tb.Schedule(peak())
+    partial = sch.rfactor(sch.split(sch.get_loops("Y")[1], [None, 4])[1], 0)
+    cache = sch.cache_read(partial, "X", "local")
+    with pytest.raises(tb.ScheduleError, match="when it reduces over nothing"):
+        sch.reverse_compute_at(partial, sch.get_loops(cache)[-1])
+
+
+def test_partial_results_do_not_move_to_where_their_init_is_lost():
+    body = PEAK.replace('"SR"', '"RR"').replace("Y[vi]", "Y[0]")
+    sch = tb.Schedule(script('X: T.Buffer(("m", "k")), Y: T.Buffer((1,))', body))
+    partial = sch.rfactor(sch.get_loops("Y")[1], 0)
+    _, loop = sch.split(sch.split(sch.get_loops("Y")[0], [2, None])[0], [2, None])
+    with pytest.raises(tb.ScheduleError, match="when it reduces over nothing"):
+        sch.compute_at(partial, loop)
+
+
+@pytest.mark.parametrize("is_tiled", [False, True])
+@pytest.mark.parametrize("move", ["to the consumer", "to the producer", "partial results"])
+def test_a_product_that_moves_keeps_its_init(move, is_tiled):
+    sch = tb.Schedule(product())
+    block = "C"
+    if move == "to the consumer":
+        host = sch.cache_write("C", 0, "local")
+    elif move == "to the producer":
+        host = sch.cache_read("C", "A", "local")
+    else:
+        host, block = "C", sch.rfactor(sch.split(sch.get_loops("C")[2], [None, 4])[1], 0)
+    loop = sch.get_loops(host)[0]
+    loop = sch.split(loop, [None, 2])[0] if is_tiled else loop
+    (sch.reverse_compute_at if move == "to the producer" else sch.compute_at)(block, loop)
+    check_product(tb.interpret(sch.func))
+    check_product(tb.compile(sch))

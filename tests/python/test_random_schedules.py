@@ -14,21 +14,23 @@ import pytest
 from hypothesis import strategies
 
 import tirbridge as tb
-from random_programs import Program
-from random_steps import STEPS, pipeline_fetches, take_steps
+from random_programs import EmptyProgram, EmptySums, Program
+from random_steps import AROUND_INITS, STEPS, pipeline_fetches, take_steps
 from scheduling import assert_same_results, current_text, run_backwards
 from tirbridge import script as T
+from tirbridge.auto.choices import Choices
+from tirbridge.auto.rules import apply_rules
 
 EXAMPLES = int(os.environ.get("TIRBRIDGE_RANDOM_EXAMPLES", "15"))
 SEED = int(os.environ.get("TIRBRIDGE_RANDOM_SEED", "0"))
 
 
-def check_one(rng, tally: Counter, target="cpu"):
-    program = Program(rng)
+def check_one(rng, tally: Counter, target="cpu", kind=Program, favourites=()):
+    program = kind(rng)
     original = program.function()
     sch = tb.Schedule(original)
     try:
-        take_steps(rng, sch, tally, target)
+        take_steps(rng, sch, tally, target, favourites)
         if target != "cpu":
             pipeline_fetches(rng, sch)
         replay = tb.Schedule(original)
@@ -78,3 +80,25 @@ def test_random_schedules(target):
     assert not untaken()
     accepted = sum(count for (_, fate), count in tally.items() if fate == "accepted")
     assert accepted > tally.total() / 2
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpusim"])
+@pytest.mark.parametrize("seed", range(SEED, SEED + EXAMPLES // 3))
+def test_random_schedules_with_sizes_of_0(seed, target):
+    check_one(random.Random(f"{seed} {target}"), Counter(), target, EmptyProgram)
+
+
+@pytest.mark.parametrize("seed", range(SEED, SEED + EXAMPLES))
+def test_random_schedules_of_empty_sums(seed):
+    check_one(random.Random(seed), Counter(), "cpu", EmptySums, AROUND_INITS)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpusim"])
+@pytest.mark.parametrize("seed", range(SEED, SEED + EXAMPLES // 3))
+def test_the_rules_with_sizes_of_0(seed, target):
+    rng = random.Random(f"{seed} {target}")
+    program = EmptyProgram(rng)
+    choices = Choices(lambda name, options: rng.randrange(len(options)) * (seed % 2))
+    sch = apply_rules(program.function(), tb.Target(target), choices)
+    runners = {"interpreted": tb.interpret(sch.func), "compiled": tb.compile(sch, target)}
+    assert_same_results(program, program.function(), runners, seed)

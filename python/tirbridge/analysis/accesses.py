@@ -6,7 +6,7 @@ Every op has an answer. One that is not known may read and write all that it can
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,7 +33,7 @@ from tirbridge.analysis.expr import (
 )
 from tirbridge.analysis.footprints import Footprint, Lane, any_use, footprints_of
 from tirbridge.analysis.reader import Reader
-from tirbridge.analysis.sizes import is_reduced, outputs_of
+from tirbridge.analysis.sizes import outputs_of
 from tirbridge.dialects import tir
 from tirbridge.ir.ops import OPS, Effect, Role, look_up, names_with
 from tirbridge.ir.places import find_place
@@ -240,20 +240,36 @@ class Analysis:
 
     def _open_for_init(self, block: tir.BlockOp, site: Site) -> Site:
         """A reduction over nothing runs its init as if its loops had their first iteration."""
-        extents = (self.reader.expr(it.extent) for it in block.iterators if it.kind == "reduce")
-        is_empty = any_of(less(each, 1) for each in extents if lower_bound(each) < 1)
-        if is_empty == FALSE:
+        if (is_empty := self.reduces_nothing(block)) == FALSE:
             return site
         loops = self.reducing_loops(block)
         ranges = [each for loop in loops for each in self.ranges(loop)]
         is_first = all_of([is_empty, *(equal(each.variable, each.start) for each in ranges)])
-        counters = {each.variable.atom for each in ranges}
-
-        def widen(part: Condition) -> Condition:
-            return part if counters.isdisjoint(part.atoms) else any_of([part, is_first])
-
-        tests = (all_of(map(widen, test.conjuncts)) for test in site.conditions)
+        tests = (self.waive(test, loops, is_first) for test in site.conditions)
         return replace(site, conditions=tuple(tests))
+
+    def when_empty(self, block: tir.BlockOp) -> Site:
+        """The body of `block`, entered only for the init of a reduction over nothing."""
+        site = self._open_for_init(block, self.inside(block))
+        *rest, last = site.conditions
+        return replace(site, conditions=(*rest, all_of([last, self.reduces_nothing(block)])))
+
+    def reduces_nothing(self, block: tir.BlockOp) -> Condition:
+        extents = (self.reader.expr(it.extent) for it in block.iterators if it.kind == "reduce")
+        return any_of(less(each, 1) for each in extents if lower_bound(each) < 1)
+
+    def waive(self, test: Condition, loops: Sequence[ir.OpView], excuse: Condition) -> Condition:
+        """`test`, of which the parts that vary with `loops` need not hold where `excuse` does."""
+        counters = set(self.variables(loops))
+
+        def varies(atom: Atom) -> bool:
+            if loops and atom.kind == "data":
+                return not self.site_of(loops[0]).is_fixed(atom)
+            return atom.expr in counters
+
+        varying = [part for part in test.conjuncts if any(map(varies, part.atoms))]
+        steady = (part for part in test.conjuncts if part not in varying)
+        return all_of([*steady, any_of([excuse, all_of(varying)])])
 
     def reducing_loops(self, block: tir.BlockOp) -> list[ir.OpView]:
         """The loops around `block` that only its reduce iterators depend on."""
@@ -311,8 +327,6 @@ class Analysis:
         outputs = list(map(read.shape, outputs_of(self.function)))
 
         def is_positive(size: Expr) -> bool:
-            if size.atom and size.atom.kind == "scalar" and is_reduced([size.atom.source]):
-                return True
             return lower_bound(size) >= 1 or all(size in shape for shape in outputs)
 
         stated = self.function.attributes.get(LEAST_SIZES)

@@ -37,7 +37,7 @@ from tirbridge.analysis.regions import Model, union
 from tirbridge.analysis.solver import find_example, is_possible
 from tirbridge.analysis.untile import Axis, Nest, in_loop_terms
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import ancestors, name_of, owner_of
+from tirbridge.ir.structure import ancestors, collect, name_of, owner_of
 
 
 def find_disorder(analysis: Analysis, block: tir.BlockOp, frame: Site) -> Conflict | None:
@@ -83,6 +83,9 @@ class Motion:
     """The move of `block`, alone in the nest `root`, into `loop` in front of `before`.
 
     The iterations of the loops `team` share the block's outputs.
+
+    A reduction over nothing has no instances, yet runs its init. With `stand_in`, a block that has
+    the new place and bindings, those runs of the init take the place of the instances.
     """
 
     def __init__(
@@ -93,10 +96,13 @@ class Motion:
         loop: ir.OpView,
         before: ir.OpView | None,
         team: list[ir.OpView],
+        stand_in: tir.BlockOp | None = None,
     ) -> None:
         self.analysis, self.block = analysis, block
         self._target, origin = analysis.inside(loop), analysis.site_of(root)
-        self.frame = frame = find_frame(analysis, root, loop, team)
+        # Within a loop of the reduction, it would be a given that the loop is not empty.
+        reducing = [] if stand_in is None else analysis.reducing_loops(block)
+        self.frame = frame = find_frame(analysis, root, loop, team + reducing)
         self._old_position = analysis.position(root)
         last = max(access.position for access in analysis.accesses_in(loop))
         self._new_position = last + 1 if before is None else analysis.position(before) - 1
@@ -105,9 +111,11 @@ class Motion:
         local = Analysis(analysis.function, inside=block)
         body = local.inside(block)
         self._iterators = [atom for each in local.iterators(block) for atom in each.terms]
+        parts = [block] if stand_in is None else collect(block, "tir.init")
         self.own = [
             access
-            for access in local.accesses_in(block)
+            for part in parts
+            for access in local.accesses_in(part)
             if not local.site(home_of(access.buffer)).lies_in(body)
         ]
         inputs, outputs = buffers_of(reads(self.own)), buffers_of(writes(self.own))
@@ -123,21 +131,25 @@ class Motion:
         anchor = next(op for op in (anchor, *ancestors(anchor)) if analysis.site_of(op) is frame)
         self._start = analysis.position(anchor, self._new_position)
         self._model = model = Model(analysis, frame, anchor, team)
+        site = analysis.inside if stand_in is None else analysis.when_empty
+        moved = [] if stand_in is None else [stand_in]
         self._old, self._new, *nests = model.prepare(
             [
-                model.nest(analysis.inside(block), analysis.iterators(block), self._path),
+                model.nest(site(block), analysis.iterators(block), self._path),
                 model.nest(self._target, (), self._path),
                 *(model.touches(access, within_site=body) for access in self.own),
                 *(model.touches(access, self._path) for access in self.others),
+                *(model.nest(site(each), analysis.iterators(each), self._path) for each in moved),
             ]
         )
+        self._moved = nests[len(self.own + self.others) :]
         self._nests = dict(zip(self.own + self.others, nests))
         self._runs = model.relation(self._old)
         if not self._runs.is_subset(model.relation(self._old, must=True)):
             raise UndecidedError("the analysis cannot tell which instances of the block run")
         self.instances = self._runs.range().coalesce()
         self._slots = model.relation(self._new, must=True).domain()
-        if self._slots.is_empty() or self.instances.is_empty():
+        if not moved and (self._slots.is_empty() or self.instances.is_empty()):
             raise UndecidedError("the analysis cannot tell which iterations run")
 
     def _own(self, access: Access, must: bool = False) -> isl.Map:
@@ -315,6 +327,16 @@ class Motion:
             if change := compare_last_writers(buffer, old, new, self._name):
                 return change
         return None
+
+    def find_init_change(self) -> str | None:
+        """What the place of the `stand_in` would change, in words."""
+        (moved,) = self._moved
+        placement = self._model.relation(moved)
+        if not placement.is_subset(self._model.relation(moved, must=True)):
+            raise UndecidedError("the analysis cannot tell for which elements the init would run")
+        if not (added := placement.range() - self.instances).is_empty():
+            return f"{self._name_instance(coordinates(smallest(added)))} would run, and did not"
+        return self.find_change(placement, shared_only=False)
 
     def _name_instance(self, values: list[int]) -> str:
         pairs = (f"{atom}={value}" for atom, value in zip(self._iterators, values))

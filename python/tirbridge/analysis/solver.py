@@ -24,6 +24,7 @@ from tirbridge.analysis.expr import (
     equal,
     less,
     lift,
+    lower_bound,
 )
 from tirbridge.analysis.presolve import presolve
 
@@ -86,7 +87,13 @@ class _Search:
             for (a, factor, a_times), (b, other, b_times) in combinations(self.sides, 2)
             if factor == other
         )
-        self.goal = all_of([whole, *definitions.values(), *laws])
+        # A size may be 0, and refining would find that out for one other factor at a time.
+        zeros = (
+            any_of([less(0, factor), equal(product, 0)])
+            for _, factor, product in self.sides
+            if lower_bound(factor) == 0
+        )
+        self.goal = all_of([whole, *zeros, *definitions.values(), *laws])
         self.names = Names()
         self.head = self.names.listing(self.atoms)
         self.refinements = _REFINEMENTS

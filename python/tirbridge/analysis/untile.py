@@ -15,6 +15,7 @@ from tirbridge.analysis.expr import (
     Expr,
     Replacement,
     all_of,
+    any_of,
     at_most,
     compare,
     less,
@@ -221,7 +222,11 @@ def _unfuse(nests: list[Nest], axis: Axis, divisor: Expr) -> list[Nest] | None:
     for nest in nests:
         changed = _rewrite(nest, [axis], new, bound, parts.get)
         if changed is not nest:
-            changed = replace(changed, condition=all_of([changed.condition, remainder]))
+            # The init of an empty reduction has one iteration, which the loop's bounds leave out.
+            is_bounded = axis.role == "fixed" or at_most(0, whole) in nest.condition.conjuncts
+            is_sure = is_bounded or lower_bound(divisor) >= 1
+            inside = remainder if is_sure else any_of([remainder, compare("eq", r.expr)])
+            changed = replace(changed, condition=all_of([changed.condition, inside]))
         result.append(changed)
     return result
 

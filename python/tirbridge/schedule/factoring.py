@@ -5,7 +5,7 @@ from typing import TypeVar
 from mlir import ir
 
 from tirbridge.analysis.conflicts import Instance, find_conflicts
-from tirbridge.analysis.expr import Condition, Expr, all_equal, all_of, less
+from tirbridge.analysis.expr import TRUE, Condition, Expr, all_equal, all_of, less
 from tirbridge.analysis.reductions import find_updates
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
@@ -90,15 +90,20 @@ class Factoring:
         def may(*tests: Condition) -> bool:
             return is_possible([*known, *tests], analysis.facts)
 
+        # A whole reduction over nothing becomes two, each of which leaves its init.
+        is_whole = {*analysis.reducing_loops(self.block)} <= {*self.loops}
+        is_empty = analysis.reduces_nothing(self.block)
+        has_terms = ~is_empty if is_whole and not self._cuts(is_empty) else TRUE
         filled = all_of(entries[loop] for loop in self.others)
-        if may(entries[self.factor], ~self.at_first(filled, self.others)):
+        if may(has_terms, entries[self.factor], ~self.at_first(filled, self.others)):
             step.refuse("another reduction loop may be empty")
         if self.block.init:
             starts, bounds = analysis.init_condition(self.block), analysis.reader.bounds
             firsts = (bounds(loop)[0] for loop in self.reducing)
             is_first = all_equal(map(analysis.variable, self.reducing), firsts)
             runs = all_of([self.inner, *(less(0, bounds(loop)[1]) for loop in self.reducing)])
-            is_missed = may(self.at_first(all_of([starts, ~runs]), self.reducing))
+            is_due = TRUE if is_whole else starts
+            is_missed = may(has_terms, self.at_first(all_of([is_due, ~runs]), self.reducing))
             if is_missed or may(*self._around, self.inner, starts, ~is_first):
                 step.refuse("the init does not run in the first iteration of the reduction loops")
         return may(entries[self.factor], ~self.at_first(self.inner, self.others))

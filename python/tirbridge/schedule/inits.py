@@ -5,9 +5,9 @@ from itertools import pairwise
 
 from mlir import ir
 
-from tirbridge.analysis.accesses import Analysis, buffers_of, reads
+from tirbridge.analysis.accesses import buffers_of, reads
 from tirbridge.analysis.conflicts import Conflict, find_conflicts
-from tirbridge.analysis.expr import Atom, Condition, all_of, any_of, equal, less
+from tirbridge.analysis.expr import Condition, all_of, any_of, equal, less
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import body_of, contains, is_written, name_of, owner_of
@@ -65,15 +65,6 @@ def keep_first_iterations(
     return path_to(block)[depth], block
 
 
-def have_iterations(analysis: Analysis, loops: Iterable[tir.ForOp]) -> Condition:
-    return all_of(less(0, analysis.reader.bounds(loop)[1]) for loop in loops)
-
-
-def reduces_nothing(analysis: Analysis, block: tir.BlockOp) -> Condition:
-    extents = (analysis.reader.expr(it.extent) for it in block.iterators if it.kind == "reduce")
-    return any_of(less(extent, 1) for extent in extents)
-
-
 def share_scratch(step: Step, block: tir.BlockOp, root: ir.OpView) -> None:
     """Allocate in front of `root` the scratch that the init of `block` uses."""
     buffers = buffers_of(step.analysis.accesses_in(block.init))
@@ -101,35 +92,18 @@ def find_skipping_loop(step: Step, block: tir.BlockOp, root: ir.OpView) -> ir.Op
     for loop in loops_around(root):
         if loop in reducing:
             is_empty = ~less(0, analysis.reader.bounds(loop)[1])
-            if is_possible([*analysis.site_of(loop).conditions, is_empty], ()):
+            if is_possible([*analysis.site_of(loop).conditions, is_empty], analysis.facts):
                 return loop
     return None
 
 
-def _unless_empty(
-    analysis: Analysis, block: tir.BlockOp, idle: list[tir.ForOp], test: Condition, *more: Condition
-) -> Condition:
-    """A reduction over nothing still runs its init, whatever `more` and tests of `idle` say."""
-    counters = set(analysis.variables(idle))
-
-    def varies(atom: Atom) -> bool:
-        is_inside = (
-            bool(idle) and atom.kind == "data" and not analysis.site_of(idle[0]).is_fixed(atom)
-        )
-        return is_inside or atom.expr in counters
-
-    cutting = [part for part in test.conjuncts if any(map(varies, part.atoms))]
-    starts = any_of([reduces_nothing(analysis, block), all_of([*cutting, *more])])
-    return all_of([*(part for part in test.conjuncts if part not in cutting), starts])
-
-
 def _open_branches(step: Step, nest: ir.OpView, block: tir.BlockOp, idle: list[tir.ForOp]) -> None:
     """Let an empty reduction through the branches around `block`."""
-    site = step.analysis.site_of(block)
+    site, is_empty = step.analysis.site_of(block), step.analysis.reduces_nothing(block)
     for body, test in zip(site.bodies, site.conditions):
         branch = body.owner.opview
         if name_of(branch) == "scf.if" and contains(nest, branch):
-            wider = _unless_empty(step.analysis, block, idle, test)
+            wider = step.analysis.waive(test, idle, is_empty)
             if is_possible([wider, ~test], step.analysis.facts):
                 with before(branch):
                     branch.operands[0] = emit.condition(
@@ -154,8 +128,10 @@ def split_off(step: Step, block: tir.BlockOp, root: ir.OpView) -> tuple[ir.OpVie
             step.discard(op)
     runs = all_of([analysis.inside(copy).conditions[-1], test])
     _open_branches(step, nest, copy, idle)
+    is_empty = analysis.reduces_nothing(copy)
+    is_entered = all_of(less(0, analysis.reader.bounds(loop)[1]) for loop in idle)
+    runs = all_of([analysis.waive(runs, idle, is_empty), any_of([is_empty, is_entered])])
     with before(copy):
-        runs = _unless_empty(analysis, copy, idle, runs, have_iterations(analysis, idle))
         flag = emit.predicate(runs)
         new = rebuild(step, copy, [iterators[at] for at in kept], flag)
     values = dict(zip(kept, new.body.arguments))

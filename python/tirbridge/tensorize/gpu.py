@@ -9,7 +9,9 @@ from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.intrinsic import TensorIntrin
 from tirbridge.schedule.schedule import Schedule
+from tirbridge.target.target import Target
 from tirbridge.tensorize.contraction import Contraction, Operand, read_description
+from tirbridge.tensorize.grid import bind_grid, fits, known_extent
 from tirbridge.tensorize.intrinsics.cuda import (
     LANES,
     TILE,
@@ -35,6 +37,8 @@ ENOUGH_BLOCKS = 100
 _MOST_WASTE = 1.15
 _STAGES = 3
 _COPYING_THREADS = 128
+_GRID = Target("gpusim").max_grid_extents
+"""Every architecture has the same."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ def tensorize_on_gpu(
     fragments = [sch.cache_read(block, sch.get(each).writes[0], "warp") for each in stages]
 
     warps = [min(tile // TILE, 2) for tile in tiles[:2]]
-    warp, first, k0, k1 = _tile(sch, block, tiles, warps)
+    grid, warp, first, k0, k1 = _tile(sch, block, tiles, warps)
     sums = [matmul.store]
     sch.reverse_compute_at(matmul.store, warp, preserve_unit_loops=True)
     for fragment in fragments:
@@ -101,6 +105,8 @@ def tensorize_on_gpu(
     else:
         sch.compute_at(matmul.start, warp, preserve_unit_loops=True)
         sums.append(matmul.start)
+    # After the moves, which would turn the test of a ragged split into one of each element.
+    _bind_tiles(sch, grid)
 
     for each in sums:
         _spread_over_lanes(sch, each)
@@ -175,8 +181,8 @@ def _choose_tiles(found: Contraction, groups: Sequence[Sequence[int]]) -> list[i
 
 def _tile(
     sch: Schedule, block: Block, tiles: Sequence[int], warps: Sequence[int]
-) -> tuple[Loop, Loop, Loop, Loop]:
-    """Gives the innermost loop over warps, the first of the reduction, and two over k."""
+) -> tuple[list[Loop], Loop, Loop, Loop, Loop]:
+    """Gives the loops over tiles, the last over warps, the first that reduces, and two over k."""
     kinds = [each.kind for each in sch.get(block).iterators]
     *outer, m, n, k = sch.get_loops(block)[-len(kinds) :]
     batch = [loop for loop, kind in zip(outer, kinds) if kind != "reduce"]
@@ -187,19 +193,27 @@ def _tile(
     )
     k0, k1, k2 = sch.split(k, [None, tiles[2] // TILE, TILE])
     sch.reorder(m0, n0, m1, n1, *summed, k0, k1, m2, n2, m3, n3, k2)
-    grid = [n0, m0, *([sch.fuse(*batch)] if len(batch) > 1 else batch)]
-
-    def count(loop: Loop) -> float:
-        extent = sch.get(loop).extent
-        return extent if isinstance(extent, int) else math.inf
-
-    # Only x may have more than 65,535 blocks.
-    for loop, axis in zip(sorted(grid, key=count, reverse=True), "xyz"):
-        sch.bind(loop, f"blockIdx.{axis}")
     sch.bind(m1, "threadIdx.z")
     sch.bind(n1, "threadIdx.y")
     sch.unroll(k1)
-    return n1, [*summed, k0][0], k0, k1
+    return [*batch, m0, n0], n1, [*summed, k0][0], k0, k1
+
+
+def _bind_tiles(sch: Schedule, loops: list[Loop]) -> None:
+    """The batch, the rows and the columns each get an axis of the grid, if they fit there."""
+    *batch, rows, columns = loops
+
+    def count(group: list[Loop]) -> int | None:
+        extents = [known_extent(sch, loop) for loop in group]
+        return None if None in extents else math.prod(each or 0 for each in extents)
+
+    groups = [[columns], [rows], *[batch] * bool(batch)]
+    groups.sort(key=lambda group: count(group) or math.inf, reverse=True)
+    if not all(map(fits, map(count, groups), "xyz", _GRID)):
+        bind_grid(sch, loops, _GRID)
+        return
+    for group, axis in zip(groups, "xyz"):
+        sch.bind(sch.fuse(*group) if group[1:] else group[0], f"blockIdx.{axis}")
 
 
 def _spread_over_lanes(sch: Schedule, block: Block) -> None:
@@ -224,7 +238,7 @@ def _fetch_together(sch: Schedule, stage: Block, warps: Sequence[int]) -> None:
 def _bind_as_kernel(sch: Schedule, copy: Block) -> None:
     fused = sch.fuse(*sch.get_loops(copy)[-len(sch.get(copy).iterators) :])
     blocks, threads, unit = sch.split(fused, [None, _COPYING_THREADS, _UNIT])
-    sch.bind(blocks, "blockIdx.x")
+    bind_grid(sch, [blocks], _GRID)
     sch.bind(threads, "threadIdx.x")
     sch.vectorize(unit)
 

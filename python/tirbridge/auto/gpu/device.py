@@ -9,12 +9,11 @@ from tirbridge.auto.nests import Nest
 from tirbridge.schedule.handles import Loop
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.target.target import Target
+from tirbridge.tensorize import grid
 
 VECTOR_BYTES = 16
 ENOUGH_THREADS = 1 << 16
 """With this many loads in flight, the memory is kept busy."""
-# The blocks along y or z that take turns at a loop which may be too long for those.
-_TURNS = 64
 
 
 def power_above(size: int) -> int:
@@ -44,41 +43,17 @@ class Device:
         return self.target.max_shared_memory_per_block // 2
 
     def extent(self, loop: Loop) -> int | None:
-        extent = self.sch.get(loop).extent
-        return extent if isinstance(extent, int) else None
+        return grid.known_extent(self.sch, loop)
 
     def arrange(self, nest: Nest, order: Sequence[int]) -> None:
         if list(order) != sorted(order):
             self.sch.reorder(*nest.loops(order))
 
     def join(self, loops: Sequence[Loop]) -> list[Loop]:
-        """Fuse nested loops into few. Only a division by a constant can be analysed."""
-        runs: list[list[Loop]] = []
-        for loop in loops:
-            if not runs or self.extent(loop) is None:
-                runs.append([])
-            runs[-1].append(loop)
-        return [self.sch.fuse(*run) if run[1:] else run[0] for run in runs]
+        return grid.join(self.sch, loops)
 
     def bind_grid(self, loops: Sequence[Loop]) -> Loop:
-        """Give nested loops to thread blocks, within a grid's limits. Returns the innermost."""
-        sch, joined = self.sch, self.join(loops)
-        extents = [self.extent(loop) for loop in joined]
-        # Only x is long enough for any size, so it goes to the last of unknown extent.
-        ranked = sorted(range(len(joined)), key=lambda at: (extents[at] is not None, -at))
-        bound, serial = {}, [joined[at] for at in sorted(ranked[3:])]
-        for at, axis, limit in zip(ranked, "xyz", self.target.max_grid_extents):
-            loop, extent = joined[at], extents[at]
-            if (axis != "x") if extent is None else (extent > limit):
-                turns, loop = sch.split(loop, [None, _TURNS if extent is None else limit])
-                serial.append(turns)
-            bound[axis] = loop
-        order = [*reversed(bound.values()), *serial]
-        if order != joined:
-            sch.reorder(*order)
-        for axis, loop in bound.items():
-            sch.bind(loop, f"blockIdx.{axis}")
-        return order[-1]
+        return grid.bind_grid(self.sch, loops, self.target.max_grid_extents)
 
     def bind_threads(self, loops: Sequence[Loop], threads: int, width: int = 1) -> Loop:
         """Give each thread `width` iterations of nested loops. Returns the loop over threads."""

@@ -216,6 +216,8 @@ def fuse(step: Step, *loops: Loop, preserve_unit_iters: bool = True) -> Loop:
         rest = emit.variable(fused.induction_variable)
         for loop, count, (start, _, stride) in reversed(list(zip(chain, counts, bounds))):
             position, rest = rest if loop == chain[0] else rest % count, rest // count
+            # A spatial iterator that used the fused loop would keep it from counting as reducing.
+            position = ZERO if count.number == 1 and total.number is None else position
             substitute(loop.induction_variable, emit.index(start + position * stride))
         move_here(list(chain[-1].body.operations))
     fused.kind = next(iter(kinds - {"serial"}), "serial")

@@ -2,14 +2,14 @@
 
 from mlir import ir
 
-from tirbridge.analysis.accesses import buffers_of, reads, writes
+from tirbridge.analysis.accesses import Analysis, buffers_of, reads, writes
 from tirbridge.analysis.bindings import is_shared, team_of
 from tirbridge.analysis.boxes import Box
 from tirbridge.analysis.motion import Motion, find_disorder, find_frame
+from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import contains, owner_of, value_name
+from tirbridge.ir.structure import collect, contains, owner_of, value_name
 from tirbridge.schedule import emit
-from tirbridge.schedule.empty_sizes import find_skipping_loop
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.nests import (
     captured,
@@ -22,7 +22,7 @@ from tirbridge.schedule.nests import (
 )
 from tirbridge.schedule.scratch import hoist, is_scratch, keep_independent, settle
 from tirbridge.schedule.step import Step, label
-from tirbridge.schedule.surgery import end_of, loop_nest, rebind, use_iterators
+from tirbridge.schedule.surgery import before, end_of, loop_nest, rebind, use_iterators
 
 
 def compute_at(
@@ -80,9 +80,6 @@ def _move(
     if contains(root, loop):
         step.refuse("the loop holds nothing else")
     anchor = _find_place(step, block, root, loop, index, is_reverse)
-    if not unchecked and (skipping := find_skipping_loop(step.analysis, block, loop)):
-        empty, size = skipping
-        step.refuse(f"it would not run when {size}=0, since {label(empty)} is then empty", empty)
     use_iterators(step, block)
     # What threads share must cover the needs of them all.
     outputs = buffers_of(writes(step.analysis.accesses_in(block)))
@@ -102,7 +99,21 @@ def _move(
         step.refuse(f"its instances must stay in their present order: {conflict}")
     box = _choose_box(step, motion, loop, unchecked, is_reverse)
     frame = motion.frame.body
-    moved = _rebuild(step, block, loop, anchor, box, keeps_units)
+    stand_in = _make_stand_in(step, block, loop, anchor, box, keeps_units)
+    is_empty = step.analysis.reduces_nothing(block)
+    if (
+        not unchecked
+        and collect(block, "tir.init")
+        and is_possible([is_empty], step.analysis.facts)
+    ):
+        empty = Motion(Analysis(step.function), block, root, loop, anchor, team, stand_in)
+        if change := empty.find_init_change():
+            step.refuse(f"when it reduces over nothing, and only its init runs, {change}")
+    for at, bound in enumerate([*stand_in.mins, *stand_in.extents]):
+        block.operands[at] = bound
+    with before(stand_in):
+        moved = rebind(step, block, list(stand_in.bindings), stand_in.predicate)
+    step.discard(stand_in)
     step.discard(root)
     step.tidy()
     analysis = step.analysis
@@ -180,7 +191,7 @@ def _choose_box(
     step.refuse(change)
 
 
-def _rebuild(
+def _make_stand_in(
     step: Step,
     block: tir.BlockOp,
     loop: tir.ForOp,
@@ -188,6 +199,7 @@ def _rebuild(
     box: Box,
     keeps_units: bool,
 ) -> tir.BlockOp:
+    """An empty block in new loops, with the iterators and predicate that `block` will have."""
     looped = [at for at, extent in enumerate(box.extents) if keeps_units or extent.number != 1]
     point = list(box.mins)
     here = end_of(loop.body) if anchor is None else ir.InsertionPoint(anchor)
@@ -198,12 +210,19 @@ def _rebuild(
         # A domain may depend on an old loop, as in a triangle.
         read = step.analysis.reader.expr
         renamed = {read(old).atom: new for old, new in zip(block.bindings, point)}
-        for at, value in enumerate([*block.mins, *block.extents]):
+        bounds = [*block.mins, *block.extents]
+        for at, value in enumerate(bounds):
             if not all(is_visible(each, loop.body, anchor) for each in sources([value])):
                 bound = read(value).replace(renamed.get)
                 for atom in read(value).atoms:
                     is_left = atom.kind in ("loop", "data") and atom in bound.atoms
                     if is_left and not is_visible(atom.source, loop.body, anchor):
                         step.refuse("the domain of an iterator depends on a loop that it leaves")
-                block.operands[at] = emit.index(bound)
-        return rebind(step, block, bindings, emit.predicate(test))
+                bounds[at] = emit.index(bound)
+        iterators = [
+            it._replace(min=start, extent=extent, binding=binding)
+            for it, start, extent, binding in zip(
+                block.iterators, bounds, bounds[len(bindings) :], bindings
+            )
+        ]
+        return tir.BlockOp(block.block_name.value, iterators, predicate=emit.predicate(test))

@@ -119,7 +119,7 @@ def _is_overwritten(
     else:
         always = {*extents} if first.site is analysis.inside(block) else set()
     is_plain = bool(always) and indices <= always and len(indices) == len(first.indices)
-    others = (extent for variable, extent in extents.items() if variable not in indices)
+    others = (extents[variable] for variable in always - indices)
     return first.is_write and is_plain and all(lower_bound(extent) >= 1 for extent in others)
 
 

@@ -4,10 +4,9 @@ from mlir import ir
 
 from tirbridge.analysis.accesses import buffers_of, writes
 from tirbridge.analysis.bindings import tag_of
-from tirbridge.analysis.expr import ZERO, any_of, maximum
+from tirbridge.analysis.expr import ZERO, maximum
 from tirbridge.analysis.reader import Reader
 from tirbridge.analysis.reductions import Update, identity
-from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import contains, owner_of, scope_of, value_name
 from tirbridge.schedule import emit, inits
@@ -22,7 +21,6 @@ from tirbridge.schedule.surgery import (
     before,
     rebuild,
     redirect,
-    restrict,
     sweep,
     twin,
     wrap_in_if,
@@ -93,15 +91,11 @@ def rfactor(step: Step, loop: Loop, factor_axis: int) -> Block:
         if combining.thread is not None:
             del combining.attributes["thread"]
     idle = [twin(each, root, nest) for each in plan.others]
-    is_empty = inits.reduces_nothing(step.analysis, copy)
-    runs = any_of([is_empty, inits.have_iterations(step.analysis, idle)])
     combiner = _make_combiner(step, plan, nest, copy, partials)
     partial = _make_partial(step, plan, partials)
     if ID in partial.attributes:
         combiner.attributes[ID] = partial.attributes[ID]
         del partial.attributes[ID]
-    if is_possible([~runs], ()):
-        combiner = restrict(step, combiner, runs)
     step.tidy()
     inits.keep_first_iterations(step, nest, combiner, idle)
     sweep(partial)
