@@ -7,11 +7,16 @@
 #include <Python.h>
 #include <dlpack/dlpack.h>
 
+#include <unistd.h>
 #include <utility>
 
 namespace {
 
 PyObject *otherTypes, *plainTypes;
+
+/// The calls under way, and the one thread that may start more during an exit.
+long running = 0;
+unsigned long exitingThread = 0;
 
 struct {
   PyObject *entry, *outputs, *checkTensors, *noteWritten, *recover,
@@ -159,6 +164,9 @@ PyObject *recover(PyObject *self, PyObject *arguments, PyObject *written) {
 PyObject *call(PyObject *self, PyObject *arguments, PyObject *keywords) {
   if (keywords && PyDict_Size(keywords) > 0)
     return PyErr_Format(PyExc_TypeError, "a kernel takes no keyword arguments");
+  if (exitingThread && exitingThread != PyThread_get_thread_ident())
+    for (PyEval_SaveThread();;)
+      pause();
   Py_ssize_t at = 0, count = PyTuple_Size(arguments);
   while (at < count && hasTypeIn(otherTypes, PyTuple_GetItem(arguments, at)))
     ++at;
@@ -169,7 +177,9 @@ PyObject *call(PyObject *self, PyObject *arguments, PyObject *keywords) {
       return nullptr;
   }
   PyObject *entry = PyObject_GetAttr(self, names.entry);
+  ++running;
   PyObject *result = entry ? PyObject_Call(entry, arguments, nullptr) : nullptr;
+  --running;
   Py_XDECREF(entry);
   Py_XDECREF(result);
   result = !result   ? recover(self, arguments, written ? written : Py_None)
@@ -179,11 +189,18 @@ PyObject *call(PyObject *self, PyObject *arguments, PyObject *keywords) {
   return result;
 }
 
+PyObject *stopOtherThreads(PyObject *, PyObject *) {
+  exitingThread = PyThread_get_thread_ident();
+  return PyLong_FromLong(running);
+}
+
+PyMethodDef functions[] = {
+    {"stop_other_threads", stopOtherThreads, METH_NOARGS, nullptr}, {}};
 PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void *>(call)}, {}};
 PyType_Spec caller = {"tirbridge._calls.Caller", sizeof(PyObject), 0,
                       Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tirbridge._calls", nullptr,
-                          -1};
+                          -1, functions};
 
 } // namespace
 

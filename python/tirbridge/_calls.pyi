@@ -3,6 +3,9 @@ OTHER_TYPES: set[type]
 PLAIN_TYPES: set[type]
 """Those of tensors that may be asked for their address."""
 
+def stop_other_threads() -> int:
+    """From now on, a call on another thread waits forever. Gives the number still under way."""
+
 class Caller:
     """Calls `_entry`, with the help of the other private members of `runtime.calls.Function`."""
 

@@ -200,3 +200,17 @@ def finish():
 
 def test_an_exit_while_daemon_threads_call_and_compile(tmp_path):
     assert run_python(DAEMONS, tmp_path, EARLIER_HANDLER) == (7, "served\n", "")
+
+
+def test_an_exit_while_a_daemon_thread_only_calls(tmp_path):
+    code = """
+import threading
+kernel, numbers = tb.compile(collatz), np.full(20000, 27)
+check_steps(kernel)
+def repeat():
+    while True:
+        kernel(numbers, np.zeros(20000, "int64"))
+threading.Thread(target=repeat, daemon=True).start()
+time.sleep(0.2)
+"""
+    assert run_python(code, tmp_path) == (0, "", "")

@@ -10,6 +10,8 @@ import sys
 import time
 from types import FrameType
 
+from tirbridge._calls import stop_other_threads
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Each lets the other threads have the GIL.
 _ROUNDS, _SECONDS_EACH = 50, 0.005
@@ -37,7 +39,8 @@ def _park_threads() -> None:
     for _ in range(_ROUNDS):
         frames = sys._current_frames().items()
         running = {thread for thread, frame in frames if thread not in done and _is_inside(frame)}
-        if not running:
+        # A kernel's call has no Python frame.
+        if not stop_other_threads() and not running:
             return
         for thread in running - asked:
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
