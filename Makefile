@@ -54,7 +54,7 @@ tidy: $(BUILT) .venv/group-lint
 	@# clang-tidy cannot read GCC's precompiled header, so it gets the commands without it.
 	mkdir -p build/tidy
 	sed -E 's/-include [^ ]*cmake_pch.hxx//' build/compile_commands.json > build/tidy/compile_commands.json
-	sed -nE 's/^ *"file": "(.*(dialect\/[A-Za-z]+\/[A-Za-z]+\.cpp|unity_.*))",?$$/\1/p' build/compile_commands.json \
+	sed -nE 's/^ *"file": "(.*(dialect\/[A-Za-z\/]+\.cpp|unity_.*))",?$$/\1/p' build/compile_commands.json \
 	  | xargs -n 1 -P $$(getconf _NPROCESSORS_ONLN) $(BIN)/clang-tidy --quiet -p build/tidy
 
 format: .venv/group-lint

@@ -3,9 +3,9 @@ function(tir_tablegen output source)
   get_filename_component(output "${output}" ABSOLUTE BASE_DIR "${CMAKE_CURRENT_BINARY_DIR}")
   get_filename_component(folder "${output}" DIRECTORY)
   file(MAKE_DIRECTORY "${folder}")
-  add_custom_command(OUTPUT "${output}" DEPENDS "${source}" VERBATIM
-    COMMAND "${MLIR_TBLGEN}" ${ARGN} -I "${MLIR_INCLUDE_DIRS}" --write-if-changed
-            "${CMAKE_CURRENT_SOURCE_DIR}/${source}" -o "${output}")
+  add_custom_command(OUTPUT "${output}" DEPENDS "${source}" Transforms/PassBase.td VERBATIM
+    COMMAND "${MLIR_TBLGEN}" ${ARGN} -I "${MLIR_INCLUDE_DIRS}" -I "${CMAKE_CURRENT_SOURCE_DIR}"
+            --write-if-changed "${CMAKE_CURRENT_SOURCE_DIR}/${source}" -o "${output}")
   set(generated ${generated} "${output}" PARENT_SCOPE)
 endfunction()
 
@@ -19,14 +19,12 @@ tir_tablegen(IR/TirOps.h.inc IR/Tir.td -gen-op-decls)
 tir_tablegen(IR/TirOps.cpp.inc IR/Tir.td -gen-op-defs)
 tir_tablegen(_tir_ops_gen.py IR/Tir.td -gen-python-op-bindings -bind-dialect=tir)
 tir_tablegen(../reference/ops.md IR/Tir.td -gen-dialect-doc -dialect=tir)
-tir_tablegen(Conversion/Passes.h.inc Conversion/Passes.td -gen-pass-decls -name Conversion)
-tir_tablegen(../reference/conversions.md Conversion/Passes.td -gen-pass-doc)
-file(GLOB pass_lists CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */Passes.td)
-list(REMOVE_ITEM pass_lists Conversion/Passes.td)
+file(GLOB_RECURSE pass_lists CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" Passes.td)
 foreach(passes IN LISTS pass_lists)
-  get_filename_component(group "${passes}" DIRECTORY)
+  get_filename_component(folder "${passes}" DIRECTORY)
+  get_filename_component(group "${folder}" NAME)
   string(TOLOWER "${group}" page)
-  tir_tablegen(${group}/Passes.h.inc ${passes} -gen-pass-decls -name ${group})
+  tir_tablegen(${folder}/Passes.h.inc ${passes} -gen-pass-decls -name ${group})
   tir_tablegen(../reference/${page}.md ${passes} -gen-pass-doc)
 endforeach()
 add_custom_target(TirGenerated DEPENDS ${generated})
@@ -44,25 +42,25 @@ target_link_libraries(TirOptions INTERFACE TirHeaders)
 target_compile_options(TirOptions INTERFACE -O1 -Wall -fno-exceptions -fvisibility-inlines-hidden
   $<$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>:-fno-rtti> $<$<BOOL:${LLVM_ENABLE_ASSERTIONS}>:-UNDEBUG>)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(Bindings|Runtime|Tools)/")
 add_library(TirObjects OBJECT ${sources})
 target_link_libraries(TirObjects PUBLIC TirOptions)
-# Each folder is compiled as one file, since most of the time goes to MLIR's templates.
+# Most of the time goes to MLIR's headers and templates, so the sources are compiled as four files.
+# With so few, a precompiled header costs more than it saves.
 set_target_properties(TirObjects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(source IN LISTS sources)
-  get_filename_component(group "${source}" DIRECTORY)
-  set_source_files_properties("${source}" PROPERTIES UNITY_GROUP "${group}")
-endforeach()
-target_precompile_headers(TirObjects PRIVATE
-  <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/Func/IR/FuncOps.h> <mlir/Dialect/Math/IR/Math.h>
-  <mlir/Dialect/MemRef/IR/MemRef.h> <mlir/Dialect/SCF/IR/SCF.h> <mlir/Dialect/Vector/IR/VectorOps.h>
-  <mlir/Pass/Pass.h> <mlir/Transforms/GreedyPatternRewriteDriver.h>)
+function(tir_compile_together group folders)
+  list(FILTER sources INCLUDE REGEX "^(${folders})/")
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+endfunction()
+tir_compile_together(Analysis "IR|Analysis")
+tir_compile_together(Transforms "Transforms")
+tir_compile_together(Concurrency "Transforms/(Gpu|Pipelining|Races)")
+tir_compile_together(Conversion "Conversion|Pipelines")
 
 add_library(Tirbridge SHARED
   Bindings/Api.cpp Bindings/MachineCode.cpp Bindings/Optimize.cpp Bindings/Snapshot.cpp)
-# Each schedule step walks the whole function in these.
-set_source_files_properties(Bindings/Api.cpp Bindings/Snapshot.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_target_properties(Tirbridge PROPERTIES UNITY_BUILD ON)
 target_link_libraries(Tirbridge PRIVATE TirObjects "${MLIR_PYTHON_CAPI}" "${LLVM_SHARED}")
 target_link_options(Tirbridge PRIVATE LINKER:--no-undefined)
 

@@ -1,5 +1,4 @@
 #include "Analysis/Buffers.h"
-#include "Analysis/Threads.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -17,6 +16,17 @@ Value tir::getRootBuffer(Value view) {
     else
       return view;
   }
+}
+
+Memory tir::getMemory(Value buffer) {
+  auto alloc = getRootBuffer(buffer).getDefiningOp<AllocOp>();
+  auto scope =
+      alloc ? dyn_cast_or_null<ScopeAttr>(alloc.getType().getMemorySpace())
+            : nullptr;
+  StringRef name = scope ? scope.getValue().split('.').first : "global";
+  if (name == "global")
+    return Memory::Global;
+  return name == "shared" ? Memory::Shared : Memory::Local;
 }
 
 bool tir::isWholeBuffer(Value buffer) {

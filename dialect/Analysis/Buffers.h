@@ -10,6 +10,15 @@ namespace mlir::tir {
 /// The buffer that `view` is a view of, or `view` itself.
 Value getRootBuffer(Value view);
 
+enum class Memory { Global, Shared, Local };
+
+/// Where a buffer, or a view of one, lives. Parameters are global.
+Memory getMemory(Value buffer);
+inline bool isLocal(Value buffer) { return getMemory(buffer) == Memory::Local; }
+inline bool isShared(Value buffer) {
+  return getMemory(buffer) == Memory::Shared;
+}
+
 /// Whether `buffer` is a parameter or an allocation.
 bool isWholeBuffer(Value buffer);
 

@@ -22,11 +22,6 @@ constexpr size_t kMostParts = 1000;
 
 static bool keepNothing(Value) { return false; }
 
-static bool isParameter(Value value) {
-  return isa<BlockArgument>(value) &&
-         isa<FunctionOpInterface>(value.getParentBlock()->getParentOp());
-}
-
 SmallVector<Value> tir::getConjuncts(Value condition) {
   SetVector<Value> seen;
   SmallVector<Value> conjuncts, pending{condition};

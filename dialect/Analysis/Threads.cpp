@@ -1,15 +1,7 @@
 #include "Analysis/Threads.h"
-#include "Analysis/Buffers.h"
 
 using namespace mlir;
 using namespace mlir::tir;
-
-StringRef tir::getTag(Operation *op) {
-  if (auto launch = dyn_cast<LaunchThreadOp>(op))
-    return launch.getThread();
-  auto loop = dyn_cast<ForOp>(op);
-  return loop ? loop.getThread().value_or("") : "";
-}
 
 static bool holds(Operation *op, function_ref<bool(Operation *)> test) {
   return op
@@ -56,17 +48,6 @@ SmallVector<ForOp> tir::getLaunchLoops(Operation *kernel) {
       loops.push_back(loop);
   });
   return loops;
-}
-
-Memory tir::getMemory(Value buffer) {
-  auto alloc = getRootBuffer(buffer).getDefiningOp<AllocOp>();
-  auto scope =
-      alloc ? dyn_cast_or_null<ScopeAttr>(alloc.getType().getMemorySpace())
-            : nullptr;
-  StringRef name = scope ? scope.getValue().split('.').first : "global";
-  if (name == "global")
-    return Memory::Global;
-  return name == "shared" ? Memory::Shared : Memory::Local;
 }
 
 Dependents tir::getThreadDependents(Operation *op) {

@@ -3,16 +3,14 @@
 #ifndef TIR_ANALYSIS_THREADS_H
 #define TIR_ANALYSIS_THREADS_H
 
-#include "Analysis/Dependents.h"
+#include "Analysis/Buffers.h"
+#include "Analysis/Variance.h"
 
 namespace mlir::tir {
 
 constexpr StringLiteral kLaunchAttr = "tir.launch";
 constexpr StringLiteral kExplicitAttr = "tir.explicit";
 constexpr StringLiteral kShapeAttr = "tir.shape";
-
-/// The tag of a bound loop or a `tir.launch_thread`, and otherwise nothing.
-StringRef getTag(Operation *op);
 
 inline bool bindsThreads(Operation *op) {
   return getTag(op).starts_with("threadIdx");
@@ -33,11 +31,6 @@ SmallVector<Operation *> getKernels(Operation *root);
 
 /// The bound loops of a unified kernel, outermost first.
 SmallVector<ForOp> getLaunchLoops(Operation *kernel);
-
-enum class Memory { Global, Shared, Local };
-
-/// Where a buffer, or a view of one, lives. Parameters are global.
-Memory getMemory(Value buffer);
 
 /// What may differ between the threads of a block, in the kernel around `op`.
 Dependents getThreadDependents(Operation *op);

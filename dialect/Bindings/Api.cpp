@@ -4,7 +4,7 @@
 #include "Analysis/Wrapping.h"
 #include "IR/Tir.h"
 #include "Pipelines/Pipelines.h"
-#include "Transforms/SinkExpressions.h"
+#include "Transforms/Common/SinkExpressions.h"
 
 #include "mlir/CAPI/IR.h"
 #include "mlir/CAPI/Pass.h"

@@ -1,7 +1,7 @@
 // The extension tirbridge._native. MLIR objects cross as their C API capsules.
 
 #include "Bindings/Api.h"
-#include "Gpu/Limits.h"
+#include "Transforms/Gpu/Limits.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/function.h>

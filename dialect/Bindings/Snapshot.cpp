@@ -2,7 +2,7 @@
 // that a schedule step pays for what it touches and not for the whole function.
 
 #include "Bindings/Api.h"
-#include "Transforms/SinkExpressions.h"
+#include "Transforms/Common/SinkExpressions.h"
 
 #include "mlir/CAPI/IR.h"
 #include "mlir/IR/IRMapping.h"
@@ -109,6 +109,8 @@ Scan::Scan(Operation *function) {
   }
 }
 
+} // namespace
+
 /// Ops outside any function. They use the copies of what the originals use.
 struct Copy {
   /// Copies that use each other die together, in any order.
@@ -116,8 +118,6 @@ struct Copy {
 
   Block ops;
 };
-
-} // namespace
 
 struct Snapshot::State {
   Operation *getModule() const { return &frame->ops.front(); }

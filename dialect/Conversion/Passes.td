@@ -1,21 +1,68 @@
-#ifndef TIR_CONVERSION_PASSES_TD
-#define TIR_CONVERSION_PASSES_TD
+include "Transforms/PassBase.td"
 
-include "mlir/Pass/PassBase.td"
+def ConvertLinalgToTirPass : TirPass<"convert-linalg-to-tir", "ModuleOp"> {
+  let summary = "Turn each structured op into loops around a named block";
+  let description = [{
+    A block has the op's `tir.name`, or else the name of the op, and an iterator
+    for each of its loops. A fill that a reduction then accumulates into becomes
+    that block's `tir.init`.
 
-defvar upstream = [
-  "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
-  "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect"];
+    Calls are inlined, and tensors go through one-shot bufferization. A tensor
+    parameter is never written, and each result becomes a parameter at the end
+    of the list. Allocations become `tir.alloc`, copies become blocks, and views
+    are folded into the loads and stores. Dynamic sizes of parameters that an
+    op needs to be equal are tied with `tir.match_shape`.
 
-class UpstreamPass<string flag> : Pass<flag> {
-  let dependentDialects = upstream;
+    ```mlir
+    linalg.fill ins(%zero : f32) outs(%C : memref<4x4xf32>)
+    linalg.matmul ins(%A, %B : memref<4x8xf32>, memref<8x4xf32>)
+                  outs(%C : memref<4x4xf32>)    // tir.block "matmul", with an init
+    ```
+  }];
 }
 
-class LLVMPass<string flag> : Pass<flag, "::mlir::ModuleOp"> {
-  let dependentDialects = upstream # ["::mlir::LLVM::LLVMDialect", "::mlir::vector::VectorDialect"];
+def LowerIntrinsicsPass
+    : TirPass<"tir-lower-intrinsics", "ModuleOp", ["LLVM::LLVMDialect"]> {
+  let summary = "Turn `tir.intrinsic` into `llvm.call_intrinsic`";
+  let description = [{
+    Operands and results are reinterpreted as the types that LLVM declares,
+    which change between its releases.
+  }];
 }
 
-def EmitEntryPointsPass : LLVMPass<"tir-emit-entry-points"> {
+def OutlineKernelsPass
+    : TirPass<"tir-outline-kernels", "ModuleOp", ["gpu::GPUDialect"]> {
+  let summary = "Turn each unified kernel into a `gpu.func` and its launch";
+  let description = [{
+    Shared scratch becomes workgroup attributions. It becomes dynamic shared
+    memory if its scope is `shared.dyn`, its size is symbolic, or the kernel
+    needs more than 48 KiB. Local scratch becomes `memref.alloca`, and scratch
+    on the host `gpu.alloc`. Constant sizes are checked against the limits of
+    the architecture. An empty launch is skipped.
+  }];
+  let options = [
+    Option<"arch", "arch", "std::string", "\"sm_80\"", "The GPU's architecture">];
+}
+
+def UseTensorCoresPass : TirPass<"tir-use-tensor-cores", "",
+    ["gpu::GPUDialect", "nvgpu::NVGPUDialect"]> {
+  let summary = "Turn `warp.*` intrinsics into ops of the nvgpu dialect";
+  let description = [{
+    `warp.mma` becomes `nvgpu.mma.sync`, which needs sm_80. `warp.ldmatrix`
+    becomes `nvgpu.ldmatrix` if its row was just loaded from 16 aligned bytes of
+    a flat shared buffer, and otherwise shuffles, which are far slower.
+  }];
+  let options = [
+    Option<"arch", "arch", "std::string", "\"sm_80\"", "The GPU's architecture">];
+}
+
+def LowerBFloatProductsPass
+    : TirPass<"tir-lower-bfloat-products", "", ["LLVM::LLVMDialect"]> {
+  let summary = "Lower `nvgpu.mma.sync` on `bf16`, which upstream does not";
+}
+
+def EmitEntryPointsPass : TirPass<"tir-emit-entry-points", "ModuleOp",
+    ["func::FuncDialect", "LLVM::LLVMDialect"]> {
   let summary = "Give each public function a packed entry point";
   let description = [{
     Adds `__tvm_ffi_<name>`, in the calling convention of `apache-tvm-ffi`,
@@ -27,14 +74,14 @@ def EmitEntryPointsPass : LLVMPass<"tir-emit-entry-points"> {
     Option<"cuda", "cuda", "bool", "false", "Expect buffers on a CUDA device">];
 }
 
-def LowerStoragePass : UpstreamPass<"tir-lower-storage"> {
+def LowerStoragePass : TirPass<"tir-lower-storage", "", ["func::FuncDialect"]> {
   let summary = "Put every scope in ordinary memory, and each `i1` in a byte";
   let description = [{
     A `memref.copy` of a strided buffer becomes loops.
   }];
 }
 
-def LowerLoopsPass : UpstreamPass<"tir-lower-loops"> {
+def LowerLoopsPass : TirPass<"tir-lower-loops", "", ["func::FuncDialect"]> {
   let summary = "Turn loops into `scf.for` and `scf.parallel`";
   let description = [{
     A parallel loop inside another becomes serial. A thread binding is an
@@ -42,7 +89,8 @@ def LowerLoopsPass : UpstreamPass<"tir-lower-loops"> {
   }];
 }
 
-def LowerDivisionsPass : UpstreamPass<"tir-lower-divisions"> {
+def LowerDivisionsPass
+    : TirPass<"tir-lower-divisions", "", ["func::FuncDialect"]> {
   let summary = "Turn `tir.floordiv` and `tir.floormod` into `arith` ops";
   let description = [{
     Corrects for signs and for a zero divisor only where loop ranges do not
@@ -51,7 +99,8 @@ def LowerDivisionsPass : UpstreamPass<"tir-lower-divisions"> {
   }];
 }
 
-def LowerAllocationsPass : UpstreamPass<"tir-lower-allocations"> {
+def LowerAllocationsPass
+    : TirPass<"tir-lower-allocations", "", ["func::FuncDialect"]> {
   let summary = "Put small scratch on the stack, and the rest on the heap";
   let description = [{
     A heap allocation leaves the serial loops that do not change its size, and
@@ -65,7 +114,8 @@ def LowerAllocationsPass : UpstreamPass<"tir-lower-allocations"> {
            "The most scratch that one function keeps on the stack">];
 }
 
-def OutlineParallelPass : LLVMPass<"tir-outline-parallel"> {
+def OutlineParallelPass : TirPass<"tir-outline-parallel", "ModuleOp",
+    ["func::FuncDialect", "LLVM::LLVMDialect"]> {
   let summary = "Run each `scf.parallel` on the runtime's threads";
   let description = [{
     The body becomes a function over a range of iterations, which
@@ -73,7 +123,8 @@ def OutlineParallelPass : LLVMPass<"tir-outline-parallel"> {
   }];
 }
 
-def LowerToRuntimePass : LLVMPass<"tir-lower-to-runtime"> {
+def LowerToRuntimePass : TirPass<"tir-lower-to-runtime", "ModuleOp",
+    ["func::FuncDialect", "LLVM::LLVMDialect"]> {
   let summary = "Lower the ops for which upstream's way does not suit a kernel";
   let description = [{
     A failed `cf.assert` fails the call instead of aborting the process. A
@@ -84,4 +135,67 @@ def LowerToRuntimePass : LLVMPass<"tir-lower-to-runtime"> {
   }];
 }
 
-#endif // TIR_CONVERSION_PASSES_TD
+def LowerPlansPass
+    : TirPass<"tir-lower-plans", "ModuleOp", ["LLVM::LLVMDialect"]> {
+  let summary = "Hand the steps of a planned function to the executor";
+  let description = [{
+    Takes the output of `--tir-plan-devices`. Each allocation, copy and call of
+    a stage becomes a call of the runtime that records it, and the executor
+    runs them all when the function returns. `--tir-to-llvm` lowers the rest.
+
+    The stages are erased, since each device's are compiled apart. A stage that
+    is made public, with `tir.stage` in place of its `tir.device`, gets from
+    `--tir-to-llvm` the symbol that this pass refers to.
+  }];
+}
+
+def LowerKernelSignaturesPass : TirPass<"tir-lower-kernel-signatures", "ModuleOp",
+    ["LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
+  let summary = "Pass each buffer to a kernel as a pointer and its dynamic sizes";
+  let description = [{
+    Also gives each kernel a name that PTX allows. A pointer is `noalias` if
+    nothing else in a launch can write its memory. One that a kernel with a
+    barrier writes is not, since LLVM would move its accesses over the barrier.
+  }];
+}
+
+def LowerLaunchesPass : TirPass<"tir-lower-launches", "ModuleOp",
+    ["LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
+  let summary = "Turn launches and device allocations into calls of the runtime";
+  let description = [{
+    The host code expects the PTX of each `gpu.module @name` in the constant
+    `@name.ptx`, which it only declares. A device copy of a constant is made
+    once, and serves every call.
+
+    A thread that fails a bounds check goes on, and records the failure in host
+    memory when it ends. The next call reports it. A thread that fails any other
+    `cf.assert` records that and exits, and the host waits for such a kernel and
+    fails the call. Upstream's trap would leave the CUDA context unusable. In
+    such a kernel, each barrier and each exchange within a warp first counts its
+    threads, and they all exit if one is missing.
+  }];
+  let options = [
+    Option<"debug", "debug", "bool", "false",
+           "Wait for every kernel, and stop a thread at a failed bounds check">];
+}
+
+def MarkConvergentPass : TirPass<"tir-mark-convergent", "gpu::GPUModuleOp",
+    ["LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
+  let summary = "Keep LLVM from moving tensor-core ops under a branch";
+  let description = [{
+    All the lanes of a warp must run an `mma.sync` together. LLVM does not
+    declare its intrinsics `convergent`, so it would sink one into a branch that
+    only some lanes take. This pass calls the same intrinsics with `llvm.call`,
+    which can carry that attribute.
+  }];
+}
+
+def PrepareForNVVMPass : TirPass<"tir-prepare-for-nvvm", "gpu::GPUModuleOp",
+    ["LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
+  let summary = "Lower what `--convert-gpu-to-nvvm` lacks, or would ask of libdevice";
+  let description = [{
+    Shuffles of any scalar type move 32-bit words. Math that the GPU has
+    instructions for becomes LLVM's intrinsics, so that few kernels need
+    libdevice.
+  }];
+}

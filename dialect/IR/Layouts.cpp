@@ -8,7 +8,7 @@ using namespace mlir::tir;
 using ErrorSource = function_ref<InFlightDiagnostic()>;
 
 constexpr unsigned kHighestRank = 64;
-constexpr int kMostTerms = 1000;
+constexpr int kMostMapTerms = 1000;
 /// Keeps the coefficients of a flattened expression far from overflow.
 constexpr uint64_t kLargestWeight = uint64_t(1) << 48;
 
@@ -56,11 +56,11 @@ LogicalResult IndexMapAttr::verify(ErrorSource emitError, AffineMap map,
   if (std::max(map.getNumDims(), map.getNumResults()) > kHighestRank)
     return emitError() << "an index map has at most " << kHighestRank
                        << " axes";
-  int terms = kMostTerms;
+  int terms = kMostMapTerms;
   for (AffineExpr result : map.getResults()) {
     std::optional<uint64_t> weight = weigh(result, terms);
     if (terms < 0)
-      return emitError() << "an index map has at most " << kMostTerms
+      return emitError() << "an index map has at most " << kMostMapTerms
                          << " terms";
     if (!weight)
       return emitError() << "an index map divides only by positive constants";

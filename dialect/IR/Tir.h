@@ -30,6 +30,12 @@ constexpr StringLiteral kLayoutAttr = "tir.layout";
 constexpr StringLiteral kPackedAttr = "tir.packed";
 constexpr StringLiteral kSeparatorsAttr = "tir.separators";
 
+/// The tag of a bound loop or a `tir.launch_thread`, and otherwise nothing.
+StringRef getTag(Operation *op);
+
+/// Whether `value` is an argument of a function.
+bool isParameter(Value value);
+
 } // namespace mlir::tir
 
 #endif // TIR_IR_TIR_H

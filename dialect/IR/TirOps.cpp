@@ -156,7 +156,14 @@ SmallVector<OpFoldResult> AllocOp::getMixedSizes() {
   return getMixedValues(getType().getShape(), getSizes(), getContext());
 }
 
-static bool isParameter(Value value) {
+StringRef tir::getTag(Operation *op) {
+  if (auto launch = dyn_cast<LaunchThreadOp>(op))
+    return launch.getThread();
+  auto loop = dyn_cast<ForOp>(op);
+  return loop ? loop.getThread().value_or("") : "";
+}
+
+bool tir::isParameter(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   return argument && argument.getOwner()->isEntryBlock() &&
          isa<FunctionOpInterface>(argument.getOwner()->getParentOp());

@@ -1,21 +1,27 @@
 // The named pipelines.
 
 #include "Pipelines/Pipelines.h"
-#include "Bounds/Passes.h"
-#include "Collectives/Passes.h"
 #include "Conversion/Passes.h"
-#include "Cpu/Passes.h"
-#include "Cuda/Passes.h"
-#include "Devices/Passes.h"
-#include "Execution/Passes.h"
-#include "Gpu/Passes.h"
-#include "Intrinsics/Passes.h"
-#include "Layout/Passes.h"
-#include "Linalg/Passes.h"
-#include "Races/Passes.h"
-#include "TensorCores/Passes.h"
+#include "Transforms/Bounds/Passes.h"
+#include "Transforms/Common/Passes.h"
+#include "Transforms/Cpu/Passes.h"
+#include "Transforms/Devices/Passes.h"
+#include "Transforms/Gpu/Passes.h"
+#include "Transforms/Layout/Passes.h"
+#include "Transforms/Pipelining/Passes.h"
+#include "Transforms/Races/Passes.h"
 
-#include "mlir/Conversion/Passes.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
+#include "mlir/Conversion/IndexToLLVM/IndexToLLVM.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -272,20 +278,15 @@ void tir::registerDialect(DialectRegistry &registry) {
 void tir::registerPasses() {
   static std::once_flag once;
   std::call_once(once, [] {
-    tir::registerTransformsPasses();
-    tir::registerBoundsPasses();
     tir::registerConversionPasses();
-    tir::registerCollectivesPasses();
-    tir::registerLayoutPasses();
-    tir::registerLinalgPasses();
-    tir::registerRacesPasses();
+    tir::registerBoundsPasses();
+    tir::registerCommonPasses();
     tir::registerCpuPasses();
     tir::registerDevicesPasses();
-    tir::registerIntrinsicsPasses();
     tir::registerGpuPasses();
-    tir::registerCudaPasses();
-    tir::registerTensorCoresPasses();
-    tir::registerExecutionPasses();
+    tir::registerLayoutPasses();
+    tir::registerPipeliningPasses();
+    tir::registerRacesPasses();
     PassPipelineRegistration<GpuOptions>(
         "tir-to-gpu", "Lower tir to kernels in the gpu dialect", buildToGpu);
     PassPipelineRegistration<UpstreamOptions>(

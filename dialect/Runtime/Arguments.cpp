@@ -1,7 +1,7 @@
 // Checks the arguments of a call before anything is written.
 
 #include "Runtime/Arguments.h"
-#include "Runtime/Features.h"
+#include "Runtime/CpuFeatures.h"
 #include "Runtime/Footprint.h"
 #include "Runtime/Runtime.h"
 #include "Runtime/Signals.h"

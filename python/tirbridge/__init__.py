@@ -13,13 +13,13 @@ from tirbridge.errors import (
     ScriptError,
     SimulationError,
 )
-from tirbridge.runtime import exits as _exits  # noqa: F401 - it guards every daemon thread
+from tirbridge.runtime import shutdown as _shutdown  # noqa: F401 - it guards every daemon thread
 
 if TYPE_CHECKING:
     from tirbridge.auto.rules import auto_schedule
-    from tirbridge.bridges.from_tvm import from_tvm
     from tirbridge.bridges.linalg import from_linalg
-    from tirbridge.bridges.to_tvm import to_tvm
+    from tirbridge.bridges.tvm.exporter import to_tvm
+    from tirbridge.bridges.tvm.importer import from_tvm
     from tirbridge.compiler.driver import compile
     from tirbridge.dialects.tir import register
     from tirbridge.ir.equality import structural_equal
@@ -95,7 +95,7 @@ _HOMES = {
     "VirtualDevice": "target.virtual_device",
     "compile": "compiler.driver",
     "from_linalg": "bridges.linalg",
-    "from_tvm": "bridges.from_tvm",
+    "from_tvm": "bridges.tvm.importer",
     "get_num_threads": "runtime.threads",
     "get_tensorize_loop_mapping": "tensorize.mapping",
     "interpret": "simulate.interpreter",
@@ -105,7 +105,7 @@ _HOMES = {
     "set_num_threads": "runtime.threads",
     "structural_equal": "ir.equality",
     "synchronize": "runtime.gpus",
-    "to_tvm": "bridges.to_tvm",
+    "to_tvm": "bridges.tvm.exporter",
     "tune": "tuning.tuner",
 }
 

@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,13 @@ RANKS = {
     part.removesuffix(".py").replace("/", "."): rank
     for rank, row in enumerate(rows_under(ARCHITECTURE, "Python packages"))
     for part in code_in(row[0])
+}
+INCLUDES = {
+    path.relative_to(ROOT / "dialect").as_posix(): re.findall(
+        r'#include "([A-Z][\w/]+\.h)"', path.read_text()
+    )
+    for path in (ROOT / "dialect").rglob("*")
+    if path.suffix in (".h", ".cpp")
 }
 
 
@@ -95,8 +103,28 @@ def test_each_way_to_import_backwards_is_seen(text):
 def test_the_tables_name_what_exists():
     entries = {path.stem for path in PACKAGE.iterdir() if path.suffix or any(path.glob("*.py"))}
     assert {part.partition(".")[0] for part in RANKS} == entries - {"__init__", "py"}
-    folders = {path.parent.name for path in ROOT.glob("dialect/*/*.cpp")}
+    folders = {Path(name).parent.as_posix() for name in INCLUDES}
     assert set(first_cells(ARCHITECTURE, "C++ folders")) == folders
+
+
+def test_cpp_folders_include_only_from_the_rows_above():
+    rank = first_cells(ARCHITECTURE, "C++ folders").index
+    backward = [
+        (name, header)
+        for name, headers in INCLUDES.items()
+        for header in headers
+        if rank(Path(header).parent.as_posix()) > rank(Path(name).parent.as_posix())
+    ]
+    assert backward == []
+
+
+def test_no_cpp_files_include_each_other():
+    """A header and its source count as one."""
+    graph = TopologicalSorter()
+    for name, headers in INCLUDES.items():
+        own = Path(name).with_suffix("")
+        graph.add(own, *{Path(header).with_suffix("") for header in headers} - {own})
+    assert len(list(graph.static_order())) > 100
 
 
 def test_the_import_loads_nothing_heavy():

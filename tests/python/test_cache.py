@@ -9,7 +9,7 @@ import pytest
 
 import tirbridge as tb
 from tirbridge import script as T
-from tirbridge.compiler import cache, entries, lowering, machine_code
+from tirbridge.compiler import cache, cache_store, lowering, machine_code
 from tirbridge.compiler.options import Options
 
 TEXT = """
@@ -148,29 +148,29 @@ def test_a_damaged_entry_is_rebuilt(folder, builds):
 
 
 def test_entries_are_private(folder):
-    key = entries.digest(b"")
-    entries.write(str(folder), key, [b"code", b""])
+    key = cache_store.digest(b"")
+    cache_store.write(str(folder), key, [b"code", b""])
     (path,) = folder.iterdir()
     assert (folder.stat().st_mode & 0o777, path.stat().st_mode & 0o777) == (0o700, 0o600)
-    assert entries.read(str(folder), key) == [b"code", b""]
+    assert cache_store.read(str(folder), key) == [b"code", b""]
     path.chmod(0o660)
-    assert entries.read(str(folder), key) is None
+    assert cache_store.read(str(folder), key) is None
 
 
 def test_the_least_recently_used_go_and_nothing_else(folder, monkeypatch):
     monkeypatch.setenv("TIRBRIDGE_CACHE_SIZE", "10K")
     folder.mkdir()
-    keys = [entries.digest(bytes([number])) for number in range(5)]
+    keys = [cache_store.digest(bytes([number])) for number in range(5)]
     foreign, stale = folder / "notes.tirkernel", folder / f"{'0' * 64}.tirkernel-draft"
     for path in (foreign, stale):
         path.write_bytes(bytes(50_000))
         os.utime(path, (0, 0))
     for key in keys[:3]:
-        entries.write(str(folder), key, [bytes(3000)])
-    entries.read(str(folder), keys[0])
-    entries.write(str(folder), keys[3], [bytes(3000)])
-    entries.write(str(folder), keys[4], [bytes(20_000)])
-    assert [bool(entries.read(str(folder), key)) for key in keys] == [1, 0, 1, 1, 0]
+        cache_store.write(str(folder), key, [bytes(3000)])
+    cache_store.read(str(folder), keys[0])
+    cache_store.write(str(folder), keys[3], [bytes(3000)])
+    cache_store.write(str(folder), keys[4], [bytes(20_000)])
+    assert [bool(cache_store.read(str(folder), key)) for key in keys] == [1, 0, 1, 1, 0]
     assert foreign.exists() and not stale.exists()
 
 
@@ -196,16 +196,16 @@ def test_the_settings(folder, monkeypatch):
     monkeypatch.setenv("TIRBRIDGE_CACHE_SIZE", "1.5GiB")
     monkeypatch.delenv("TIRBRIDGE_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
-    assert (entries.size_limit(), entries.find_folder()) == (3 << 29, f"{folder}/tirbridge")
+    assert (cache_store.size_limit(), cache_store.find_folder()) == (3 << 29, f"{folder}/tirbridge")
 
 
 def test_a_reader_never_sees_part_of_an_entry(folder, monkeypatch):
     monkeypatch.setenv("TIRBRIDGE_CACHE_SIZE", "350K")
 
     def work(number):
-        key, parts = entries.digest(bytes([number % 5])), [bytes([number % 5]) * 100_000]
-        entries.write(str(folder), key, parts)
-        return entries.read(str(folder), key) in (None, parts)
+        key, parts = cache_store.digest(bytes([number % 5])), [bytes([number % 5]) * 100_000]
+        cache_store.write(str(folder), key, parts)
+        return cache_store.read(str(folder), key) in (None, parts)
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(200)))

@@ -9,7 +9,7 @@ import pytest
 
 import tirbridge as tb
 from tirbridge import script as T
-from tirbridge.cli import main
+from tirbridge.commands.cli import main
 
 SCRIPT = """\
 import os

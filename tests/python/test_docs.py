@@ -147,5 +147,5 @@ def test_the_stored_formats_have_their_versions():
         "Trace": version("schedule.trace", "VERSION"),
         "Exported library": version("runtime.library"),
         "Tuning database": version("tuning.database"),
-        "Cache entry": version("compiler.entries"),
+        "Cache entry": version("compiler.cache_store"),
     }

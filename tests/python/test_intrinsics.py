@@ -10,8 +10,8 @@ import pytest
 import tirbridge as tb
 from emulating import emulate, missing_tool
 from running import assert_round_trips, assert_same, numpy_type
+from tirbridge import intrinsics
 from tirbridge import script as T
-from tirbridge.tensorize import intrinsics
 from tirbridge.tensorize.intrinsics import arm, x86
 
 

@@ -184,7 +184,7 @@ def test_the_command_stops_reading_a_huge_file(tmp_path, option):
     program.write_text("def f(): pass")
     with huge.open("wb") as file:
         file.truncate(8 << 30)
-    main = "import sys; from tirbridge.cli import main; sys.exit(main())"
+    main = "import sys; from tirbridge.commands.cli import main; sys.exit(main())"
     done = capped(sys.executable, "-c", main, "compile", *(option and [program, *option]), huge)
     assert done.returncode == 1
     assert done.stderr == f"tirbridge: error: {huge} is larger than 256 MiB\n"

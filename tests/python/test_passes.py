@@ -16,13 +16,19 @@ from running import DTYPES, INTEGERS, numpy_type, script
 from tirbridge import script as T
 
 SUITE = Path(__file__).parents[1] / "lit"
-# The tests of calls and of math run what these two passes make.
-NOT_RUN = {"emit-entry-points", "lower-to-runtime"}
-PROGRAMS = [
-    *sorted(SUITE.glob("Transforms/*.mlir")),
-    *sorted(path for path in SUITE.glob("Conversion/*.mlir") if path.stem not in NOT_RUN),
-    SUITE / "Pipelines/matmul.mlir",
-]
+PROGRAMS = sorted(
+    path
+    for pattern in [
+        "Transforms/Common/*",
+        "Transforms/Cpu/*",
+        "Transforms/Layout/flatten-[bl]*",
+        "Conversion/TirToStandard/*",
+        "Conversion/TirToLLVM/outline-parallel",
+        "Pipelines/matmul",
+    ]
+    for path in SUITE.glob(f"{pattern}.mlir")
+    if not path.stem.startswith(("substitute-intrinsics", "expand-extrema", "approximate-in"))
+)
 # The second has narrow vectors, and no masks, gathers or fused multiply-add.
 TARGETS = ["cpu", "cpu -mcpu=x86-64"] if platform.machine() == "x86_64" else ["cpu"]
 MLIR_TYPES = {"i1": "bool", "index": "int64", "bf16": ml_dtypes.bfloat16}

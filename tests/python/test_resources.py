@@ -64,7 +64,7 @@ def test_a_dropped_library_leaves_no_thread_or_descriptor(libraries):
 # Loading GCC's OpenMP, as torch does, binds the thread to the first place.
 BOUND = """
 import ctypes, numpy as np, tvm_ffi
-from tirbridge.runtime.children import start_python
+from tirbridge.runtime.subprocesses import start_python
 
 cores, old = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
 ctypes.CDLL("libgomp.so.1")

@@ -8,7 +8,7 @@ import pytest
 import tirbridge as tb
 from running import assert_round_trips, check, run_both, script
 from tirbridge import script as T
-from tirbridge.ir.places import find_place
+from tirbridge.ir.locations import find_place
 from tirbridge.ir.structure import collect
 
 VECTORS = 'A: T.Buffer((8,), "float32"), B: T.Buffer((8,), "float32")'

@@ -10,7 +10,7 @@ import pytest
 
 import tirbridge as tb
 from tirbridge import script as T
-from tirbridge.cli import main
+from tirbridge.commands.cli import main
 
 KERNEL = "\n@T.prim_func\ndef f(Y: T.Buffer((1,))):\n    Y[0] = W[0]\n"
 

@@ -16,7 +16,7 @@ import pytest
 import tirbridge as tb
 from running import assert_round_trips, check
 from tirbridge import script as T
-from tirbridge.cli import main
+from tirbridge.commands.cli import main
 from tirbridge.tuning.database import Database, Key
 from tirbridge.tuning.plot import write_plot
 

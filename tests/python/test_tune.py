@@ -22,7 +22,7 @@ import pytest
 
 import tirbridge as tb
 from tirbridge import script as T
-from tirbridge.cli import main
+from tirbridge.commands.cli import main
 from tirbridge.tuning import processes, run, worker
 from tirbridge.tuning.keys import function_key
 from tirbridge.tuning.search import Search

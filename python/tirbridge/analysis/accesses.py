@@ -35,8 +35,8 @@ from tirbridge.analysis.footprints import Footprint, Lane, any_use, footprints_o
 from tirbridge.analysis.reader import Reader
 from tirbridge.analysis.sizes import outputs_of
 from tirbridge.dialects import tir
+from tirbridge.ir.locations import find_place
 from tirbridge.ir.ops import OPS, Effect, Role, look_up, names_with
-from tirbridge.ir.places import find_place
 from tirbridge.ir.structure import (
     body_of,
     collect,

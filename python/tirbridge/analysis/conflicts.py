@@ -26,7 +26,7 @@ from tirbridge.analysis.hulls import Group, Hull
 from tirbridge.analysis.reader import LOOPS
 from tirbridge.analysis.reductions import commute, find_updates
 from tirbridge.analysis.solver import Solution, find_example, is_possible
-from tirbridge.ir.places import quote
+from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import collect
 
 _tags = count()

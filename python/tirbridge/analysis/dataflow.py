@@ -11,7 +11,7 @@ from tirbridge.analysis.boxes import IN, SET
 from tirbridge.analysis.encoding import isl_context
 from tirbridge.analysis.regions import union
 from tirbridge.analysis.untile import Axis
-from tirbridge.ir.places import quote
+from tirbridge.ir.locations import quote
 
 
 @dataclass

@@ -13,7 +13,7 @@ from tirbridge.analysis.conflicts import Conflict, Instance, find_conflicts
 from tirbridge.analysis.expr import TRUE, ZERO, Condition, Expr, all_equal, all_of, any_of, equal
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
-from tirbridge.ir.places import quote
+from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import (
     ancestors,
     body_of,

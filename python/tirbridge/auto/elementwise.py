@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tirbridge.auto.machine import Machine
+from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.nests import Nest, Use, attempt
 from tirbridge.schedule.handles import Loop
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from tirbridge.auto.machine import LEAST_PARALLEL_WORK, Machine
+from tirbridge.auto.cpu.machine import LEAST_PARALLEL_WORK, Machine
 from tirbridge.auto.nests import Nest, Use, attempt, read_nest
 from tirbridge.schedule.handles import Loop
 

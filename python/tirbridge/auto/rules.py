@@ -1,11 +1,11 @@
 """`auto_schedule`: a fast schedule from the structure of a function, with no measuring."""
 
 from tirbridge.auto.choices import Choices
-from tirbridge.auto.cpu import schedule_for_cpu
+from tirbridge.auto.cpu.machine import Machine
+from tirbridge.auto.cpu.stages import schedule_for_cpu
 from tirbridge.auto.gpu.device import Device
 from tirbridge.auto.gpu.stages import schedule_for_gpu
 from tirbridge.auto.inlining import inline_producers
-from tirbridge.auto.machine import Machine
 from tirbridge.ir.program import Module, PrimFunc
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.target.target import Target

@@ -11,7 +11,7 @@ def main(options: Namespace) -> None:
     if options.plugin or options.runtime:
         print(plugin if options.plugin else runtime)
         return
-    from tirbridge.compiler.entries import find_folder
+    from tirbridge.compiler.cache_store import find_folder
     from tirbridge.target.toolkit import find_libdevice, find_ptxas
 
     target = tb.Target("cpu")

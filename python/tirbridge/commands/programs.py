@@ -28,7 +28,7 @@ def find_same_file(path: str, others: Iterable[str | None]) -> str | None:
 
 def _read_script(data: bytes, name: str, options: Namespace) -> "tb.Module":
     from tirbridge.commands.script_files import select_statements
-    from tirbridge.ir.places import decode
+    from tirbridge.ir.locations import decode
     from tirbridge.ir.program import to_module
     from tirbridge.script import entry
     from tirbridge.script.source import read_text

@@ -16,11 +16,11 @@ from mlir import _mlir_libs, ir
 
 import tirbridge
 from tirbridge import _native
-from tirbridge.compiler import entries
+from tirbridge.compiler import cache_store
 from tirbridge.compiler.machine_code import CudaCode, MachineCode, stamp
 from tirbridge.compiler.options import Options
 from tirbridge.compiler.simulated import SimulatedCode
-from tirbridge.ir.places import find_place
+from tirbridge.ir.locations import find_place
 from tirbridge.runtime.calls import Packing, Parameter, Signature
 from tirbridge.target.target import Target
 
@@ -44,10 +44,10 @@ def load_or_build(
     """
     notes: list[str] = []
     try:
-        if (folder := entries.find_folder()) is None:
+        if (folder := cache_store.find_folder()) is None:
             return build(notes)
         key = _make_key(modules, target, options, extra)
-        if parts := entries.read(folder, key):
+        if parts := cache_store.read(folder, key):
             functions, saved_notes, places = ast.literal_eval(parts[0].decode())
             signatures = {each[0]: _from_literal(*each) for each in functions}
             has_places = saved_notes or any(mark in part for part in parts for mark in _CHECKS)
@@ -60,7 +60,7 @@ def load_or_build(
         if _is_compiler_unchanged():
             # A literal and not JSON, whose import would add a quarter to the time of a hit.
             facts = ascii([list(map(_to_literal, made.values())), notes, places])
-            entries.write(folder, key, [facts.encode(), *code.save()])
+            cache_store.write(folder, key, [facts.encode(), *code.save()])
         return code, made
     finally:
         for note in notes:
@@ -77,8 +77,8 @@ def _warn_caller(message: str) -> None:
 def _make_key(
     modules: Sequence[ir.Module], target: Target, options: Options, extra: object
 ) -> bytes:
-    facts = entries.FORMAT_VERSION, os.geteuid(), _first_build(), target._in_full()
-    digests = [entries.digest(ascii((facts, tuple(options), extra)).encode())]
+    facts = cache_store.FORMAT_VERSION, os.geteuid(), _first_build(), target._in_full()
+    digests = [cache_store.digest(ascii((facts, tuple(options), extra)).encode())]
     # The simulator may name any place. Other code names only those of its bounds checks.
     has_places = target.kind == "gpusim"
     for module in modules:
@@ -88,8 +88,8 @@ def _make_key(
             assume_verified=True,
             enable_debug_info=has_places,
         )
-        digests.append(entries.digest(text))
-    return entries.digest(b"".join(digests))
+        digests.append(cache_store.digest(text))
+    return cache_store.digest(b"".join(digests))
 
 
 def _digest_places(modules: Sequence[ir.Module]) -> str:
@@ -103,7 +103,7 @@ def _digest_places(modules: Sequence[ir.Module]) -> str:
 
     for module in modules:
         module.operation.walk(visit)
-    return entries.digest(ascii(lines).encode()).hex()
+    return cache_store.digest(ascii(lines).encode()).hex()
 
 
 def _list_files(folder: str) -> Iterator[str]:

@@ -19,7 +19,7 @@ from tirbridge.analysis.regions import Model
 from tirbridge.analysis.solver import find_example, is_possible
 from tirbridge.analysis.unwritten import find_unwritten_read
 from tirbridge.errors import CompileError
-from tirbridge.ir.places import quote
+from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import collect, find_writes, name_of
 
 _STORES = ("store", "memref.copy", "memref.atomic_rmw", "vector.scatter", "vector.transfer_write")

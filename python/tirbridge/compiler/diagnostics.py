@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from mlir import ir
 
-from tirbridge.ir.places import quote
+from tirbridge.ir.locations import quote
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def compile(
     if not functions:
         raise CompileError("the module has no function to compile")
     if devices is not None or any(has_placements(each.operation) for each in functions.values()):
-        from tirbridge.compiler.spread import compile_spread
+        from tirbridge.compiler.multi_device import compile_spread
 
         return compile_spread(functions, machine, devices, options)
 

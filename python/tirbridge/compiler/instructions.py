@@ -9,13 +9,13 @@ from tirbridge.analysis.accesses import Analysis, UndecidedError
 from tirbridge.analysis.encoding import budget
 from tirbridge.compiler.machine_code import CudaCode, MachineCode
 from tirbridge.errors import CompileError
+from tirbridge.intrinsics import find
 from tirbridge.ir.context import create_context, to_bytecode
 from tirbridge.ir.structure import collect
-from tirbridge.runtime.children import start_python
+from tirbridge.runtime.subprocesses import start_python
 from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.tensorized import features_of, instruction_of, mark, tensorized_blocks
 from tirbridge.target.target import Target
-from tirbridge.tensorize.intrinsics import find
 
 _tried: set[tuple[frozenset[str], Target]] = set()
 

@@ -11,7 +11,7 @@ from tirbridge import _native
 from tirbridge.compiler.interrupts import run_interruptibly
 from tirbridge.errors import CompileError, DeviceError
 from tirbridge.ir.context import copy_module, create_context, to_bytecode
-from tirbridge.ir.places import find_place, point_at
+from tirbridge.ir.locations import find_place, point_at
 from tirbridge.ir.structure import collect
 from tirbridge.runtime.calls import Entry, Signature, entry_at
 from tirbridge.runtime.forks import create_lock

@@ -8,8 +8,8 @@ from mlir import ir
 
 from tirbridge.dialects import tir
 from tirbridge.errors import Error, ScriptError
-from tirbridge.ir.places import find_place, point_at, remember_source
-from tirbridge.ir.screening import screen
+from tirbridge.ir.input_checks import screen
+from tirbridge.ir.locations import find_place, point_at, remember_source
 
 # Loading every dialect costs more than most schedule steps. The rest load on demand.
 _DIALECTS = ["arith", "func", "math", "memref", "scf"]

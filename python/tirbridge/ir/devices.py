@@ -7,7 +7,6 @@ from typing import Any
 from mlir import ir
 
 from tirbridge.dialects import tir
-from tirbridge.ir.phrases import quoted
 from tirbridge.ir.structure import collect, contains
 
 DEVICE, DEVICES = "tir.device", "tir.devices"
@@ -41,15 +40,6 @@ def device_fields(attribute: ir.Attribute) -> dict[str, Any]:
     text = re.sub(r"^#tir\.virtual_device<(.*)>$", r"{\1}", str(attribute))
     fields = tir.from_attribute(ir.Attribute.parse(text, attribute.context))
     return {own: fields[key] for key, own in _FIELDS.items() if key in fields}
-
-
-def spell_device(attribute: ir.Attribute) -> str:
-    """As the script reads it."""
-    fields = device_fields(attribute)
-    if fields.keys() == {"name"}:
-        return quoted(fields["name"])
-    texts = (f'"{k}": {quoted(v) if isinstance(v, str) else v}' for k, v in fields.items())
-    return f"{{{', '.join(texts)}}}"
 
 
 def placed_in(root: ir.OpView) -> list[ir.OpView]:

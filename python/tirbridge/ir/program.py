@@ -11,8 +11,8 @@ from mlir.passmanager import PassManager
 from tirbridge import _native
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import copy_module, create_context, parse_text, reported_as, to_bytecode
-from tirbridge.ir.places import decode, find_place, point_at
-from tirbridge.ir.screening import screen_bytecode
+from tirbridge.ir.input_checks import screen_bytecode
+from tirbridge.ir.locations import decode, find_place, point_at
 from tirbridge.ir.structure import body_of, name_of, value_name
 
 FORMAT_VERSION = 1
@@ -106,7 +106,7 @@ class PrimFunc:
 
     def script(self) -> str:
         """Python text that `T.from_source` reads back."""
-        from tirbridge.ir.printer import print_function
+        from tirbridge.script.printer import print_function
 
         return print_function(self.operation)
 
@@ -198,7 +198,7 @@ class Module(Mapping[str, PrimFunc]):
 
     def script(self) -> str:
         """Python text that `T.from_source` reads back."""
-        from tirbridge.ir.printer import print_module
+        from tirbridge.script.printer import print_module
 
         return print_module([function.operation for function in self.values()])
 

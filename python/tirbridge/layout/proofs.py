@@ -30,7 +30,7 @@ from tirbridge.layout.algebra import (
     with_inner_constant,
 )
 from tirbridge.layout.index import count_of
-from tirbridge.layout.unwinding import Unwound, unwind
+from tirbridge.layout.inversion import Unwound, unwind
 
 if TYPE_CHECKING:
     from tirbridge.layout.index_map import IndexMap

@@ -12,7 +12,7 @@ from tirbridge.analysis.expr import ZERO, Atom, Condition, Expr, all_of, any_of,
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
 from tirbridge.ir.equality import only_reads, significant_attributes
-from tirbridge.ir.places import quote
+from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import (
     body_of,
     contains,

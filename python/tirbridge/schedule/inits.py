@@ -13,9 +13,7 @@ from tirbridge.dialects import tir
 from tirbridge.ir.structure import body_of, contains, is_written, name_of, owner_of
 from tirbridge.schedule import emit
 from tirbridge.schedule.nests import loops_around, path_to, sources, statements
-from tirbridge.schedule.scratch import hoist, is_scratch
-from tirbridge.schedule.step import Step
-from tirbridge.schedule.surgery import (
+from tirbridge.schedule.rewrite import (
     before,
     clone,
     prune_predicate,
@@ -25,6 +23,8 @@ from tirbridge.schedule.surgery import (
     twin,
     unwrap,
 )
+from tirbridge.schedule.scratch import hoist, is_scratch
+from tirbridge.schedule.step import Step
 
 
 def between(root: ir.OpView, block: tir.BlockOp) -> list[ir.OpView]:

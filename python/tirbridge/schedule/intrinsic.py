@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from difflib import get_close_matches
-from importlib import import_module
 from typing import Literal, overload
 
 from mlir import ir
 
+from tirbridge import intrinsics
 from tirbridge.analysis.accesses import Analysis, UndecidedError, require_plain
 from tirbridge.analysis.expr import equal
 from tirbridge.analysis.solver import is_possible
@@ -77,12 +77,10 @@ class TensorIntrin:
         if name in _registry:
             return _registry[name]
         if name not in _built:
-            # The library is written with this package, so it is found only when it is needed.
-            library = import_module("tirbridge.tensorize.intrinsics")
-            if (entry := library.find(name)) is None:
+            if (entry := intrinsics.find(name)) is None:
                 if allow_missing:
                     return None
-                close = get_close_matches(name[:80], [*_registry, *library.NAMES], 1)
+                close = get_close_matches(name[:80], [*_registry, *intrinsics.NAMES], 1)
                 hint = f"; did you mean `{close[0]}`?" if close else ""
                 raise ScheduleError(f"no instruction is registered as {name!r:.80}{hint}")
             _built[name] = TensorIntrin(*entry)

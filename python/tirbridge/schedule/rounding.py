@@ -11,8 +11,8 @@ from mlir import ir
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import ancestors, is_argument, name_of, owner_of
 from tirbridge.schedule import emit
+from tirbridge.schedule.rewrite import before
 from tirbridge.schedule.step import Step
-from tirbridge.schedule.surgery import before
 
 _SUMS = ("arith.addf", "arith.subf", "math.fma")
 _EXACT_FACTORS = {"f32": ("f16",), "f64": ("f16", "bf16", "f32")}

@@ -19,7 +19,6 @@ from tirbridge.errors import LayoutError, ScheduleError
 from tirbridge.ir.display import show
 from tirbridge.ir.layouts import to_laid_out
 from tirbridge.ir.program import Module, PrimFunc
-from tirbridge.schedule.draft import Draft
 from tirbridge.schedule.handles import Block, BlockInfo, Handle, Loop, LoopInfo
 from tirbridge.schedule.primitives import (
     blocks,
@@ -39,6 +38,7 @@ from tirbridge.schedule.primitives import (
     storage,
 )
 from tirbridge.schedule.scratch import check_lifetimes, sink_hoisted
+from tirbridge.schedule.snapshots import Draft
 from tirbridge.schedule.step import Step, forget_ids
 from tirbridge.schedule.trace import SIGNATURES, Instruction, Trace, decode, encode
 

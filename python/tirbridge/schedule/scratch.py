@@ -7,7 +7,7 @@ from mlir import ir
 from tirbridge.analysis.accesses import Analysis, block_of, home_of
 from tirbridge.analysis.conflicts import Conflict, find_races
 from tirbridge.analysis.expr import Expr
-from tirbridge.analysis.privacy import privatize
+from tirbridge.analysis.privatization import privatize
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import ancestors, collect, is_unsigned, origin_of, owner_of, value_name
 from tirbridge.schedule import emit

@@ -11,7 +11,7 @@ from tirbridge import _native
 from tirbridge.analysis.accesses import Analysis
 from tirbridge.dialects import tir
 from tirbridge.errors import ScheduleError
-from tirbridge.ir.places import quote
+from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import body_of, collect, from_capsule, name_of, value_name
 from tirbridge.schedule.handles import Block, Handle, Loop
 

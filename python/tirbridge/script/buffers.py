@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from tirbridge.ir.dtypes import split_lanes
-from tirbridge.ir.places import Place
+from tirbridge.ir.locations import Place
 from tirbridge.script.accesses import Store, consecutive, find_access
 from tirbridge.script.arithmetic import binary
 from tirbridge.script.expressions import (

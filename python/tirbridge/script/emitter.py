@@ -9,7 +9,7 @@ from mlir import ir
 
 from tirbridge.dialects import tir
 from tirbridge.ir.dtypes import bits_of, split_lanes, to_type
-from tirbridge.ir.places import Place, find_place
+from tirbridge.ir.locations import Place, find_place
 from tirbridge.ir.structure import is_argument, owner_of, value_name
 from tirbridge.script.expressions import (
     INDEX,

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from tirbridge.errors import ScriptError
-from tirbridge.ir.places import Place
+from tirbridge.ir.locations import Place
 from tirbridge.script import forms
 from tirbridge.script.arithmetic import binary, either, invert, logical, negate, select, truth
 from tirbridge.script.buffers import Buffer, BufferType, Region

@@ -26,7 +26,7 @@ from tirbridge.ir.dtypes import (
     range_of,
     split_lanes,
 )
-from tirbridge.ir.places import Place, point_at
+from tirbridge.ir.locations import Place, point_at
 from tirbridge.script.ranges import CHOICES, DEEPEST, EXTENSIONS, find_range, holds
 
 INDEX = "index"

@@ -11,7 +11,7 @@ from mlir import ir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.dtypes import FLOATS, bits_of, range_of, split_lanes
 from tirbridge.ir.equality import PURE_VECTOR_OPS
-from tirbridge.ir.screening import screen_attribute
+from tirbridge.ir.input_checks import screen_attribute
 from tirbridge.script.arithmetic import (
     absolute,
     binary,

@@ -12,7 +12,7 @@ from mlir import ir
 from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import create_context
-from tirbridge.ir.places import Place
+from tirbridge.ir.locations import Place
 from tirbridge.ir.program import PrimFunc
 from tirbridge.script import forms
 from tirbridge.script.accesses import Store

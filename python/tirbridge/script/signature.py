@@ -13,7 +13,7 @@ from mlir.dialects import func, memref
 
 from tirbridge.dialects import tir
 from tirbridge.ir.dtypes import split_lanes
-from tirbridge.ir.places import Place
+from tirbridge.ir.locations import Place
 from tirbridge.script import forms
 from tirbridge.script.buffers import Buffer, BufferType
 from tirbridge.script.emitter import Emitter

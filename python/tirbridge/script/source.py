@@ -20,7 +20,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from tirbridge.errors import ScriptError
-from tirbridge.ir.places import Place, remember_source
+from tirbridge.ir.locations import Place, remember_source
 from tirbridge.runtime.forks import create_lock
 from tirbridge.script.expressions import fail
 

@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 from mlir import ir
 
 from tirbridge.ir.attributes import fill_in, update_of
-from tirbridge.ir.places import find_place
+from tirbridge.ir.locations import find_place
 from tirbridge.ir.signature import strided_layout
 from tirbridge.ir.structure import is_only_copied, is_scratch, name_of, value_name
 from tirbridge.simulate.arguments import Scattered, span_of
+from tirbridge.simulate.closures import Registers, Step, Steps, constant_global, put_all, refuse
 from tirbridge.simulate.memory import Retyped, Unwritten, View
 from tirbridge.simulate.scalars import Formula, affine_formula, combiner, narrower, width_of
-from tirbridge.simulate.steps import Registers, Step, Steps, constant_global, put_all, refuse
 
 _MOST_ELEMENTS = 2**28
 

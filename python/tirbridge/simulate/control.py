@@ -10,8 +10,8 @@ from tirbridge.errors import SimulatedBoundsError
 from tirbridge.ir.attributes import constraints_of, fill_in
 from tirbridge.ir.structure import ancestors, body_of
 from tirbridge.simulate.bounds_checks import compared_by, describe_bounds, is_bounds_check
+from tirbridge.simulate.closures import Registers, Step, Steps, numbers_in, refuse
 from tirbridge.simulate.scalars import Formula, affine_formula, narrower
-from tirbridge.simulate.steps import Registers, Step, Steps, numbers_in, refuse
 
 
 def _bounds(op: ir.OpView, end: str, choose: Formula) -> Formula:

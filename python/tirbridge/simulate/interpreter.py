@@ -25,10 +25,10 @@ from tirbridge.simulate.arguments import (
     to_numbers,
     write_back,
 )
+from tirbridge.simulate.closures import Registers, refuse
 from tirbridge.simulate.control import Control
 from tirbridge.simulate.memory import View
 from tirbridge.simulate.scalars import narrower
-from tirbridge.simulate.steps import Registers, refuse
 from tirbridge.simulate.vector_accesses import VectorAccesses
 
 

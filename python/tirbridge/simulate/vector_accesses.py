@@ -9,8 +9,8 @@ from mlir import ir
 from tirbridge.ir.attributes import axes_of, segments_of
 from tirbridge.ir.structure import is_buffer, name_of
 from tirbridge.simulate.accesses import Accesses
+from tirbridge.simulate.closures import Registers, Step, refuse
 from tirbridge.simulate.memory import View
-from tirbridge.simulate.steps import Registers, Step, refuse
 from tirbridge.simulate.vectors import is_vector
 
 _Lanes = Sequence[Sequence[int] | None]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tirbridge.errors import ScheduleError
+from tirbridge.intrinsics import NAMES
 from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.intrinsic import TensorIntrin
@@ -12,7 +13,6 @@ from tirbridge.tensorize.contraction import Contraction, pair_operands, read_axe
 from tirbridge.tensorize.cpu import tensorize_on_cpu
 from tirbridge.tensorize.gpu import tensorize_on_gpu
 from tirbridge.tensorize.instruction import Instruction, read_instruction
-from tirbridge.tensorize.intrinsics import NAMES
 
 
 def auto_tensorize(

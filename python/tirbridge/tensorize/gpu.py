@@ -5,6 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tirbridge.intrinsics.cuda import (
+    LANES,
+    TILE,
+    fragment_digits,
+    join_digits,
+    name_of_load,
+)
 from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.intrinsic import TensorIntrin
@@ -12,13 +19,6 @@ from tirbridge.schedule.schedule import Schedule
 from tirbridge.target.target import Target
 from tirbridge.tensorize.contraction import Contraction, Operand, read_description
 from tirbridge.tensorize.grid import bind_grid, fits, known_extent
-from tirbridge.tensorize.intrinsics.cuda import (
-    LANES,
-    TILE,
-    fragment_digits,
-    join_digits,
-    name_of_load,
-)
 from tirbridge.tensorize.normalize import (
     COLUMNS,
     DEPTH,

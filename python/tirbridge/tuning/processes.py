@@ -14,7 +14,7 @@ from multiprocessing import Pipe
 from typing import Any, NamedTuple, cast
 
 from tirbridge.errors import DeviceError, Error
-from tirbridge.runtime.children import start_python
+from tirbridge.runtime.subprocesses import start_python
 from tirbridge.target.target import Target
 from tirbridge.tuning.trials import Proposal, Trial
 from tirbridge.tuning.worker import Job, Reference

@@ -6,8 +6,8 @@ from dataclasses import replace
 from tirbridge.auto.fusion import Group, find_groups
 from tirbridge.auto.gpu.device import ENOUGH_THREADS, Device
 from tirbridge.auto.gpu.elementwise import schedule_elementwise
+from tirbridge.auto.gpu.fallback import bind_what_is_independent
 from tirbridge.auto.gpu.launches import attempt_kernel
-from tirbridge.auto.gpu.leftovers import bind_what_is_independent
 from tirbridge.auto.gpu.long_sums import split_long_sum
 from tirbridge.auto.gpu.matmul import schedule_matmul
 from tirbridge.auto.gpu.results import schedule_results

@@ -22,9 +22,7 @@ from tirbridge.schedule.nests import (
     path_to,
     statements,
 )
-from tirbridge.schedule.scratch import hoist
-from tirbridge.schedule.step import Step, label
-from tirbridge.schedule.surgery import (
+from tirbridge.schedule.rewrite import (
     before,
     move_here,
     prune_predicate,
@@ -32,6 +30,8 @@ from tirbridge.schedule.surgery import (
     rebuild,
     substitute,
 )
+from tirbridge.schedule.scratch import hoist
+from tirbridge.schedule.step import Step, label
 
 
 @dataclass

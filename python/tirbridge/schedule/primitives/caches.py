@@ -20,9 +20,9 @@ from tirbridge.schedule import emit
 from tirbridge.schedule.buffers import BufferRef, find_buffer
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.nests import child_in, is_visible, path_to
+from tirbridge.schedule.rewrite import after, before, box_block, redirect, use_iterators
 from tirbridge.schedule.scratch import allocate, check_scope, keep_independent
 from tirbridge.schedule.step import Step, label
-from tirbridge.schedule.surgery import after, before, box_block, redirect, use_iterators
 
 
 @dataclass

@@ -22,10 +22,7 @@ from tirbridge.ir.structure import ancestors, collect, contains, owner_of, value
 from tirbridge.schedule import emit
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.nests import captured, child_in, is_visible, own_nest
-from tirbridge.schedule.rounding import keep_rounding
-from tirbridge.schedule.scratch import hoist, is_scratch, keep_independent
-from tirbridge.schedule.step import Step, label
-from tirbridge.schedule.surgery import (
+from tirbridge.schedule.rewrite import (
     after,
     before,
     clone,
@@ -37,6 +34,9 @@ from tirbridge.schedule.surgery import (
     use_iterators,
     wrap_in_if,
 )
+from tirbridge.schedule.rounding import keep_rounding
+from tirbridge.schedule.scratch import hoist, is_scratch, keep_independent
+from tirbridge.schedule.step import Step, label
 
 
 def _element(access: Access) -> list[Expr]:

@@ -21,9 +21,7 @@ from tirbridge.schedule.domains import loop_of_each_iterator
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.nests import captured, loops_around, own_nest
 from tirbridge.schedule.primitives.loops import make_perfect
-from tirbridge.schedule.scratch import find_shared
-from tirbridge.schedule.step import Step, label
-from tirbridge.schedule.surgery import (
+from tirbridge.schedule.rewrite import (
     before,
     loop_nest,
     move_here,
@@ -31,6 +29,8 @@ from tirbridge.schedule.surgery import (
     substitute,
     use_iterators,
 )
+from tirbridge.schedule.scratch import find_shared
+from tirbridge.schedule.step import Step, label
 
 
 def transform_block_layout(

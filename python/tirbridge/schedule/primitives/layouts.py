@@ -34,9 +34,9 @@ from tirbridge.schedule import emit
 from tirbridge.schedule.buffers import BufferRef, find_buffer
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.nests import child_in
+from tirbridge.schedule.rewrite import after, before, box_block, loop_nest
 from tirbridge.schedule.scratch import keep_independent, settle
 from tirbridge.schedule.step import Step
-from tirbridge.schedule.surgery import after, before, box_block, loop_nest
 from tirbridge.script.expressions import Expr as ScriptValue
 from tirbridge.script.expressions import literal_of
 

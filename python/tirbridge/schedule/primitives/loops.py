@@ -29,9 +29,7 @@ from tirbridge.schedule import emit
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.nests import contents, is_visible, parent_of, path_to, sources
 from tirbridge.schedule.primitives.hints import read_annotations, write_annotations
-from tirbridge.schedule.scratch import CONCURRENT, find_shared, hoist, require_independent
-from tirbridge.schedule.step import Step, label
-from tirbridge.schedule.surgery import (
+from tirbridge.schedule.rewrite import (
     before,
     guard,
     loop_nest,
@@ -39,6 +37,8 @@ from tirbridge.schedule.surgery import (
     move_to_start,
     substitute,
 )
+from tirbridge.schedule.scratch import CONCURRENT, find_shared, hoist, require_independent
+from tirbridge.schedule.step import Step, label
 
 _VOUCH = "independent"
 _MOST_PARTS = 32

@@ -20,9 +20,9 @@ from tirbridge.schedule.nests import (
     sources,
     statements,
 )
+from tirbridge.schedule.rewrite import before, end_of, loop_nest, rebind, use_iterators
 from tirbridge.schedule.scratch import hoist, is_scratch, keep_independent, settle
 from tirbridge.schedule.step import Step, label
-from tirbridge.schedule.surgery import before, end_of, loop_nest, rebind, use_iterators
 
 
 def compute_at(

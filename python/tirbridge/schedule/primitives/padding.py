@@ -34,9 +34,9 @@ from tirbridge.schedule import emit
 from tirbridge.schedule.domains import loop_of_each_iterator
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.nests import contents, is_visible, loops_around
+from tirbridge.schedule.rewrite import after, before, loop_nest, use_iterators, wrap_in_if
 from tirbridge.schedule.scratch import allocate, keep_independent
 from tirbridge.schedule.step import Step, label
-from tirbridge.schedule.surgery import after, before, loop_nest, use_iterators, wrap_in_if
 
 _LARGEST = 1 << 20
 # Each of these takes zero to zero.

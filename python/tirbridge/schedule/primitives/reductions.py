@@ -14,9 +14,7 @@ from tirbridge.schedule.factoring import Factoring
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.nests import contents, loops_around, own_nest, statements
 from tirbridge.schedule.primitives.loops import trip_count
-from tirbridge.schedule.scratch import CONCURRENT, allocate, hoist, is_scratch
-from tirbridge.schedule.step import ID, Step, label
-from tirbridge.schedule.surgery import (
+from tirbridge.schedule.rewrite import (
     after,
     before,
     rebuild,
@@ -25,6 +23,8 @@ from tirbridge.schedule.surgery import (
     twin,
     wrap_in_if,
 )
+from tirbridge.schedule.scratch import CONCURRENT, allocate, hoist, is_scratch
+from tirbridge.schedule.step import ID, Step, label
 
 
 def decompose_reduction(

@@ -10,6 +10,7 @@ from mlir import ir
 
 from tirbridge.ir.attributes import axes_of, segments_of, update_of
 from tirbridge.ir.structure import name_of
+from tirbridge.simulate.closures import refuse
 from tirbridge.simulate.gpu.arithmetic import BINARY, select
 from tirbridge.simulate.gpu.code import Code, Rules, Step
 from tirbridge.simulate.gpu.storage import Buffer
@@ -27,7 +28,6 @@ from tirbridge.simulate.gpu.values import (
 )
 from tirbridge.simulate.gpu.views import common_sizes
 from tirbridge.simulate.memory import View
-from tirbridge.simulate.steps import refuse
 
 RULES = Rules()
 

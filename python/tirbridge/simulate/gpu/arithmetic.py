@@ -10,6 +10,7 @@ from mlir import ir
 
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import name_of
+from tirbridge.simulate.closures import Registers, numbers_in, refuse
 from tirbridge.simulate.gpu.code import Code, Rules, Step
 from tirbridge.simulate.gpu.threads import Threads
 from tirbridge.simulate.gpu.values import (
@@ -26,7 +27,6 @@ from tirbridge.simulate.gpu.values import (
     uniform,
 )
 from tirbridge.simulate.scalars import ARRAY_FUNCTIONS, exact_formula, fused_multiply_add, narrower
-from tirbridge.simulate.steps import Registers, numbers_in, refuse
 
 Formula = Callable[..., Any]
 

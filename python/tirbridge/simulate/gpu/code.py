@@ -8,9 +8,9 @@ from mlir import ir
 
 from tirbridge.ir.ops import Role, names_with
 from tirbridge.ir.structure import name_of
+from tirbridge.simulate.closures import Registers, refuse
 from tirbridge.simulate.gpu.threads import Threads
 from tirbridge.simulate.gpu.values import DTYPES, Array, take
-from tirbridge.simulate.steps import Registers, refuse
 
 Step = Callable[[Registers, Threads], None]
 Rule = Callable[["Code", ir.OpView], Step | None]

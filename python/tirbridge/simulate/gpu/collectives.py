@@ -9,6 +9,7 @@ import numpy as np
 from mlir import ir
 
 from tirbridge.ir.structure import name_of
+from tirbridge.simulate.closures import Registers
 from tirbridge.simulate.gpu.code import Code, Rules, Step
 from tirbridge.simulate.gpu.threads import WARP, Threads, fail
 from tirbridge.simulate.gpu.values import (
@@ -23,7 +24,6 @@ from tirbridge.simulate.gpu.values import (
     take,
     uniform,
 )
-from tirbridge.simulate.steps import Registers
 
 RULES = Rules()
 

@@ -7,13 +7,13 @@ import numpy as np
 from mlir import ir
 
 from tirbridge.errors import SimulatedBoundsError, SimulationError
-from tirbridge.ir.places import quote
+from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import ancestors, is_buffer, name_of
 from tirbridge.simulate.bounds_checks import compared_by, describe_bounds, is_bounds_check
+from tirbridge.simulate.closures import Registers, refuse
 from tirbridge.simulate.gpu.code import Body, Code, Rules, Step
 from tirbridge.simulate.gpu.threads import Threads, fail
 from tirbridge.simulate.gpu.values import Array, blank_like, first_true, number_at, put, spread
-from tirbridge.simulate.steps import Registers, refuse
 
 RULES = Rules()
 

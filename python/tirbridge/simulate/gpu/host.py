@@ -14,6 +14,7 @@ from tirbridge.ir.signature import signature_of, strided_layout
 from tirbridge.ir.structure import body_of, name_of, role_of
 from tirbridge.runtime.calls import Signature
 from tirbridge.simulate.arguments import span_of
+from tirbridge.simulate.closures import Registers, Step, refuse
 from tirbridge.simulate.gpu.kernels import Kernel, kernel_of, may_write
 from tirbridge.simulate.gpu.storage import Buffer, Label, Memory
 from tirbridge.simulate.gpu.threads import Call, Geometry, Launch
@@ -21,7 +22,6 @@ from tirbridge.simulate.gpu.values import Array, numpy_type
 from tirbridge.simulate.gpu.views import allocate, retype, view_of_global
 from tirbridge.simulate.interpreter import Entry, Program
 from tirbridge.simulate.memory import View
-from tirbridge.simulate.steps import Registers, Step, refuse
 
 _CALL: ContextVar[Call] = ContextVar("call")
 

@@ -9,6 +9,7 @@ from mlir import ir
 
 from tirbridge.ir.ops import Role, look_up, may_write_operand
 from tirbridge.ir.structure import body_of, collect, is_buffer, name_of
+from tirbridge.simulate.closures import refuse
 from tirbridge.simulate.gpu import (
     accesses,
     arithmetic,
@@ -22,7 +23,6 @@ from tirbridge.simulate.gpu.code import Code
 from tirbridge.simulate.gpu.races import Shadow
 from tirbridge.simulate.gpu.threads import MOST_BLOCKS, MOST_LANES, Batch, Launch, Threads
 from tirbridge.simulate.gpu.values import numpy_type, uniform
-from tirbridge.simulate.steps import refuse
 from tirbridge.target.hardware import gpu_limits
 
 _FAMILIES = (accesses, arithmetic, collectives, control, tensor_cores, vectors, views)

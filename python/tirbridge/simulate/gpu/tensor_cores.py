@@ -6,6 +6,7 @@ import numpy as np
 from mlir import ir
 
 from tirbridge.ir.structure import name_of
+from tirbridge.simulate.closures import refuse
 from tirbridge.simulate.gpu.accesses import load_row
 from tirbridge.simulate.gpu.code import Code, Rules, Step
 from tirbridge.simulate.gpu.threads import WARP, Threads, fail
@@ -21,7 +22,6 @@ from tirbridge.simulate.gpu.values import (
     take,
 )
 from tirbridge.simulate.memory import View
-from tirbridge.simulate.steps import refuse
 
 RULES = Rules()
 

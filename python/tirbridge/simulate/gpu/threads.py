@@ -10,7 +10,7 @@ import numpy as np
 from mlir import ir
 
 from tirbridge.errors import SimulationError
-from tirbridge.ir.places import quote
+from tirbridge.ir.locations import quote
 from tirbridge.simulate.gpu.values import Array, Scalar, Undefined, first_true, number_at
 
 WARP = 32

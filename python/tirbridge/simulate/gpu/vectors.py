@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from tirbridge.simulate.closures import refuse
 from tirbridge.simulate.gpu.arithmetic import BINARY, select
 from tirbridge.simulate.gpu.code import Code, Rules, Step
 from tirbridge.simulate.gpu.collectives import case_of
@@ -22,7 +23,6 @@ from tirbridge.simulate.gpu.values import (
     spoil,
     uniform,
 )
-from tirbridge.simulate.steps import refuse
 
 RULES = Rules()
 

@@ -9,12 +9,12 @@ from mlir import ir
 
 from tirbridge.ir.attributes import fill_in
 from tirbridge.ir.structure import collect, name_of
+from tirbridge.simulate.closures import constant_global, refuse
 from tirbridge.simulate.gpu.code import Code, Rules, Step
 from tirbridge.simulate.gpu.storage import Buffer, Label, Memory, label_of
 from tirbridge.simulate.gpu.threads import MOST_ELEMENTS, Threads
 from tirbridge.simulate.gpu.values import DTYPES, Array, Scalar, numpy_type, uniform
 from tirbridge.simulate.memory import View, view_formula
-from tirbridge.simulate.steps import constant_global, refuse
 
 RULES = Rules()
 

@@ -1,51 +1,6 @@
-"""The dot products of AArch64."""
-
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
-import tirbridge.script as T
-from tirbridge.ir.program import PrimFunc
-from tirbridge.tensorize.intrinsics.dot import dot_product
+"""TVM's constants for the names of AArch64's instructions."""
 
 ARM_DOT_4x4_i8_NEON_INTRIN = "dot_4x4_i8i8s32_neon"
 ARM_DOT_4x4_i8_SDOT_INTRIN = "dot_4x4_i8i8s32_sdot"
 ARM_DOT_4x4_u8_UDOT_INTRIN = "dot_4x4_u8u8u32_udot"
 ARM_DOT_4x4_u8_HDOT_INTRIN = "dot_4x4_u8u8i32_hdot"
-
-
-def _dot(instruction: str, dtype: str, c_type: str) -> tuple[PrimFunc, PrimFunc]:
-    def accumulate(c: Any, a: Any, b: Any) -> Any:
-        # The last operand can be one lane of a register, which saves repeating `A`.
-        return T.call_llvm_pure_intrin(f"{c_type}x4", f"llvm.aarch64.neon.{instruction}", c, b, a)
-
-    return dot_product(["dotprod"], 4, (dtype, dtype, c_type), accumulate)
-
-
-def _widened_bytes() -> tuple[PrimFunc, PrimFunc]:
-    """One `mla` for each column of `B`. A register tile widens each operand only once."""
-
-    def columns(vector: Any) -> list[Any]:
-        """Each byte of every lane, with its sign extended."""
-        words = T.reinterpret("int32x4", vector)
-        return [(words << (24 - 8 * k)) >> 24 for k in range(4)]
-
-    def accumulate(c: Any, a: Any, b: Any) -> Any:
-        return sum((x * y for x, y in zip(columns(a), columns(b))), c)
-
-    return dot_product(["neon"], 4, ("int8", "int8", "int32"), accumulate)
-
-
-ENTRIES: dict[str, Callable[[], tuple[PrimFunc, PrimFunc]]] = {
-    "arm.sdot": partial(_dot, "sdot", "int8", "int32"),
-    "arm.udot": partial(_dot, "udot", "uint8", "uint32"),
-    "arm.udot.s32": partial(_dot, "udot", "uint8", "int32"),
-    "arm.neon.s8s8": _widened_bytes,
-}
-
-ALIASES = {
-    ARM_DOT_4x4_i8_NEON_INTRIN: "arm.neon.s8s8",
-    ARM_DOT_4x4_i8_SDOT_INTRIN: "arm.sdot",
-    ARM_DOT_4x4_u8_UDOT_INTRIN: "arm.udot",
-    ARM_DOT_4x4_u8_HDOT_INTRIN: "arm.udot.s32",
-}

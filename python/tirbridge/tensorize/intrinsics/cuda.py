@@ -1,33 +1,10 @@
-# mypy: disable-error-code="valid-type"
-"""NVIDIA's tensor cores, on tiles of 16 by 16 that are spread over the 32 lanes of a warp."""
+"""The layouts that tensor cores need of their operands."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import tirbridge.script as T
 from tirbridge.errors import LayoutError
-from tirbridge.ir.program import PrimFunc
-
-TILE, LANES = 16, 32
-_SHORT_NAMES = {"float16": "f16", "bfloat16": "bf16"}
-
-
-def fragment_digits(operand: str, transposed: bool, i: Any, j: Any) -> tuple[Any, ...]:
-    """Two digits of the lane of a point, and three of its element: a pair from each quarter."""
-    if transposed:
-        i, j = j, i
-    major, minor = (i, j) if operand == "b" else (j, i)
-    return i % 8, j % 8 // 2, major % 16 // 8, minor % 16 // 8, j % 2
-
-
-def join_digits(group: Any, member: Any, major: Any, minor: Any, pair: Any) -> tuple[Any, Any]:
-    return group * 4 + member, major * 4 + minor * 2 + pair
-
-
-def _place(operand: str, transposed: bool, i: Any, j: Any) -> tuple[Any, Any]:
-    """The lane and the element of a point of a tile."""
-    return join_digits(*fragment_digits(operand, transposed, i, j))
+from tirbridge.intrinsics.cuda import TILE, locate_in_fragment
 
 
 def fragment_layout(operand: str, transposed: bool = False) -> Callable[..., tuple[Any, ...]]:
@@ -43,88 +20,6 @@ def fragment_layout(operand: str, transposed: bool = False) -> Callable[..., tup
         if len(indices) < 2:
             raise LayoutError(f"a fragment has at least 2 axes, but got {len(indices)}")
         *batch, i, j = indices
-        return (*batch, i // TILE, j // TILE, *_place(operand, transposed, i, j))
+        return (*batch, i // TILE, j // TILE, *locate_in_fragment(operand, transposed, i, j))
 
     return layout
-
-
-def _mma(dtype: str) -> tuple[PrimFunc, PrimFunc]:
-    at_a, at_b, at_c = (partial(_place, operand, False) for operand in "abc")
-    eight = f"{dtype}x8"
-
-    @T.prim_func
-    def desc(
-        A: T.Buffer((32, 8), dtype, scope="warp"),
-        B: T.Buffer((32, 8), dtype, scope="warp"),
-        C: T.Buffer((32, 8), "float32", scope="warp"),
-    ) -> None:
-        for i, j, k in T.grid(16, 16, 16):
-            with T.block("update"):
-                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
-                a_lane, a_at = at_a(vi, vk)
-                b_lane, b_at = at_b(vj, vk)
-                lane, at = at_c(vi, vj)
-                a = T.Cast("float32", A[a_lane, a_at])
-                C[lane, at] = C[lane, at] + a * T.Cast("float32", B[b_lane, b_at])
-
-    @T.prim_func
-    def impl(
-        A: T.Buffer((32, 8), dtype, scope="warp"),
-        B: T.Buffer((32, 8), dtype, scope="warp"),
-        C: T.Buffer((32, 8), "float32", scope="warp"),
-    ) -> None:
-        T.func_attr({"features": ["sm_80"]})
-        for lane in T.thread_binding(32, thread="threadIdx.x"):
-            a, b = A.vload([lane, 0], eight), B.vload([lane, 0], eight)
-            c = C.vload([lane, 0], "float32x8")
-            left = T.intrinsic("float32x4", "warp.mma", a, T.vectorlow(b), T.vectorlow(c))
-            right = T.intrinsic("float32x4", "warp.mma", a, T.vectorhigh(b), T.vectorhigh(c))
-            C.vstore([lane, 0], T.vectorcombine(left, right))
-
-    return desc, impl
-
-
-def _ldmatrix(operand: str, transposed: bool, dtype: str) -> tuple[PrimFunc, PrimFunc]:
-    place, eight = partial(_place, operand, transposed), f"{dtype}x8"
-    instruction = "warp.ldmatrix" + ".trans" * transposed
-
-    def find_row(lane: Any) -> list[Any]:
-        """Each 8 lanes give the rows of a quarter, in the order of the fragment's elements."""
-        if (operand == "b") == transposed:
-            return [lane % 16, lane // 16 * 8]
-        return [lane // 16 * 8 + lane % 8, lane // 8 % 2 * 8]
-
-    @T.prim_func
-    def desc(
-        S: T.Buffer((16, 16), dtype, scope="shared"), F: T.Buffer((32, 8), dtype, scope="warp")
-    ) -> None:
-        for i, j in T.grid(16, 16):
-            with T.block("load"):
-                vi, vj = T.axis.remap("SS", [i, j])
-                lane, at = place(vi, vj)
-                F[lane, at] = S[vi, vj]
-
-    @T.prim_func
-    def impl(
-        S: T.Buffer((16, 16), dtype, scope="shared"), F: T.Buffer((32, 8), dtype, scope="warp")
-    ) -> None:
-        T.func_attr({"features": ["sm_75"]})
-        for lane in T.thread_binding(32, thread="threadIdx.x"):
-            F.vstore([lane, 0], T.intrinsic(eight, instruction, S.vload(find_row(lane), eight)))
-
-    return desc, impl
-
-
-def name_of_load(operand: str, transposed: bool, dtype: str) -> str:
-    return f"cuda.ldmatrix.{operand}{'.trans' * transposed}.{_SHORT_NAMES[dtype]}"
-
-
-ENTRIES: dict[str, Callable[[], tuple[PrimFunc, PrimFunc]]] = {
-    **{f"cuda.mma.{short}": partial(_mma, dtype) for dtype, short in _SHORT_NAMES.items()},
-    **{
-        name_of_load(operand, transposed, dtype): partial(_ldmatrix, operand, transposed, dtype)
-        for dtype in _SHORT_NAMES
-        for operand in "ab"
-        for transposed in (False, True)
-    },
-}

@@ -1,0 +1,96 @@
+#include "Analysis/Variance.h"
+#include "Analysis/Buffers.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace mlir::tir;
+
+SmallVector<Effect, 2> tir::getEffects(Operation *op) {
+  SmallVector<MemoryEffects::EffectInstance> instances;
+  if (auto interface = dyn_cast<MemoryEffectOpInterface>(op))
+    interface.getEffects(instances);
+  SmallVector<Effect, 2> effects;
+  for (const MemoryEffects::EffectInstance &instance : instances)
+    if (instance.getValue() &&
+        isa<MemoryEffects::Read, MemoryEffects::Write>(instance.getEffect()))
+      effects.push_back({getRootBuffer(instance.getValue()),
+                         isa<MemoryEffects::Write>(instance.getEffect())});
+  return effects;
+}
+
+Dependents::Dependents(Operation *root, ValueRange seeds,
+                       function_ref<bool(Value)> isPrivate)
+    : root(root), values(llvm::from_range, seeds) {
+  // Each lane gets its own part of a warp's result, even from equal operands.
+  auto differsByLane = [&](Operation *op) {
+    auto call = dyn_cast<IntrinsicOp>(op);
+    for (; call && call.isCollective() && op; op = op->getParentOp())
+      if (getTag(op) == "threadIdx.x" &&
+          contains(op->getRegion(0).getArgument(0)))
+        return true;
+    return false;
+  };
+  auto visit = [&](Operation *op) {
+    if (auto loop = dyn_cast<ForOp>(op)) {
+      if (contains(loop.getMin()) || contains(loop.getStep()))
+        values.insert(loop.getInductionVar());
+    } else if (auto block = dyn_cast<BlockOp>(op)) {
+      for (auto [iterator, binding] :
+           llvm::zip(block.getBody()->getArguments(), block.getBindings()))
+        if (contains(binding))
+          values.insert(iterator);
+    } else if (hasOperand(op) || differsByLane(op)) {
+      Operation *owner =
+          op->hasTrait<OpTrait::IsTerminator>() ? op->getParentOp() : op;
+      values.insert_range(owner->getResults());
+      for (Region &region : owner->getRegions())
+        if (!region.empty())
+          values.insert_range(region.getArguments());
+    }
+    for (auto [buffer, isWrite] : getEffects(op))
+      if (isWrite && !contains(buffer) && isPrivate(buffer) && affects(op))
+        values.insert(buffer);
+  };
+  for (size_t before = 0; before < values.size();) {
+    before = values.size();
+    root->walk<WalkOrder::PreOrder>(visit);
+  }
+}
+
+bool Dependents::hasOperand(Operation *op) const {
+  return llvm::any_of(op->getOperands(),
+                      [&](Value operand) { return contains(operand); });
+}
+
+bool Dependents::steers(Operation *op) const {
+  if (auto loop = dyn_cast<scf::WhileOp>(op))
+    return contains(loop.getConditionOp().getCondition());
+  if (auto block = dyn_cast<BlockOp>(op))
+    return block.getPredicate() && contains(block.getPredicate());
+  if (isa<InitOp>(op)) {
+    auto block = cast<BlockOp>(op->getParentOp());
+    return llvm::any_of(block.getBody()->getArguments(), [&](BlockArgument at) {
+      return contains(at) &&
+             block.getIterKind(at.getArgNumber()) == IterKind::Reduce;
+    });
+  }
+  return hasOperand(op);
+}
+
+bool Dependents::affects(Operation *op) const {
+  for (Operation *up = op->getParentOp(); up && up != root;
+       up = up->getParentOp())
+    if (steers(up))
+      return true;
+  return hasOperand(op);
+}
+
+bool Dependents::reaches(Operation *op) const {
+  return op
+      ->walk([&](Operation *nested) {
+        return hasOperand(nested) ? WalkResult::interrupt()
+                                  : WalkResult::advance();
+      })
+      .wasInterrupted();
+}

@@ -1,0 +1,167 @@
+// Lowers what --convert-gpu-to-nvvm lacks, or would ask of libdevice.
+
+#include "Conversion/Passes.h"
+#include "Transforms/Common/Passes.h"
+#include "Transforms/Gpu/Passes.h"
+
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
+#include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
+#include "mlir/Pass/PassManager.h"
+
+namespace mlir::tir {
+#define GEN_PASS_DEF_PREPAREFORNVVMPASS
+#include "Conversion/Passes.h.inc"
+
+namespace {
+
+/// Upstream shuffles numbers of 32 and 64 bits.
+struct WidenShuffle : OpRewritePattern<gpu::ShuffleOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(gpu::ShuffleOp shuffle,
+                                PatternRewriter &rewriter) const override {
+    Value value = shuffle.getValue();
+    Type type = value.getType();
+    if (!type.isIntOrFloat() || type.getIntOrFloatBitWidth() >= 32)
+      return rewriter.notifyMatchFailure(shuffle, "no narrow scalar");
+    Location loc = shuffle.getLoc();
+    Type bits = rewriter.getIntegerType(type.getIntOrFloatBitWidth());
+    value = rewriter.createOrFold<arith::BitcastOp>(loc, bits, value);
+    value = arith::ExtUIOp::create(rewriter, loc, rewriter.getI32Type(), value);
+    auto wide =
+        gpu::ShuffleOp::create(rewriter, loc, value, shuffle.getOffset(),
+                               shuffle.getWidth(), shuffle.getMode());
+    value = arith::TruncIOp::create(rewriter, loc, bits, wide.getResult(0));
+    value = rewriter.createOrFold<arith::BitcastOp>(loc, type, value);
+    rewriter.replaceOp(shuffle, {value, wide.getValid()});
+    return success();
+  }
+};
+
+/// Upstream refuses the llvm dialect's own ops for these.
+struct CallIntrinsic : RewritePattern {
+  CallIntrinsic(MLIRContext *context, StringRef name, StringRef intrinsic)
+      : RewritePattern(name, 1, context), intrinsic(intrinsic) {}
+
+  LogicalResult matchAndRewrite(Operation *op,
+                                PatternRewriter &rewriter) const override {
+    Type type = op->getResult(0).getType();
+    if (!LLVM::isCompatibleType(type))
+      return rewriter.notifyMatchFailure(op, "LLVM lacks the type");
+    rewriter.replaceOpWithNewOp<LLVM::CallIntrinsicOp>(
+        op, type, rewriter.getStringAttr("llvm." + intrinsic),
+        op->getOperands());
+    return success();
+  }
+
+  StringRef intrinsic;
+};
+
+/// With the two roundings that a CPU has.
+LogicalResult expandRsqrt(math::RsqrtOp op, PatternRewriter &rewriter) {
+  Location loc = op.getLoc();
+  Value one = arith::ConstantOp::create(rewriter, loc,
+                                        rewriter.getOneAttr(op.getType()));
+  Value root = math::SqrtOp::create(rewriter, loc, op.getOperand());
+  rewriter.replaceOpWithNewOp<arith::DivFOp>(op, one, root);
+  return success();
+}
+
+LogicalResult expandAbs(math::AbsIOp op, PatternRewriter &rewriter) {
+  Location loc = op.getLoc();
+  Value zero = arith::ConstantOp::create(rewriter, loc,
+                                         rewriter.getZeroAttr(op.getType()));
+  Value negated = arith::SubIOp::create(rewriter, loc, zero, op.getOperand());
+  rewriter.replaceOpWithNewOp<arith::MaxSIOp>(op, op.getOperand(), negated);
+  return success();
+}
+
+/// LLVM has no atomic product, and compares and swaps only integers.
+LogicalResult expandProduct(memref::AtomicRMWOp op, PatternRewriter &rewriter) {
+  using Kind = arith::AtomicRMWKind;
+  if (op.getKind() != Kind::mulf && op.getKind() != Kind::muli)
+    return rewriter.notifyMatchFailure(op, "LLVM has this one");
+  Location loc = op.getLoc();
+  Type type = op.getType();
+  Type bits = isa<FloatType>(type)
+                  ? rewriter.getIntegerType(type.getIntOrFloatBitWidth())
+                  : type;
+  auto as = [&](Type to, Value value) {
+    return rewriter.createOrFold<arith::BitcastOp>(loc, to, value);
+  };
+  // Both have the same descriptor, so the cast goes with the conversion.
+  auto view = UnrealizedConversionCastOp::create(
+      rewriter, loc, Type(op.getMemRefType().clone(bits)), op.getMemref());
+  auto loop = memref::GenericAtomicRMWOp::create(
+      rewriter, loc, view.getResult(0), op.getIndices());
+  Value old = as(type, loop);
+  rewriter.setInsertionPointToStart(&loop.getRegion().front());
+  Value product =
+      arith::getReductionOp(op.getKind(), rewriter, loc,
+                            as(type, loop.getCurrentValue()), op.getValue());
+  memref::AtomicYieldOp::create(rewriter, loc, as(bits, product));
+  rewriter.replaceOp(op, old);
+  return success();
+}
+
+struct PrepareForNVVM : impl::PrepareForNVVMPassBase<PrepareForNVVM> {
+  void runOnOperation() override {
+    static const std::pair<StringRef, StringRef> kIntrinsics[] = {
+        {"arith.maxnumf", "maxnum"},
+        {"arith.minnumf", "minnum"},
+        {"math.absf", "fabs"},
+        {"math.ceil", "ceil"},
+        {"math.copysign", "copysign"},
+        {"math.floor", "floor"},
+        {"math.fma", "fma"},
+        {"math.round", "round"},
+        {"math.roundeven", "roundeven"},
+        {"math.sqrt", "sqrt"},
+        {"math.trunc", "trunc"}};
+    MLIRContext *context = &getContext();
+    // LLVM's default layout would align an `i64` to 4 bytes, and load it twice.
+    getOperation()->setAttr(LLVM::LLVMDialect::getDataLayoutAttrName(),
+                            StringAttr::get(context, "e-i64:64-n16:32:64"));
+    RewritePatternSet patterns(context);
+    patterns.add<WidenShuffle>(context).add(expandRsqrt).add(expandAbs);
+    patterns.add(expandProduct);
+    for (auto [name, intrinsic] : kIntrinsics)
+      patterns.add<CallIntrinsic>(context, name, intrinsic);
+    populateApproximateInstructions(patterns);
+    vector::populateVectorBroadcastLoweringPatterns(patterns);
+    vector::populateVectorShapeCastLoweringPatterns(patterns);
+    vector::populateVectorInsertExtractStridedSliceTransforms(patterns);
+    vector::populateVectorFromElementsUnrollPatterns(patterns);
+    vector::populateVectorToElementsUnrollPatterns(patterns);
+    vector::populateVectorMaskMaterializationPatterns(patterns, false);
+    if (failed(applyPatterns(getOperation(), std::move(patterns))))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+
+void buildCudaLowering(OpPassManager &passes, bool debug) {
+  passes.addPass(createLowerKernelSignaturesPass());
+  passes.addPass(createLowerLaunchesPass({debug}));
+  OpPassManager &kernels = passes.nest<gpu::GPUModuleOp>();
+  kernels.addPass(createLowerBFloatProductsPass());
+  kernels.addPass(createConvertNVGPUToNVVMPass());
+  kernels.addPass(memref::createExpandStridedMetadataPass());
+  kernels.addPass(createLowerAffinePass());
+  kernels.addPass(createPrepareForNVVMPass());
+  kernels.addPass(createSCFToControlFlowPass());
+  kernels.addPass(createConvertGpuOpsToNVVMOps());
+  kernels.addPass(createMarkConvergentPass());
+  kernels.addPass(createReconcileUnrealizedCastsPass());
+}
+
+} // namespace mlir::tir

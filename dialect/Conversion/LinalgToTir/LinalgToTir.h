@@ -1,0 +1,74 @@
+// The steps of --convert-linalg-to-tir.
+
+#ifndef TIR_CONVERSION_LINALGTOTIR_LINALGTOTIR_H
+#define TIR_CONVERSION_LINALGTOTIR_LINALGTOTIR_H
+
+#include "IR/Tir.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace mlir::tir::from_linalg {
+
+// Tensors.cpp
+
+/// Leaves only the linalg ops that are structured.
+LogicalResult decomposeOps(func::FuncOp function);
+
+/// Makes inputs read-only, and gives each op a destination of its own.
+void prepareTensors(func::FuncOp function);
+
+/// A result, and the parameter that stands for it.
+struct Output {
+  BlockArgument parameter;
+  SmallVector<Value> sizes;
+};
+
+/// Adds a parameter for each result, and computes the result in it.
+FailureOr<SmallVector<Output>> moveResultsToParameters(func::FuncOp function);
+
+// Views.cpp
+
+/// The size of an axis, in terms of allocations and parameters. It is available
+/// wherever `buffer` is.
+Value getSize(Value buffer, int64_t axis);
+
+/// Builds `expr` with the divisions that the analysis reads.
+Value expand(OpBuilder &builder, Location loc, AffineExpr expr, ValueRange dims,
+             ValueRange symbols = {});
+
+/// Turns affine index arithmetic into `arith`.
+void expandIndices(func::FuncOp function);
+
+/// Makes each load and store name a whole buffer.
+void foldViews(func::FuncOp function);
+
+// Sizes.cpp
+
+/// States every dynamic size of a parameter, and ties those that must be equal.
+LogicalResult tieSizes(func::FuncOp function, ArrayRef<Output> outputs);
+
+/// Asserts that each slice is large enough for the structured op that takes it,
+/// and that each load and store is inside its view. Once those are folded, only
+/// the bounds of the whole buffer are left to check.
+void checkSlices(func::FuncOp function);
+
+/// Erases the assertions about elements that the loops around them prove.
+void eraseProvedChecks(func::FuncOp function);
+
+/// Moves the sizes that turned out constant into the types.
+void refineTypes(func::FuncOp function);
+
+// Blocks.cpp
+
+/// The extent of each loop: the size of an axis that it alone indexes.
+SmallVector<Value> getExtents(linalg::LinalgOp op);
+
+/// Turns structured ops into blocks, and allocations into scratch.
+void buildBlocks(func::FuncOp function);
+
+} // namespace mlir::tir::from_linalg
+
+#endif // TIR_CONVERSION_LINALGTOTIR_LINALGTOTIR_H

@@ -1,0 +1,299 @@
+// What a function on tensors needs before and after upstream bufferizes it.
+
+#include "Conversion/LinalgToTir/LinalgToTir.h"
+
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+namespace mlir::tir::from_linalg {
+
+static LogicalResult decomposeSoftmax(RewriterBase &rewriter,
+                                      linalg::SoftmaxOp op) {
+  Location loc = op.getLoc();
+  Value destination = op.getOutput();
+  bool isOnBuffers = op->getNumResults() == 0;
+  if (!isa<FloatType>(op.getInputOperandType().getElementType()) ||
+      op.getInputOperandType().getElementType() !=
+          op.getOutputOperandType().getElementType())
+    return emitError(loc, "a softmax needs one type of float");
+  // Upstream decomposes only the form on tensors.
+  for (OpOperand &operand : op->getOpOperands())
+    if (auto type = dyn_cast<MemRefType>(operand.get().getType()))
+      operand.set(bufferization::ToTensorOp::create(
+          rewriter, loc, memref::getTensorTypeFromMemRefType(type),
+          operand.get(), /*restrict=*/true,
+          /*writable=*/operand.getOperandNumber() == 1));
+  // Or the exponentials would be kept in the result, and then overwritten.
+  Value scratch = tensor::EmptyOp::create(
+      rewriter, loc, tensor::getMixedSizes(rewriter, loc, op.getOutput()),
+      op.getOutputOperandType().getElementType());
+  Value output = op.getOutput();
+  op.getOutputMutable().set(scratch);
+
+  Operation *before = op->getPrevNode();
+  FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
+  if (failed(results))
+    return emitError(loc, "this softmax cannot be decomposed");
+  SmallVector<linalg::GenericOp> stages;
+  for (Operation *made = before; made != op; made = made->getNextNode())
+    if (auto stage = dyn_cast<linalg::GenericOp>(made))
+      stages.push_back(stage);
+  StringRef names[] = {"softmax_max", "softmax_exp", "softmax_sum", "softmax"};
+  for (auto [stage, name] : llvm::zip(stages, names))
+    stage->setAttr(kNameAttr, rewriter.getStringAttr(name));
+  stages.back().getDpsInitOperand(0)->set(output);
+  // A row with a NaN gives NaNs under either maximum, and this is `T.max`.
+  auto start = stages.front().getDpsInits()[0].getDefiningOp<linalg::FillOp>();
+  auto element = cast<FloatType>(getElementTypeOrSelf(output));
+  OpBuilder builder(start);
+  start->setOperand(
+      0, arith::ConstantFloatOp::create(
+             builder, loc, element,
+             APFloat::getInf(element.getFloatSemantics(), /*Negative=*/true)));
+  stages.front().walk([&](arith::MaxNumFOp maximum) {
+    OpBuilder::InsertionGuard guard(rewriter);
+    rewriter.setInsertionPoint(maximum);
+    rewriter.replaceOpWithNewOp<arith::MaximumFOp>(maximum, maximum.getRhs(),
+                                                   maximum.getLhs());
+  });
+
+  Value result = results->front();
+  result.setType(output.getType());
+  if (!isOnBuffers) {
+    rewriter.replaceOp(op, result);
+    return success();
+  }
+  bufferization::MaterializeInDestinationOp::create(rewriter, loc, result,
+                                                    destination)
+      .setWritable(true);
+  rewriter.eraseOp(op);
+  return success();
+}
+
+LogicalResult decomposeOps(func::FuncOp function) {
+  SmallVector<Operation *> ops;
+  function.walk([&](Operation *op) {
+    if (isa<linalg::LinalgDialect>(op->getDialect()) &&
+        !isa<linalg::LinalgOp, linalg::YieldOp, linalg::IndexOp>(op))
+      ops.push_back(op);
+  });
+  IRRewriter rewriter(function.getContext());
+  for (Operation *op : ops) {
+    rewriter.setInsertionPoint(op);
+    if (auto softmax = dyn_cast<linalg::SoftmaxOp>(op)) {
+      if (failed(decomposeSoftmax(rewriter, softmax)))
+        return failure();
+      continue;
+    }
+    auto name = rewriter.getStringAttr(op->getName().stripDialect());
+    if (!isa<linalg::PackOp, linalg::UnPackOp>(op))
+      return emitError(op->getLoc())
+             << "`" << op->getName()
+             << "` is not supported; decompose it first";
+    auto pack = dyn_cast<linalg::PackOp>(op);
+    auto unpack = dyn_cast<linalg::UnPackOp>(op);
+    if (op->getNumResults() != 1 ||
+        !(pack ? pack.getInnerTiles() : unpack.getInnerTiles()).empty())
+      return emitError(op->getLoc())
+             << "`" << op->getName() << "` needs tensors and constant tiles";
+    Operation *transpose = nullptr;
+    if (pack) {
+      if (auto parts = linalg::lowerPack(rewriter, pack, false);
+          succeeded(parts))
+        transpose = parts->transposeOp;
+    } else if (auto parts = linalg::lowerUnPack(rewriter, unpack, false);
+               succeeded(parts)) {
+      transpose = parts->transposeOp;
+    }
+    if (!transpose)
+      return emitError(op->getLoc())
+             << "this " << name.getValue() << " cannot be decomposed";
+    transpose->setAttr(kNameAttr, name);
+  }
+  return success();
+}
+
+/// Bufferization would copy a shared fill, and reuse a shared `tensor.empty`
+/// for unrelated stages.
+static void unshareDestination(OpOperand &destination) {
+  Operation *source = destination.get().getDefiningOp();
+  OpBuilder builder(destination.getOwner());
+  SplatElementsAttr splat;
+  if (matchPattern(destination.get(), m_Constant(&splat))) {
+    Location loc = source->getLoc();
+    auto element = dyn_cast<TypedAttr>(splat.getSplatValue<Attribute>());
+    if (!element)
+      return;
+    Value value = arith::ConstantOp::create(builder, loc, element);
+    Value empty = tensor::EmptyOp::create(
+        builder, loc, splat.getType().getShape(), splat.getElementType());
+    destination.set(
+        linalg::FillOp::create(builder, loc, value, empty).getResult(0));
+  } else if (isa_and_nonnull<linalg::FillOp, tensor::EmptyOp>(source)) {
+    Operation *copy = builder.clone(*source);
+    destination.set(copy->getResult(0));
+    if (source->use_empty())
+      source->erase();
+    if (auto fill = dyn_cast<linalg::FillOp>(copy))
+      unshareDestination(*fill.getDpsInitOperand(0));
+  }
+}
+
+/// A stage that overwrites all of an earlier result gets a buffer of its own,
+/// so that a schedule can inline either of the two.
+static void dropUnreadDestinations(linalg::LinalgOp op) {
+  OpBuilder builder(op);
+  for (OpOperand &destination : op.getDpsInitsMutable()) {
+    Value old = destination.get();
+    if (isa_and_nonnull<linalg::LinalgOp, arith::ConstantOp>(
+            old.getDefiningOp()) &&
+        !op.payloadUsesValueFromOperand(&destination) &&
+        op.getMatchingIndexingMap(&destination).isPermutation())
+      destination.set(tensor::EmptyOp::create(
+          builder, op.getLoc(),
+          tensor::getMixedSizes(builder, op.getLoc(), old),
+          getElementTypeOrSelf(old)));
+  }
+}
+
+/// Bufferization needs a loop to yield the buffer that it was given, so what
+/// was computed elsewhere is copied there.
+static void yieldInPlace(Block &body, ValueRange carried) {
+  Operation *yield = body.getTerminator();
+  OpBuilder builder(yield);
+  for (auto [next, given] :
+       llvm::zip(yield->getOpOperands().take_back(carried.size()), carried)) {
+    auto type = dyn_cast<TensorType>(given.getType());
+    if (!type || !type.hasStaticShape() || type != next.get().getType())
+      continue;
+    Value origin = next.get();
+    while (auto op = origin.getDefiningOp<DestinationStyleOpInterface>())
+      origin = op.getTiedOpOperand(cast<OpResult>(origin))->get();
+    if (origin.getDefiningOp<tensor::EmptyOp>() ||
+        !body.getParent()->isAncestor(origin.getParentRegion()))
+      next.set(bufferization::MaterializeInDestinationOp::create(
+                   builder, yield->getLoc(), next.get(), given)
+                   .getResult());
+  }
+}
+
+void prepareTensors(func::FuncOp function) {
+  for (BlockArgument parameter : function.getArguments())
+    if (isa<TensorType>(parameter.getType()))
+      function.setArgAttr(parameter.getArgNumber(), "bufferization.writable",
+                          BoolAttr::get(function.getContext(), false));
+  for (auto op : function.getOps<linalg::LinalgOp>())
+    dropUnreadDestinations(op);
+  // A walk may not erase what it has yet to visit, and sources come earlier.
+  function.walk([](DestinationStyleOpInterface op) {
+    for (OpOperand &destination : op.getDpsInitsMutable())
+      if (isa<TensorType>(destination.get().getType()))
+        unshareDestination(destination);
+  });
+  function.walk([](scf::ForOp loop) {
+    yieldInPlace(*loop.getBody(), loop.getRegionIterArgs());
+  });
+  function.walk([](scf::WhileOp loop) {
+    if (loop.getInits().getTypes() != loop.getResultTypes())
+      return;
+    for (Block *body : {loop.getBeforeBody(), loop.getAfterBody()})
+      yieldInPlace(*body, body->getArguments());
+  });
+}
+
+/// Makes `result` be `home`, if it is a whole allocation or a reshape of one.
+static bool computeIn(Value result, Value home, Block &top) {
+  Operation *op = result.getDefiningOp();
+  if (!op || op->getBlock() != &top)
+    return false;
+  SmallVector<Operation *> reshapes;
+  for (; isa_and_nonnull<memref::CastOp, memref::ExpandShapeOp,
+                         memref::CollapseShapeOp>(op);
+       op = op->getOperand(0).getDefiningOp())
+    reshapes.push_back(op);
+  auto alloc = dyn_cast_or_null<memref::AllocOp>(op);
+  if (!alloc || !alloc.getType().getLayout().isIdentity())
+    return false;
+  // The inverse of a collapse needs its sizes where the allocation is.
+  for (Operation *reshape : ArrayRef(reshapes).drop_back(!reshapes.empty()))
+    if (auto collapse = dyn_cast<memref::CollapseShapeOp>(reshape))
+      if (!collapse.getSrcType().hasStaticShape())
+        return false;
+
+  OpBuilder builder(alloc);
+  Location loc = alloc.getLoc();
+  if (home.getType() != result.getType())
+    home = memref::CastOp::create(builder, loc, result.getType(), home);
+  for (Operation *reshape : reshapes) {
+    auto type = cast<MemRefType>(reshape->getOperand(0).getType());
+    if (auto expansion = dyn_cast<memref::ExpandShapeOp>(reshape))
+      home = memref::CollapseShapeOp::create(
+          builder, loc, type, home, expansion.getReassociationIndices());
+    else if (auto collapse = dyn_cast<memref::CollapseShapeOp>(reshape))
+      home = memref::ExpandShapeOp::create(
+          builder, loc, type, home, collapse.getReassociationIndices(),
+          reshape == reshapes.back()
+              ? alloc.getMixedSizes()
+              : getAsIndexOpFoldResult(builder.getContext(), type.getShape()));
+    else
+      home = memref::CastOp::create(builder, loc, type, home);
+  }
+  alloc.replaceAllUsesWith(home);
+  alloc.erase();
+  return true;
+}
+
+FailureOr<SmallVector<Output>> moveResultsToParameters(func::FuncOp function) {
+  SmallVector<Output> outputs;
+  Block &top = function.front();
+  Operation *exit = top.getTerminator();
+  if (exit->getNumOperands() == 0)
+    return outputs;
+  if (!function.symbolKnownUseEmpty(function->getParentOp()))
+    return emitError(function.getLoc())
+           << "`" << function.getSymName()
+           << "` returns a value, and a call of it cannot be inlined";
+
+  // First, since the allocations that know them are about to go.
+  for (Value result : exit->getOperands()) {
+    Output &output = outputs.emplace_back();
+    if (auto type = dyn_cast<MemRefType>(result.getType()))
+      for (int64_t axis = 0; axis < type.getRank(); ++axis)
+        output.sizes.push_back(getSize(result, axis));
+  }
+  OpBuilder builder(exit);
+  Location loc = exit->getLoc();
+  for (auto [at, output] : llvm::enumerate(outputs)) {
+    Value result = exit->getOperand(at);
+    auto buffer = dyn_cast<MemRefType>(result.getType());
+    if (!buffer && !result.getType().isIntOrIndexOrFloat())
+      return emitError(loc) << "cannot return " << result.getType();
+    auto type =
+        buffer ? MemRefType::get(buffer.getShape(), buffer.getElementType())
+               : MemRefType::get({}, result.getType());
+    NamedAttrList attributes;
+    if (DictionaryAttr given = function.getResultAttrDict(at))
+      for (NamedAttribute attribute : given)
+        if (attribute.getName().strref().starts_with("tir."))
+          attributes.push_back(attribute);
+    if (!attributes.get(kNameAttr))
+      attributes.set(kNameAttr, builder.getStringAttr(
+                                    at ? "out_" + std::to_string(at) : "out"));
+    if (failed(function.insertArgument(
+            function.getNumArguments(), type,
+            attributes.getDictionary(builder.getContext()), loc)))
+      return failure();
+    output.parameter = top.getArguments().back();
+    if (!buffer)
+      memref::StoreOp::create(builder, loc, result, output.parameter);
+    else if (buffer != type || !computeIn(result, output.parameter, top))
+      memref::CopyOp::create(builder, loc, result, output.parameter);
+  }
+  exit->setOperands({});
+  function.removeResAttrsAttr();
+  function.setFunctionType(builder.getFunctionType(top.getArgumentTypes(), {}));
+  return outputs;
+}
+
+} // namespace mlir::tir::from_linalg

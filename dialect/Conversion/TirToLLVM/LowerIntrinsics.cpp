@@ -1,0 +1,93 @@
+// Turns tir.intrinsic into llvm.call_intrinsic.
+
+#include "Conversion/Passes.h"
+
+#include "llvm/IR/DerivedTypes.h"
+#include "llvm/IR/Intrinsics.h"
+#include "llvm/IR/LLVMContext.h"
+
+namespace mlir::tir {
+#define GEN_PASS_DEF_LOWERINTRINSICSPASS
+#include "Conversion/Passes.h.inc"
+
+namespace {
+
+int64_t getBits(Type type) {
+  auto vector = dyn_cast<VectorType>(type);
+  return vector ? vector.getNumElements() * vector.getElementTypeBitWidth()
+                : type.getIntOrFloatBitWidth();
+}
+
+/// `declared`, if it is a number or a vector with the width of `given`.
+Type reconcile(llvm::Type *declared, Type given) {
+  Builder builder(given.getContext());
+  llvm::Type *scalar = declared->getScalarType();
+  Type element;
+  if (scalar->isIntegerTy())
+    element = builder.getIntegerType(scalar->getIntegerBitWidth());
+  else if (scalar->isHalfTy() || scalar->isBFloatTy())
+    element = scalar->isHalfTy() ? builder.getF16Type() : builder.getBF16Type();
+  else if (scalar->isFloatTy() || scalar->isDoubleTy())
+    element = scalar->isFloatTy() ? builder.getF32Type() : builder.getF64Type();
+  if (!element || declared->isScalableTy())
+    return nullptr;
+  auto vector = dyn_cast<llvm::FixedVectorType>(declared);
+  Type type =
+      vector ? VectorType::get(vector->getNumElements(), element) : element;
+  return getBits(type) == getBits(given) ? type : nullptr;
+}
+
+LogicalResult lower(RewriterBase &rewriter, IntrinsicOp op,
+                    llvm::LLVMContext &context) {
+  auto refuse = [&] {
+    return emitError(op.getLoc()) << "the intrinsic " << op.getCalleeAttr();
+  };
+  if (op.isCollective())
+    return refuse() << " runs only in a GPU kernel";
+  llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(op.getCallee());
+  if (id == llvm::Intrinsic::not_intrinsic)
+    return refuse() << " is unknown to LLVM";
+
+  // The result comes last.
+  SmallVector<Type> types(op.getArguments().getTypes());
+  types.push_back(op.getType());
+  if (!llvm::Intrinsic::isOverloaded(id)) {
+    llvm::FunctionType *signature = llvm::Intrinsic::getType(context, id);
+    SmallVector<llvm::Type *> declared(signature->params());
+    declared.push_back(signature->getReturnType());
+    for (auto [type, wanted] : llvm::zip(types, declared))
+      type = reconcile(wanted, type);
+    if (types.size() != declared.size() || llvm::is_contained(types, nullptr)) {
+      std::string text;
+      llvm::raw_string_ostream(text) << *signature;
+      return refuse() << " has the type " << text;
+    }
+  }
+
+  rewriter.setInsertionPoint(op);
+  auto cast = [&](Value value, Type type) {
+    return rewriter.createOrFold<LLVM::BitcastOp>(op.getLoc(), type, value);
+  };
+  SmallVector<Value> arguments;
+  for (auto [argument, type] : llvm::zip(op.getArguments(), types))
+    arguments.push_back(cast(argument, type));
+  auto call = LLVM::CallIntrinsicOp::create(rewriter, op.getLoc(), types.back(),
+                                            op.getCalleeAttr(), arguments);
+  rewriter.replaceOp(op, cast(call.getResult(0), op.getType()));
+  return success();
+}
+
+struct LowerIntrinsics : impl::LowerIntrinsicsPassBase<LowerIntrinsics> {
+  void runOnOperation() override {
+    IRRewriter rewriter(&getContext());
+    llvm::LLVMContext context;
+    WalkResult result = getOperation().walk([&](IntrinsicOp op) {
+      return WalkResult(lower(rewriter, op, context));
+    });
+    if (result.wasInterrupted())
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::tir

@@ -1,0 +1,16 @@
+// Passes that keep accesses in their buffers. Passes.td documents them.
+
+#ifndef TIR_TRANSFORMS_BOUNDS_PASSES_H
+#define TIR_TRANSFORMS_BOUNDS_PASSES_H
+
+#include "Transforms/Common/Passes.h"
+
+namespace mlir::tir {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "Transforms/Bounds/Passes.h.inc"
+
+} // namespace mlir::tir
+
+#endif // TIR_TRANSFORMS_BOUNDS_PASSES_H

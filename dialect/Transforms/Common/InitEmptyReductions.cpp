@@ -1,0 +1,195 @@
+// Runs the init of a reduction that has no iteration to run it in.
+
+#include "Analysis/IndexAnalysis.h"
+#include "Transforms/Common/Passes.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+#include "llvm/ADT/SetOperations.h"
+
+namespace mlir::tir {
+#define GEN_PASS_DEF_INITEMPTYREDUCTIONSPASS
+#include "Transforms/Common/Passes.h.inc"
+
+namespace {
+
+/// The loops whose variables `values` are computed from, through blocks too.
+DenseSet<Operation *> findSourceLoops(ValueRange values) {
+  DenseSet<Operation *> loops;
+  SetVector<Value> sources(llvm::from_range, values);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Value value = sources[next];
+    if (Operation *op = value.getDefiningOp()) {
+      sources.insert_range(op->getOperands());
+      getUsedValuesDefinedAbove(op->getRegions(), sources);
+    } else if (ForOp loop = ForOp::getOwnerOf(value)) {
+      loops.insert(loop);
+    } else if (auto block =
+                   dyn_cast<BlockOp>(value.getParentBlock()->getParentOp())) {
+      sources.insert(
+          block.getBindings()[cast<BlockArgument>(value).getArgNumber()]);
+    }
+  }
+  return loops;
+}
+
+/// Copies the nest around an init, without the loops of the reduction.
+class InitCopy {
+public:
+  explicit InitCopy(InitOp init)
+      : init(init), block(init.getParentOp()), builder(init.getLoc(), init) {}
+
+  void emit() {
+    SmallVector<Value> reducing, others, extents;
+    for (auto [at, binding] : llvm::enumerate(block.getBindings())) {
+      bool reduces = block.getIterKind(at) == IterKind::Reduce;
+      (reduces ? reducing : others).push_back(binding);
+      if (reduces && getConstantIntValue(block.getExtents()[at]) < 1)
+        extents.push_back(block.getExtents()[at]);
+    }
+    if (extents.empty())
+      return;
+    // A window may also move with a spatial loop.
+    reduction = findSourceLoops(reducing);
+    llvm::set_subtract(reduction, findSourceLoops(others));
+    if (!findRoot())
+      return;
+    llvm::erase_if(extents, [&](Value extent) {
+      return IndexAnalysis(root).getLeast(extent, root) > 0;
+    });
+    if (extents.empty())
+      return;
+
+    builder.setInsertionPoint(root);
+    auto enterIfEmpty = [&] {
+      Value zero = arith::ConstantIndexOp::create(builder, 0), any;
+      for (Value extent : extents) {
+        Value isEmpty = arith::CmpIOp::create(
+            builder, arith::CmpIPredicate::sle, get(extent), zero);
+        any = any ? arith::OrIOp::create(builder, any, isEmpty) : isEmpty;
+      }
+      enterIf(any);
+    };
+    if (llvm::all_of(extents,
+                     [&](Value extent) { return isMadeBeforeRoot(extent); })) {
+      enterIfEmpty();
+      enterPath();
+    } else {
+      enterPath();
+      enterIfEmpty();
+    }
+    for (Operation &op : *init.getBody())
+      copy(&op);
+  }
+
+private:
+  /// The outermost loop of the reduction, short of the init's own scratch.
+  bool findRoot() {
+    SetVector<Value> inputs;
+    getUsedValuesDefinedAbove(init->getRegions(), inputs);
+    for (Operation *op = block; isa<ForOp, BlockOp, scf::IfOp>(op);
+         op = op->getParentOp()) {
+      if (llvm::any_of(inputs, [&](Value input) {
+            return isa<BaseMemRefType>(input.getType()) &&
+                   !isDefinedOutside(input, op) &&
+                   !isPure(input.getDefiningOp());
+          }))
+        break;
+      if (reduction.contains(op))
+        root = op;
+    }
+    return root != nullptr;
+  }
+
+  bool isMadeBeforeRoot(Value value) {
+    Operation *op = value.getDefiningOp();
+    return isDefinedOutside(value, root) ||
+           (op && isPure(op) && op->getNumRegions() == 0 &&
+            llvm::all_of(op->getOperands(), [&](Value operand) {
+              return isMadeBeforeRoot(operand);
+            }));
+  }
+
+  void copy(Operation *op) {
+    SetVector<Value> inputs(llvm::from_range, op->getOperands());
+    getUsedValuesDefinedAbove(op->getRegions(), inputs);
+    for (Value input : inputs)
+      get(input);
+    builder.clone(*op, copies);
+  }
+
+  Value get(Value value) {
+    if (!copies.contains(value) && !isDefinedOutside(value, root))
+      copy(value.getDefiningOp());
+    return copies.lookupOrDefault(value);
+  }
+
+  void enterIf(Value condition) {
+    builder.setInsertionPoint(
+        scf::IfOp::create(builder, condition).thenYield());
+  }
+
+  /// The parts that limit the reduction would all be false.
+  void enterCondition(Value condition, bool holds) {
+    SmallVector<std::pair<Value, bool>> parts;
+    splitCondition(condition, holds, parts);
+    for (auto [part, value] : parts) {
+      if (llvm::any_of(findSourceLoops(part), [&](Operation *loop) {
+            return reduction.contains(loop) && root->isAncestor(loop);
+          }))
+        continue;
+      enterIf(value ? get(part)
+                    : arith::XOrIOp::create(
+                          builder, get(part),
+                          arith::ConstantIntOp::create(builder, 1, 1)));
+    }
+  }
+
+  void enterPath() {
+    SmallVector<Block *> path;
+    for (Operation *op = init; op != root; op = op->getParentOp())
+      path.push_back(op->getBlock());
+    for (Block *body : llvm::reverse(path)) {
+      Operation *op = body->getParentOp();
+      if (auto branch = dyn_cast<scf::IfOp>(op)) {
+        enterCondition(branch.getCondition(), body == branch.thenBlock());
+      } else if (auto outer = dyn_cast<BlockOp>(op)) {
+        if (outer.getPredicate())
+          enterCondition(outer.getPredicate(), true);
+        for (auto [iterator, binding] :
+             llvm::zip(body->getArguments(), outer.getBindings()))
+          copies.map(iterator, get(binding));
+      } else if (reduction.contains(op)) {
+        copies.map(body->getArgument(0), get(cast<ForOp>(op).getMin()));
+      } else {
+        for (Value bound : op->getOperands())
+          get(bound);
+        auto loop = cast<ForOp>(builder.cloneWithoutRegions(*op, copies));
+        loop.removeAnnotationsAttr();
+        Block *inside =
+            builder.createBlock(&loop.getRegion(), {}, body->getArgumentTypes(),
+                                body->getArgument(0).getLoc());
+        copies.map(body->getArguments(), inside->getArguments());
+      }
+    }
+  }
+
+  InitOp init;
+  BlockOp block;
+  ImplicitLocOpBuilder builder;
+  DenseSet<Operation *> reduction;
+  Operation *root = nullptr;
+  IRMapping copies;
+};
+
+struct InitEmptyReductions
+    : impl::InitEmptyReductionsPassBase<InitEmptyReductions> {
+  void runOnOperation() override {
+    SmallVector<InitOp> inits;
+    getOperation()->walk([&](InitOp init) { inits.push_back(init); });
+    for (InitOp init : inits)
+      InitCopy(init).emit();
+  }
+};
+
+} // namespace
+} // namespace mlir::tir

@@ -1,0 +1,38 @@
+// Sets the flags that `fast_math=True` stands for.
+
+#include "Transforms/Common/Passes.h"
+
+namespace mlir::tir {
+#define GEN_PASS_DEF_RELAXMATHPASS
+#include "Transforms/Common/Passes.h.inc"
+
+namespace {
+
+arith::FastMathFlags getLicences(Operation *op) {
+  using Flags = arith::FastMathFlags;
+  if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp>(op))
+    return Flags::contract;
+  // Not `powf`, whose approximation is NaN for every negative base.
+  if (isa<arith::DivFOp, math::SqrtOp, math::RsqrtOp, math::ExpOp, math::Exp2Op,
+          math::LogOp, math::Log2Op, math::Log10Op, math::SinOp, math::CosOp,
+          math::TanhOp>(op))
+    return Flags::contract | Flags::arcp | Flags::afn;
+  return Flags::none;
+}
+
+struct RelaxMath : impl::RelaxMathPassBase<RelaxMath> {
+  void runOnOperation() override {
+    getOperation()->walk([](arith::ArithFastMathInterface op) {
+      arith::FastMathFlags flags = getLicences(op);
+      if (flags == arith::FastMathFlags::none)
+        return;
+      if (arith::FastMathFlagsAttr own = op.getFastMathFlagsAttr())
+        flags = flags | own.getValue();
+      op->setAttr(op.getFastMathAttrName(),
+                  arith::FastMathFlagsAttr::get(op->getContext(), flags));
+    });
+  }
+};
+
+} // namespace
+} // namespace mlir::tir

@@ -1,0 +1,203 @@
+// Expands the f32 functions that would call the C library into f64 arithmetic.
+
+#include "Transforms/Common/MathBuilder.h"
+#include "Transforms/Cpu/Passes.h"
+
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+
+namespace mlir::tir {
+#define GEN_PASS_DEF_APPROXIMATEINDOUBLEPASS
+#include "Transforms/Cpu/Passes.h.inc"
+
+namespace {
+
+// Each polynomial interpolates at Chebyshev nodes, and is good to 30 bits.
+
+/// (e^r - 1 - r) / r^2, for |r| <= ln(2) / 2.
+constexpr double kExp[] = {0.00019890980869750327, 0.0013933641031986701,
+                           0.008333310934448869,   0.04166646500604005,
+                           0.16666666681614256,    0.5000000013457727};
+/// (ln(1 + f) - f) / f^2, for 1 + f within sqrt(2) of 1. It has 34 bits, since
+/// `pow` magnifies its error.
+constexpr double kLog[] = {
+    0.053931296078182256, -0.09771449356382762, 0.09923879802924102,
+    -0.0993614137651327,  0.11028403306854524,  -0.1249823881958088,
+    0.14289164800185855,  -0.16666823826926574, 0.19999941130866822,
+    -0.24999997692993609, 0.33333333619653827,  -0.5000000000445634};
+/// sin(pi f) / f, for z = f^2 <= 0.51^2.
+constexpr double kSin[] = {-0.007014796837075801, 0.08204259648014298,
+                           -0.5992506475724232,   2.5501631951811334,
+                           -5.16771276123473,     3.141592653521835};
+
+/// The bits of 1 / pi that matter for arguments of at least a magnitude: the
+/// earlier ones only add whole turns. The first two parts have 29 bits each, so
+/// their products with an `f32` are exact.
+struct Reciprocal {
+  double least;
+  std::array<double, 3> parts;
+};
+constexpr Reciprocal kReciprocals[] = {
+    {0, {0x1.45f306dp-2, 0x1.9391054p-31, 0x1.4fe13abe8fa9ap-60}},
+    {0x1p50, {0x1.b939105p-27, 0x1.29fc274p-57, 0x1.7d1f534ddc0dbp-85}},
+    {0x1p76, {0x1.529fc27p-53, 0x1.5f47d4cp-83, 0x1.377036d8a5665p-111}},
+    {0x1p102, {0x1.d5f47d4p-79, 0x1.a6ee06dp-108, 0x1.6295993c43904p-137}}};
+
+/// Functions from `f32` to `f32`. In between, nothing is subnormal and nothing
+/// overflows.
+class InDouble : Formulas {
+public:
+  InDouble(OpBuilder &builder, Location loc, Type type)
+      : Formulas(builder, loc, withElements(type, builder.getF64Type())),
+        single(builder, loc, type), type(type) {}
+
+  Value sin(Value x) { return narrow(sine(x, /*isAhead=*/false)); }
+  Value cos(Value x) { return narrow(sine(x, /*isAhead=*/true)); }
+  Value tan(Value x) {
+    Value above = sine(x, /*isAhead=*/false);
+    return narrow(divide(above, sine(x, /*isAhead=*/true)));
+  }
+
+  Value exp2(Value x) {
+    return narrow(expPlus(multiply(widen(x), number(llvm::numbers::ln2)), 0));
+  }
+  Value expm1(Value x) {
+    // The sum would lose the sign of zero.
+    return make<math::CopySignOp>(narrow(expPlus(widen(x), -1)), x);
+  }
+
+  Value log2(Value x) { return scaledLog(x, llvm::numbers::log2e); }
+  Value log10(Value x) { return scaledLog(x, llvm::numbers::log10e); }
+  Value log1p(Value x) {
+    Value result = narrow(log(add(widen(x), number(1))));
+    // Even that sum would round.
+    result = single.choose(Predicate::OLT, make<math::AbsFOp>(x), 0x1p-27, x,
+                           result);
+    return single.finishLogarithm(single.add(x, single.number(1)), result);
+  }
+
+  /// Every case is a select, so that a constant exponent keeps only its own,
+  /// and still gets the result of a variable one.
+  Value pow(Value x, Value y) {
+    Value size = make<math::AbsFOp>(x), one = single.number(1);
+    Value wide = widen(size), logarithm = finishLogarithm(wide, log(wide));
+    Value result = narrow(expPlus(multiply(widen(y), logarithm), 0));
+    Value cube = narrow(multiply(multiply(wide, wide), wide));
+    for (auto [exponent, exact] : {std::pair{-1.0, divide(one, size)},
+                                   {0.0, one},
+                                   {0.5, make<math::SqrtOp>(size)},
+                                   {1.0, size},
+                                   {2.0, multiply(size, size)},
+                                   {3.0, cube}})
+      result = single.choose(Predicate::OEQ, y, exponent, exact, result);
+    // 1 to the power of NaN or infinity is 1, and all else gives that anyway.
+    Value isUnit = make<arith::AndIOp>(
+        single.test(Predicate::OEQ, size, 1),
+        single.test(Predicate::UEQ, make<math::AbsFOp>(y), INFINITY));
+    result = make<arith::SelectOp>(isUnit, one, result);
+
+    auto isBroken = [&](Value value) {
+      return make<arith::CmpFOp>(Predicate::UNE, make<math::FloorOp>(value),
+                                 value);
+    };
+    Value isOdd = isBroken(multiply(y, single.number(0.5)));
+    Value whole =
+        make<arith::SelectOp>(isOdd, make<math::CopySignOp>(result, x), result);
+    Value broken =
+        single.choose(Predicate::OLT, x, 0, single.number(NAN), result);
+    broken = single.choose(Predicate::OEQ, x, -INFINITY, result, broken);
+    return make<arith::SelectOp>(isBroken(y), broken, whole);
+  }
+
+private:
+  Value widen(Value x) { return make<arith::ExtFOp>(real, x); }
+  Value narrow(Value x) { return make<arith::TruncFOp>(type, x); }
+
+  /// 2^n e^r + `offset`, where x = n ln 2 + r.
+  Value expPlus(Value x, double offset) {
+    x = within(x, 200);
+    Value shifted = fma(x, number(llvm::numbers::log2e), magic());
+    Value r = fma(subtract(shifted, magic()), number(-llvm::numbers::ln2), x);
+    Value rest = fma(multiply(r, r), evaluate(kExp, r), r);
+    Value power = powerOfTwo(toBits(shifted));
+    return fma(power, rest, offset == 0 ? power : add(power, number(offset)));
+  }
+
+  /// For a positive and finite `x`.
+  Value log(Value x) {
+    auto [n, f] = splitExponent(x);
+    Value rest = fma(multiply(f, f), evaluate(kLog, f), f);
+    return fma(n, number(llvm::numbers::ln2), rest);
+  }
+
+  Value scaledLog(Value x, double factor) {
+    Value result = narrow(multiply(log(widen(x)), number(factor)));
+    return single.finishLogarithm(x, result);
+  }
+
+  /// (-1)^k sin(pi f), where x / pi = k + f. A cosine is ahead by a half.
+  Value sine(Value x, bool isAhead) {
+    Value size = make<math::AbsFOp>(x), wide = widen(x);
+    std::array<Value, 3> parts;
+    for (const Reciprocal &each : kReciprocals) {
+      Value applies = single.test(Predicate::OGE, size, each.least);
+      for (auto [part, value] : llvm::zip(parts, each.parts))
+        part = part ? make<arith::SelectOp>(applies, number(value), part)
+                    : number(value);
+    }
+    // k comes off in two steps, so that all that cancels does so exactly.
+    Value first = fma(wide, parts[0], magic());
+    Value rest = fma(wide, parts[0], negate(subtract(first, magic())));
+    Value nearly = fma(wide, parts[1], rest);
+    Value second = add(isAhead ? add(nearly, number(0.5)) : nearly, magic());
+    Value k = subtract(second, magic());
+    rest = subtract(rest, isAhead ? subtract(k, number(0.5)) : k);
+    Value f = fma(wide, parts[2], fma(wide, parts[1], rest));
+
+    Value result = multiply(f, evaluate(kSin, multiply(f, f)));
+    Value parity = make<arith::XOrIOp>(toBits(first), toBits(second));
+    Value sign = make<arith::ShLIOp>(parity, bits(63));
+    return fromBits(make<arith::XOrIOp>(toBits(result), sign));
+  }
+
+  Formulas single;
+  Type type;
+};
+
+template <typename Op, auto formula>
+struct ComputeInDouble : OpRewritePattern<Op> {
+  using OpRewritePattern<Op>::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(Op op,
+                                PatternRewriter &rewriter) const override {
+    if (isa<TensorType>(op.getType()) ||
+        !getElementTypeOrSelf(op.getType()).isF32())
+      return rewriter.notifyMatchFailure(op, "not on `f32`");
+    InDouble formulas(rewriter, op.getLoc(), op.getType());
+    if constexpr (Op::template hasTrait<OpTrait::OneOperand>())
+      rewriter.replaceOp(op, (formulas.*formula)(op.getOperand()));
+    else
+      rewriter.replaceOp(op, (formulas.*formula)(op.getLhs(), op.getRhs()));
+    return success();
+  }
+};
+
+struct ApproximateInDouble
+    : impl::ApproximateInDoublePassBase<ApproximateInDouble> {
+  void runOnOperation() override {
+    RewritePatternSet patterns(&getContext());
+    patterns.add<ComputeInDouble<math::SinOp, &InDouble::sin>,
+                 ComputeInDouble<math::CosOp, &InDouble::cos>,
+                 ComputeInDouble<math::TanOp, &InDouble::tan>,
+                 ComputeInDouble<math::Exp2Op, &InDouble::exp2>,
+                 ComputeInDouble<math::ExpM1Op, &InDouble::expm1>,
+                 ComputeInDouble<math::Log2Op, &InDouble::log2>,
+                 ComputeInDouble<math::Log10Op, &InDouble::log10>,
+                 ComputeInDouble<math::Log1pOp, &InDouble::log1p>,
+                 ComputeInDouble<math::PowFOp, &InDouble::pow>>(&getContext());
+    // The greedy driver would first fold constants, with the C library.
+    walkAndApplyPatterns(getOperation(), std::move(patterns));
+  }
+};
+
+} // namespace
+} // namespace mlir::tir

@@ -1,0 +1,69 @@
+include "Transforms/PassBase.td"
+
+def VectorizePass : TirPass<"tir-vectorize"> {
+  let summary = "Turn vectorized loops into vector ops";
+  let description = [{
+    Cuts the loop into strips of one register, and masks the last. Conditions
+    that differ between lanes become masks, and a bounds check tests all
+    lanes at once. Reversed accesses, and unmasked
+    loads with a stride of up to 4, use shuffles. Other accesses that are not
+    contiguous become gathers and scatters. Scratch allocated in the body gets
+    a copy for each lane. A loop that holds an op with no vector form, or an
+    inner loop whose bounds differ between lanes, stays a scalar loop.
+  }];
+  let options = [
+    Option<"vectorBits", "vector-bits", "unsigned", "256",
+           "The width of a vector register">];
+}
+
+def PrefetchPass : TirPass<"tir-prefetch"> {
+  let summary = "Ask early for memory that hardware would fetch too late";
+  let description = [{
+    Adds `memref.prefetch` to innermost `scf.for` loops in three cases:
+
+    - A vector load skips ahead by a constant of 1 KiB or more in each
+      iteration. The loop fetches for a later iteration, since hardware
+      prefetchers lose such a pattern at each page boundary.
+    - The loop reads several rows of a large parameter side by side. It fetches
+      those of the outer loop's next iteration.
+    - An outer loop makes several passes over a row of constant length. The
+      longest pass fetches the rows of large parameters that the others need
+      next, so that arithmetic and memory traffic overlap.
+  }];
+  let options = [
+    Option<"distance", "distance", "unsigned", "8",
+           "How many iterations ahead to ask">];
+}
+
+def MergeVectorAccessesPass : TirPass<"tir-merge-vector-accesses", "ModuleOp"> {
+  let summary = "Load and store whole vectors again, where their elements are neighbours";
+}
+
+def ReassociatePass : TirPass<"tir-reassociate"> {
+  let summary = "Let LLVM reorder the sums and products that a block asks it to";
+  let description = [{
+    In a block with the annotation `reassociate` and a reduce iterator, an
+    update `X[i] = X[i] + term` or `X[i] = X[i] * term` gets the flags `reassoc`
+    and `nsz`. LLVM then combines the terms in vector lanes, and a result of zero
+    may have either sign.
+  }];
+}
+
+def ApproximateInDoublePass : TirPass<"tir-approximate-in-double"> {
+  let summary = "Expand `sin`, `pow` and their like on `f32` into arithmetic on `f64`";
+  let description = [{
+    It takes `sin`, `cos`, `tan`, `exp2`, `expm1`, `log2`, `log10`, `log1p` and
+    `powf`, which would otherwise call the C library for each lane. The formulas
+    have no branch and no table, and hold for every argument. Scalars and vectors
+    use the same ones.
+  }];
+}
+
+def TransposeGathersPass : TirPass<"tir-transpose-gathers"> {
+  let summary = "Replace the gathers of neighbouring columns by a transpose in registers";
+  let description = [{
+    Gathers with one constant stride that start at consecutive elements read a
+    rectangle. Its rows are loaded whole and shuffled, which takes a quarter of
+    the time. An unrolled loop around a vectorized one makes such gathers.
+  }];
+}

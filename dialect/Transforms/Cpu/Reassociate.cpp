@@ -1,0 +1,64 @@
+// Lets LLVM reorder the reductions that ask for it.
+
+#include "Transforms/Cpu/Passes.h"
+
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+
+namespace mlir::tir {
+#define GEN_PASS_DEF_REASSOCIATEPASS
+#include "Transforms/Cpu/Passes.h.inc"
+
+namespace {
+
+bool asksToReassociate(BlockOp block) {
+  DictionaryAttr hints = block ? block.getAnnotationsAttr() : nullptr;
+  auto hint = hints ? hints.getAs<IntegerAttr>("reassociate") : nullptr;
+  return hint && !hint.getValue().isZero() &&
+         llvm::any_of(llvm::seq<size_t>(block.getBindings().size()),
+                      [&](size_t at) {
+                        return block.getIterKind(at) == IterKind::Reduce;
+                      });
+}
+
+bool isSameIndex(Value lhs, Value rhs) {
+  return isEqualConstantIntOrValue(lhs, rhs);
+}
+
+template <typename UpdateOp>
+struct MarkUpdate : OpRewritePattern<UpdateOp> {
+  using OpRewritePattern<UpdateOp>::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(UpdateOp update,
+                                PatternRewriter &rewriter) const override {
+    if (!asksToReassociate(dyn_cast<BlockOp>(update->getParentOp())))
+      return rewriter.notifyMatchFailure(update, "its block does not ask");
+    auto store = update->hasOneUse()
+                     ? dyn_cast<memref::StoreOp>(*update->user_begin())
+                     : nullptr;
+    auto isRunningValue = [&](Value operand) {
+      auto load = operand.getDefiningOp<memref::LoadOp>();
+      return load && load->hasOneUse() &&
+             load.getMemRef() == store.getMemRef() &&
+             llvm::equal(load.getIndices(), store.getIndices(), isSameIndex);
+    };
+    if (!store || llvm::none_of(update->getOperands(), isRunningValue))
+      return rewriter.notifyMatchFailure(update, "it is not an update");
+    rewriter.modifyOpInPlace(update, [&] {
+      update.setFastmath(update.getFastmath() | arith::FastMathFlags::reassoc |
+                         arith::FastMathFlags::nsz);
+    });
+    return success();
+  }
+};
+
+struct Reassociate : impl::ReassociatePassBase<Reassociate> {
+  void runOnOperation() override {
+    RewritePatternSet patterns(&getContext());
+    patterns.add<MarkUpdate<arith::AddFOp>, MarkUpdate<arith::MulFOp>>(
+        &getContext());
+    walkAndApplyPatterns(getOperation(), std::move(patterns));
+  }
+};
+
+} // namespace
+} // namespace mlir::tir

@@ -1,0 +1,160 @@
+// Turns vectorized loops into vector ops.
+
+#include "Analysis/IndexAnalysis.h"
+#include "Transforms/Cpu/Passes.h"
+#include "Transforms/Cpu/VectorizeBody.h"
+
+namespace mlir::tir {
+#define GEN_PASS_DEF_VECTORIZEPASS
+#include "Transforms/Cpu/Passes.h.inc"
+
+namespace {
+
+/// A loop of at most this many strips is emitted without a loop, so that a
+/// register tile has fixed addresses.
+constexpr int64_t kMostInlineStrips = 16;
+/// LLVM takes long over more, when it must gather or mask them one by one.
+constexpr int64_t kMostInlineLanes = 1024;
+
+bool isVectorized(ForOp loop) { return loop.getKind() == ForKind::Vectorized; }
+
+/// How often the unrolled loops right around `loop` will repeat it.
+int64_t countCopies(ForOp loop) {
+  auto outer = loop->getParentOfType<ForOp>();
+  if (!outer || outer.getKind() != ForKind::Unrolled)
+    return 1;
+  int64_t extent =
+      getConstantIntValue(outer.getExtent()).value_or(kMostInlineStrips);
+  return std::min<int64_t>(std::clamp<int64_t>(extent, 1, INT32_MAX) *
+                               countCopies(outer),
+                           INT32_MAX);
+}
+
+struct VectorizeLoop : OpRewritePattern<ForOp> {
+  VectorizeLoop(MLIRContext *context, unsigned bits)
+      : OpRewritePattern(context), bits(bits) {}
+
+  LogicalResult matchAndRewrite(ForOp loop,
+                                PatternRewriter &rewriter) const override {
+    if (!isVectorized(loop) || !loop.isNormalized())
+      return rewriter.notifyMatchFailure(loop, "not a normalized vector loop");
+    IndexAnalysis analysis(loop);
+    IndexExpr extent = analysis.read(loop.getExtent());
+    std::optional<int64_t> most = analysis.maximum(extent);
+
+    // Of nested vector loops, the innermost takes the lanes.
+    bool isOuter = loop.getBody()
+                       ->walk([](ForOp inner) {
+                         return isVectorized(inner) ? WalkResult::interrupt()
+                                                    : WalkResult::advance();
+                       })
+                       .wasInterrupted();
+    bool hasRoom = !(extent - bits * kMostInlineStrips).overflowed;
+    std::optional<DenseSet<Value>> varying =
+        isOuter || !hasRoom ? std::nullopt : findVaryingValues(loop);
+    if (!varying) {
+      bool isShort =
+          isOuter && most && *most <= kMostInlineStrips &&
+          *most * countCopies(loop) <= kMostInlineStrips * kMostInlineStrips;
+      rewriter.modifyOpInPlace(loop, [&] {
+        loop.setKind(isShort ? ForKind::Unrolled : ForKind::Serial);
+      });
+      return success();
+    }
+
+    Location loc = loop.getLoc();
+    auto emit = [&](const IndexExpr &expr) {
+      return analysis.emit(rewriter, loc, expr);
+    };
+    auto enterIfPositive = [&](const IndexExpr &count) {
+      if (analysis.isNonNegative(count - 1))
+        return;
+      Value value = emit(count);
+      Value any = arith::CmpIOp::create(
+          rewriter, loc, arith::CmpIPredicate::sgt, value, emit(0));
+      rewriter.setInsertionPoint(
+          scf::IfOp::create(rewriter, loc, any).thenYield());
+    };
+    int64_t lanes = getLanes(loop);
+    auto emitLast = [&](const IndexExpr &first, const IndexExpr &count) {
+      int64_t limit = std::min(analysis.maximum(count).value_or(lanes), lanes);
+      if (limit < 1)
+        return;
+      auto width = static_cast<int64_t>(llvm::PowerOf2Ceil(limit));
+      Value start = emit(first);
+      emitStrip(rewriter, loop, *varying, width, start,
+                analysis.isNonNegative(count - width) ? nullptr : emit(count));
+    };
+
+    enterIfPositive(extent);
+    if (most && *most <= std::min(lanes * kMostInlineStrips,
+                                  std::max(lanes, kMostInlineLanes))) {
+      for (int64_t first = 0; first < *most; first += lanes)
+        emitLast(first, extent - first);
+    } else {
+      IndexExpr strips = analysis.div(extent, lanes);
+      IndexExpr rest = analysis.mod(extent, lanes);
+      auto outer = cast<ForOp>(rewriter.cloneWithoutRegions(*loop));
+      outer.setKind(ForKind::Serial);
+      rewriter.setInsertionPoint(outer);
+      outer.getExtentMutable().set(emit(strips));
+      Value strip =
+          rewriter
+              .createBlock(&outer.getRegion(), {}, rewriter.getIndexType(), loc)
+              ->getArgument(0);
+      emitStrip(rewriter, loop, *varying, lanes,
+                arith::MulIOp::create(rewriter, loc, strip, emit(lanes)));
+      rewriter.setInsertionPointAfter(outer);
+      if (!analysis.isNonNegative(-rest)) {
+        enterIfPositive(rest);
+        emitLast(strips * lanes, rest);
+      }
+    }
+    rewriter.eraseOp(loop);
+    return success();
+  }
+
+  /// As many of the widest element as fill a register. A 64-bit value that is
+  /// only computed takes two registers, rather than leave the others half
+  /// empty.
+  int64_t getLanes(ForOp loop) const {
+    unsigned widest = 8, registers = 1;
+    loop.getBody()->walk([&](Operation *op) {
+      // A chain of updates in an inner loop needs others to overlap with.
+      if (isa<ForOp>(op))
+        registers = 4;
+      Type type;
+      if (auto store = dyn_cast<memref::StoreOp>(op))
+        type = store.getValue().getType();
+      else if (op->getNumResults() == 1)
+        type = op->getResult(0).getType();
+      if (!type || !type.isIntOrFloat() || isa<arith::IndexCastOp>(op))
+        return;
+      unsigned width = type.getIntOrFloatBitWidth();
+      if (!isa<memref::LoadOp, memref::StoreOp>(op))
+        width = std::min(width, 32U);
+      widest = std::max({widest, width, isa<FloatType>(type) ? 32U : 0U});
+    });
+    return llvm::PowerOf2Ceil(std::max(registers * bits / widest, 2U));
+  }
+
+  unsigned bits;
+};
+
+struct Vectorize : impl::VectorizePassBase<Vectorize> {
+  using VectorizePassBase::VectorizePassBase;
+
+  void runOnOperation() override {
+    if (vectorBits < 64 || vectorBits > 2048) {
+      emitError(getOperation()->getLoc(), "vector-bits must be 64 to 2048");
+      return signalPassFailure();
+    }
+    RewritePatternSet patterns(&getContext());
+    patterns.add<VectorizeLoop>(&getContext(), vectorBits);
+    if (failed(applyPatterns(getOperation(), std::move(patterns))))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::tir

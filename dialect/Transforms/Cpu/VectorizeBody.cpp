@@ -1,0 +1,472 @@
+#include "Transforms/Cpu/VectorizeBody.h"
+#include "Analysis/Buffers.h"
+#include "IR/AttrNames.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+using namespace mlir::tir;
+
+/// The most elements of scratch that each lane may have a copy of.
+constexpr int64_t kMostLaneScratch = 1 << 14;
+
+/// Up to this stride, whole loads and shuffles beat a gather.
+constexpr int64_t kMostShuffledStride = 4;
+
+/// Vectors of other widths are packed differently from arrays.
+static bool hasVectorAccess(MemRefType type) {
+  Type element = type.getElementType();
+  return type.getRank() == 1 && type.getLayout().isIdentity() &&
+         (element.isIndex() ||
+          (element.isIntOrFloat() && element.getIntOrFloatBitWidth() >= 8 &&
+           llvm::isPowerOf2_32(element.getIntOrFloatBitWidth())));
+}
+
+static bool hasVectorForm(Operation *op) {
+  // LLVM takes only a scalar as an integer exponent.
+  return op->hasTrait<OpTrait::Vectorizable>() && !isa<math::FPowIOp>(op);
+}
+
+/// The `index < extent` that a bounds check asserts, if it still has that form.
+static arith::CmpIOp getBoundsTest(Operation *check) {
+  auto cmp = check->getOperand(0).getDefiningOp<arith::CmpIOp>();
+  return cmp && cmp.getPredicate() == arith::CmpIPredicate::ult &&
+                 cmp.getLhs().getType().isIndex()
+             ? cmp
+             : nullptr;
+}
+
+std::optional<DenseSet<Value>> tir::findVaryingValues(ForOp loop) {
+  DenseSet<Value> varying{loop.getInductionVar()};
+  auto varies = [&](Value value) { return varying.contains(value); };
+  WalkResult result = loop.getBody()->walk([&](Operation *op) {
+    bool isVarying = llvm::any_of(op->getOperands(), varies);
+    bool isSupported = llvm::all_of(op->getResultTypes(), [](Type type) {
+      return type.isIntOrIndexOrFloat();
+    });
+    if (auto load = dyn_cast<memref::LoadOp>(op)) {
+      isSupported = hasVectorAccess(load.getMemRefType());
+      // Under a mask, even a fixed address is read only if a lane is on.
+      for (Operation *up = op->getParentOp(); up != loop;
+           up = up->getParentOp())
+        isVarying |= isa<scf::IfOp>(up) && varies(up->getOperand(0));
+    } else if (auto store = dyn_cast<memref::StoreOp>(op)) {
+      isSupported = hasVectorAccess(store.getMemRefType());
+    } else if (auto alloc = dyn_cast<AllocOp>(op)) {
+      MemRefType type = alloc.getType();
+      isSupported = hasVectorAccess(type) && type.hasStaticShape() &&
+                    type.getNumElements() <= kMostLaneScratch &&
+                    isOnlyAccessed(alloc);
+      isVarying = true;
+    } else if (isa<scf::IfOp>(op)) {
+      for (Region &region : op->getRegions())
+        if (!region.empty())
+          isVarying |=
+              llvm::any_of(region.front().back().getOperands(), varies);
+    } else if (auto inner = dyn_cast<ForOp>(op)) {
+      isSupported = !isVarying && !inner.getThread();
+    } else if (op->hasAttr(kCheckedBufferAttr)) {
+      isSupported = !isVarying || getBoundsTest(op);
+    } else if (!isa<scf::YieldOp>(op)) {
+      isSupported &= op->getNumRegions() == 0 && isPure(op) &&
+                     (!isVarying || hasVectorForm(op));
+    }
+    if (isVarying)
+      varying.insert_range(op->getResults());
+    return isSupported ? WalkResult::advance() : WalkResult::interrupt();
+  });
+  if (result.wasInterrupted())
+    return std::nullopt;
+  return varying;
+}
+
+namespace {
+
+class Strip {
+public:
+  Strip(OpBuilder &builder, ForOp loop, const DenseSet<Value> &varying,
+        int64_t lanes, Value first)
+      : builder(builder), loc(loop.getLoc()), variable(loop.getInductionVar()),
+        varying(varying), lanes(lanes) {
+    scalars.map(variable, first);
+    vectors.map(variable,
+                arith::AddIOp::create(builder, loc, splat(first),
+                                      steps(builder.getIndexType(), 1)));
+  }
+
+  /// A null `mask` stands for all lanes.
+  void emitBlock(Block &block, Value mask) {
+    for (Operation &op : block) {
+      loc = op.getLoc();
+      if (auto load = dyn_cast<memref::LoadOp>(op))
+        emitLoad(load, mask);
+      else if (auto store = dyn_cast<memref::StoreOp>(op))
+        emitStore(store, mask);
+      else if (auto alloc = dyn_cast<AllocOp>(op))
+        emitScratch(alloc);
+      else if (auto branch = dyn_cast<scf::IfOp>(op))
+        emitBranch(branch, mask);
+      else if (auto inner = dyn_cast<ForOp>(op))
+        emitLoop(inner, mask);
+      else if (auto check = dyn_cast<cf::AssertOp>(op))
+        emitBoundsCheck(check, mask);
+      else if (!isa<scf::YieldOp>(op))
+        emitPure(op);
+    }
+  }
+
+  Value firstLanes(Value count) {
+    // Upstream's lowering would keep only the low 32 bits of the count.
+    count = builder.createOrFold<arith::MinSIOp>(loc, count, constant(lanes));
+    count = builder.createOrFold<arith::MaxSIOp>(loc, count, constant(0));
+    return builder.createOrFold<vector::CreateMaskOp>(
+        loc, widen(builder.getI1Type()), count);
+  }
+
+private:
+  VectorType widen(Type type) { return VectorType::get({lanes}, type); }
+
+  Value constant(int64_t index) {
+    return arith::ConstantIndexOp::create(builder, loc, index);
+  }
+
+  Value splat(Value scalar) {
+    return vector::BroadcastOp::create(builder, loc, widen(scalar.getType()),
+                                       scalar);
+  }
+
+  /// The vector 0, stride, 2 * stride, ...
+  Value steps(Type type, int64_t stride) {
+    SmallVector<Attribute> values;
+    for (int64_t lane = 0; lane < lanes; ++lane)
+      values.push_back(builder.getIntegerAttr(type, lane * stride));
+    return arith::ConstantOp::create(
+        builder, loc, DenseElementsAttr::get(widen(type), values));
+  }
+
+  Value getVector(Value value) {
+    return varying.contains(value) ? vectors.lookup(value)
+                                   : splat(scalars.lookupOrDefault(value));
+  }
+
+  Value orAll(Value mask) {
+    return mask ? mask
+                : splat(arith::ConstantIntOp::create(builder, loc, 1, 1));
+  }
+
+  Value reverse(Value vector) {
+    if (!vector)
+      return vector;
+    return vector::ShuffleOp::create(
+        builder, loc, vector, vector,
+        llvm::to_vector(llvm::reverse(llvm::seq<int64_t>(lanes))));
+  }
+
+  /// The constant by which `expr` grows from lane to lane, if there is one.
+  std::optional<int64_t> getStride(const IndexExpr &expr) {
+    bool isLinear = expr.allValues([&](Value value) {
+      return value == variable || !varying.contains(value);
+    });
+    return isLinear ? expr.getStride(variable) : std::nullopt;
+  }
+
+  /// Where each lane finds its element: at `base + offsets[lane]`, or with no
+  /// offsets, in consecutive elements from `base`.
+  struct Address {
+    Value base, offsets;
+    /// 0 if the offsets follow no rule.
+    int64_t stride = 0;
+  };
+
+  /// Interleaves a copy of the buffer for each lane.
+  void emitScratch(AllocOp alloc) {
+    Value copies = builder.clone(*alloc, scalars)->getResult(0);
+    MemRefType type = alloc.getType();
+    copies.setType(type.clone({type.getNumElements() * lanes}));
+  }
+
+  Address getAddressInScratch(Value index) {
+    if (!varying.contains(index))
+      return {arith::MulIOp::create(builder, loc,
+                                    scalars.lookupOrDefault(index),
+                                    constant(lanes)),
+              nullptr};
+    Value rows = arith::MulIOp::create(builder, loc, getVector(index),
+                                       splat(constant(lanes)));
+    return {constant(0), arith::AddIOp::create(builder, loc, rows,
+                                               steps(index.getType(), 1))};
+  }
+
+  Address getAddress(Value buffer, Value index) {
+    if (varying.contains(buffer))
+      return getAddressInScratch(index);
+    std::optional<int64_t> stride = getStride(analysis.read(index));
+    if (!stride || std::abs(*stride) > INT32_MAX / lanes)
+      return {constant(0), getVector(index)};
+    Value base = analysis.emit(builder, loc, analysis.read(index), &scalars);
+    if (*stride == 1)
+      return {base, nullptr};
+    if (*stride != -1)
+      return {base, steps(builder.getI32Type(), *stride), *stride};
+    Value back = constant(lanes - 1);
+    return {arith::SubIOp::create(builder, loc, base, back), nullptr, -1};
+  }
+
+  /// Reads nothing past the last lane's element, which may end the buffer.
+  Value loadAndShuffle(VectorType type, Value buffer, Value base,
+                       int64_t stride) {
+    Value loaded;
+    for (int64_t part = 0; part < stride; ++part) {
+      int64_t first = std::min(part * lanes, (lanes - 1) * (stride - 1));
+      Value start = arith::AddIOp::create(builder, loc, base, constant(first));
+      Value next = vector::LoadOp::create(builder, loc, type, buffer, start);
+      SmallVector<int64_t> picks;
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        int64_t at = lane * stride - first;
+        picks.push_back(at >= 0 && at < lanes ? lanes + at : lane);
+      }
+      loaded = vector::ShuffleOp::create(builder, loc, loaded ? loaded : next,
+                                         next, picks);
+    }
+    return loaded;
+  }
+
+  /// The one address of all lanes may be invalid if no lane is on.
+  void emitLoadIfAny(memref::LoadOp load, Value mask) {
+    Value any = vector::ReductionOp::create(builder, loc,
+                                            vector::CombiningKind::OR, mask);
+    auto branch = scf::IfOp::create(
+        builder, loc, any,
+        [&](OpBuilder &inside, Location) {
+          scf::YieldOp::create(inside, loc,
+                               inside.clone(*load, scalars)->getResults());
+        },
+        [&](OpBuilder &inside, Location) {
+          Value zero = arith::ConstantOp::create(
+              inside, loc, inside.getZeroAttr(load.getType()));
+          scf::YieldOp::create(inside, loc, zero);
+        });
+    vectors.map(load.getResult(), splat(branch.getResult(0)));
+  }
+
+  void emitLoad(memref::LoadOp load, Value mask) {
+    if (!varying.contains(load)) {
+      builder.clone(*load, scalars);
+      return;
+    }
+    if (mask && !varying.contains(load.getMemRef()) &&
+        !varying.contains(load.getIndices()[0]))
+      return emitLoadIfAny(load, mask);
+    VectorType type = widen(load.getType());
+    Value buffer = scalars.lookupOrDefault(load.getMemRef());
+    auto [base, offsets, stride] =
+        getAddress(load.getMemRef(), load.getIndices()[0]);
+    Value zero =
+        arith::ConstantOp::create(builder, loc, builder.getZeroAttr(type));
+    Value loaded;
+    bool reversed = stride == -1;
+    if (!mask && stride > 1 && stride <= std::min(kMostShuffledStride, lanes))
+      loaded = loadAndShuffle(type, buffer, base, stride);
+    else if (offsets)
+      loaded = vector::GatherOp::create(builder, loc, type, buffer, base,
+                                        offsets, orAll(mask), zero);
+    else if (mask)
+      loaded =
+          vector::MaskedLoadOp::create(builder, loc, type, buffer, base,
+                                       reversed ? reverse(mask) : mask, zero);
+    else
+      loaded = vector::LoadOp::create(builder, loc, type, buffer, base);
+    vectors.map(load.getResult(), reversed ? reverse(loaded) : loaded);
+  }
+
+  void emitStore(memref::StoreOp store, Value mask) {
+    Value buffer = scalars.lookupOrDefault(store.getMemRef());
+    Value value = getVector(store.getValue());
+    auto [base, offsets, stride] =
+        getAddress(store.getMemRef(), store.getIndices()[0]);
+    if (stride == -1) {
+      value = reverse(value);
+      mask = reverse(mask);
+    }
+    if (offsets)
+      vector::ScatterOp::create(builder, loc, Type(), buffer, base, offsets,
+                                orAll(mask), value);
+    else if (mask)
+      vector::MaskedStoreOp::create(builder, loc, buffer, base, mask, value);
+    else
+      vector::StoreOp::create(builder, loc, value, buffer, base);
+  }
+
+  /// The lanes whose index is out of bounds. Indices that come as `i32` are
+  /// compared as such, which takes half the registers.
+  Value findStrayLanes(arith::CmpIOp test) {
+    Value index = test.getLhs(), extent = getVector(test.getRhs());
+    auto source = index.getDefiningOp<arith::IndexCastOp>();
+    if (source && source.getIn().getType().isInteger(32)) {
+      index = source.getIn();
+      extent = arith::IndexCastOp::create(
+          builder, loc, widen(index.getType()),
+          arith::MinUIOp::create(builder, loc, extent,
+                                 splat(constant(int64_t(1) << 31))));
+    }
+    return arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::uge,
+                                 getVector(index), extent);
+  }
+
+  /// One branch serves all lanes. Behind it, the first that fails is reported.
+  void emitBoundsCheck(cf::AssertOp check, Value mask) {
+    OpBuilder::InsertionGuard guard(builder);
+    auto enterIfAny = [&](Value lanesOn) {
+      Value any = vector::ReductionOp::create(
+          builder, loc, vector::CombiningKind::OR, lanesOn);
+      builder.setInsertionPoint(
+          scf::IfOp::create(builder, loc, any).thenYield());
+    };
+    if (!varying.contains(check.getArg())) {
+      if (mask)
+        enterIfAny(mask);
+      builder.clone(*check, scalars);
+      return;
+    }
+    arith::CmpIOp test = getBoundsTest(check);
+    Value stray = findStrayLanes(test);
+    if (mask)
+      stray = arith::AndIOp::create(builder, loc, mask, stray);
+    enterIfAny(stray);
+    Type small = builder.getI32Type();
+    Value last = arith::ConstantIntOp::create(builder, loc, small, lanes - 1);
+    Value lane = arith::IndexCastOp::create(
+        builder, loc, builder.getIndexType(),
+        vector::ReductionOp::create(builder, loc, vector::CombiningKind::MINUI,
+                                    arith::SelectOp::create(builder, loc, stray,
+                                                            steps(small, 1),
+                                                            splat(last))));
+    IRMapping own;
+    for (Value operand : test->getOperands())
+      own.map(operand, builder.createOrFold<vector::ExtractOp>(
+                           loc, getVector(operand), OpFoldResult(lane)));
+    builder.clone(*test, own);
+    builder.clone(*check, own);
+  }
+
+  SmallVector<Value> getYielded(scf::IfOp branch, Block &block) {
+    SmallVector<Value> values;
+    for (auto [result, value] :
+         llvm::zip(branch.getResults(), block.back().getOperands()))
+      values.push_back(varying.contains(result)
+                           ? getVector(value)
+                           : scalars.lookupOrDefault(value));
+    return values;
+  }
+
+  void emitBranch(scf::IfOp branch, Value mask) {
+    if (varying.contains(branch.getCondition()))
+      return emitMasked(branch, mask);
+    SmallVector<Type> types;
+    for (Value result : branch.getResults())
+      types.push_back(varying.contains(result) ? widen(result.getType())
+                                               : result.getType());
+    auto copy = scf::IfOp::create(
+        builder, loc, types, scalars.lookupOrDefault(branch.getCondition()),
+        /*addThenBlock=*/false, /*addElseBlock=*/false);
+    for (auto [from, to] :
+         llvm::zip(branch->getRegions(), copy->getRegions())) {
+      if (from.empty())
+        continue;
+      OpBuilder::InsertionGuard guard(builder);
+      builder.createBlock(&to);
+      emitBlock(from.front(), mask);
+      scf::YieldOp::create(builder, loc, getYielded(branch, from.front()));
+    }
+    for (auto [from, to] : llvm::zip(branch.getResults(), copy.getResults()))
+      (varying.contains(from) ? vectors : scalars).map(from, to);
+  }
+
+  void emitMasked(scf::IfOp branch, Value mask) {
+    Value condition = getVector(branch.getCondition());
+    auto within = [&](Value lanesOn) -> Value {
+      return mask ? arith::AndIOp::create(builder, loc, mask, lanesOn)
+                  : lanesOn;
+    };
+    emitBlock(*branch.thenBlock(), within(condition));
+    if (!branch.elseBlock())
+      return;
+    emitBlock(
+        *branch.elseBlock(),
+        within(arith::XOrIOp::create(builder, loc, condition, orAll(nullptr))));
+    SmallVector<Value> taken = getYielded(branch, *branch.thenBlock());
+    SmallVector<Value> other = getYielded(branch, *branch.elseBlock());
+    for (auto [result, lhs, rhs] : llvm::zip(branch.getResults(), taken, other))
+      vectors.map(result,
+                  arith::SelectOp::create(builder, loc, condition, lhs, rhs));
+  }
+
+  void emitLoop(ForOp inner, Value mask) {
+    auto copy = cast<ForOp>(builder.cloneWithoutRegions(*inner, scalars));
+    if (copy.getKind() != ForKind::Unrolled)
+      copy.setKind(ForKind::Serial);
+    OpBuilder::InsertionGuard guard(builder);
+    Block *body = builder.createBlock(&copy.getRegion(), {},
+                                      inner.getMin().getType(), loc);
+    scalars.map(inner.getInductionVar(), body->getArgument(0));
+    emitBlock(*inner.getBody(), mask);
+  }
+
+  void emitPure(Operation &op) {
+    if (op.getNumResults() == 0 || !varying.contains(op.getResult(0))) {
+      builder.clone(op, scalars);
+      return;
+    }
+    if (emitPrefixMask(op))
+      return;
+
+    OperationState state(loc, op.getName());
+    for (Value operand : op.getOperands())
+      state.operands.push_back(getVector(operand));
+    for (Type type : op.getResultTypes())
+      state.types.push_back(widen(type));
+    state.addAttributes(op.getAttrDictionary().getValue());
+    vectors.map(op.getResults(), builder.create(state)->getResults());
+  }
+
+  /// A bound on the variable needs no vector of 64-bit indices.
+  bool emitPrefixMask(Operation &op) {
+    auto cmp = dyn_cast<arith::CmpIOp>(op);
+    std::optional<IndexExpr> margin =
+        cmp ? analysis.readInequality(cmp) : std::nullopt;
+    int64_t stride = margin ? getStride(*margin).value_or(0) : 0;
+    if (std::abs(stride) != 1)
+      return false;
+    IndexExpr count = stride < 0 ? *margin + 1 : -*margin;
+    if (count.overflowed)
+      return false;
+    Value mask = firstLanes(analysis.emit(builder, loc, count, &scalars));
+    if (stride > 0)
+      mask = arith::XOrIOp::create(builder, loc, mask, orAll(nullptr));
+    vectors.map(cmp.getResult(), mask);
+    return true;
+  }
+
+  OpBuilder &builder;
+  Location loc;
+  Value variable;
+  const DenseSet<Value> &varying;
+  int64_t lanes;
+  IndexAnalysis analysis;
+  /// Each value that does not vary, and the variable in lane 0.
+  IRMapping scalars;
+  IRMapping vectors;
+};
+
+} // namespace
+
+void tir::emitStrip(OpBuilder &builder, ForOp loop,
+                    const DenseSet<Value> &varying, int64_t lanes, Value first,
+                    Value count) {
+  Strip strip(builder, loop, varying, lanes, first);
+  strip.emitBlock(*loop.getBody(), count ? strip.firstLanes(count) : nullptr);
+}

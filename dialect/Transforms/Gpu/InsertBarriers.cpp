@@ -1,0 +1,239 @@
+// Adds a barrier wherever threads hand each other memory.
+
+#include "Analysis/Buffers.h"
+#include "Transforms/Gpu/Passes.h"
+#include "Transforms/Gpu/ThreadConflicts.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
+namespace mlir::tir {
+#define GEN_PASS_DEF_INSERTBARRIERSPASS
+#include "Transforms/Gpu/Passes.h.inc"
+
+namespace {
+
+/// After this many pairs in a kernel, every further pair gets its barrier.
+constexpr int kMostQuestions = 2000;
+
+struct Access {
+  Operation *op;
+  Effect effect;
+};
+
+/// What the neighbours of a statement need to know about it.
+struct Summary {
+  /// The accesses that no barrier separates from its start, and from its end.
+  SmallVector<Access> leading, trailing;
+  /// Whether every way through it passes a barrier.
+  bool synchronizes = false;
+
+  void append(const Summary &next) {
+    if (!synchronizes)
+      leading.append(next.leading);
+    if (next.synchronizes)
+      trailing.clear();
+    trailing.append(next.trailing);
+    synchronizes |= next.synchronizes;
+  }
+};
+
+/// Consecutive statements.
+using Sequence = SmallVector<std::pair<Operation *, Summary>, 0>;
+
+Summary summarize(const Sequence &sequence) {
+  Summary all;
+  for (const Summary &part : llvm::make_second_range(sequence))
+    all.append(part);
+  return all;
+}
+
+StringAttr getIndependentTag(Operation *op) {
+  auto loop = dyn_cast<ForOp>(op);
+  return loop && loop.getAnnotations()
+             ? loop.getAnnotationsAttr().getAs<StringAttr>(kIndependent)
+             : nullptr;
+}
+
+/// Where a barrier is needed depends on those before it, so this is one walk
+/// in program order, inner statements first.
+class Planner {
+public:
+  explicit Planner(Operation *kernel) : perThread(getThreadDependents(kernel)) {
+    for (ForOp loop : getLaunchLoops(kernel))
+      if (bindsThreads(loop) && getConstantIntValue(loop.getExtent()) != 1)
+        threads.push_back(loop);
+    kernel->walk([&](Operation *op) {
+      for (auto [buffer, isWrite] : getEffects(op)) {
+        if (isWrite)
+          written.insert(buffer);
+        hasAliases |= !isDistinctBuffer(buffer);
+      }
+    });
+  }
+
+  Summary visit(Operation *op) {
+    Summary summary;
+    if (isa<gpu::BarrierOp>(op)) {
+      summary.synchronizes = true;
+    } else if (isa<LoopLikeOpInterface>(op)) {
+      summary = visitLoop(op);
+    } else if (op->getNumRegions() > 0) {
+      summary.synchronizes = isa<scf::IfOp>(op);
+      for (Region &region : op->getRegions()) {
+        Summary arm = summarize(visitRegions(region));
+        summary.leading.append(arm.leading);
+        summary.trailing.append(arm.trailing);
+        summary.synchronizes &= arm.synchronizes;
+      }
+    } else {
+      for (Effect effect : getEffects(op))
+        if (isContended(effect.buffer))
+          summary.leading.push_back({op, effect});
+      summary.trailing = summary.leading;
+    }
+    return summary;
+  }
+
+private:
+  bool isContended(Value buffer) const {
+    Operation *alloc = buffer.getDefiningOp();
+    return getMemory(buffer) != Memory::Local &&
+           (hasAliases || written.contains(buffer)) &&
+           !(alloc && alloc->hasAttr("tir.synchronized"));
+  }
+
+  static std::pair<Operation *, Summary> addBarrier(Operation *next) {
+    OpBuilder builder(next);
+    return {gpu::BarrierOp::create(builder, next->getLoc()), {{}, {}, true}};
+  }
+
+  /// The regions run one after the other.
+  Sequence visitRegions(MutableArrayRef<Region> regions) {
+    Sequence sequence;
+    Summary before;
+    for (Region &region : regions) {
+      for (Operation &op : region.getOps()) {
+        Summary next = visit(&op);
+        if (conflicts(before.trailing, next.leading, &op, nullptr))
+          before.append(sequence.emplace_back(addBarrier(&op)).second);
+        before.append(next);
+        sequence.emplace_back(&op, std::move(next));
+      }
+    }
+    return sequence;
+  }
+
+  Summary visitLoop(Operation *op) {
+    Sequence body = visitRegions(op->getRegions());
+    Summary summary = summarize(body);
+    auto loop = dyn_cast<ForOp>(op);
+    if (loop && loop.getThread())
+      return summary;
+
+    if (!loop || getConstantIntValue(loop.getExtent()) != 1) {
+      for (auto *at = body.begin(); at != body.end(); ++at) {
+        if (conflicts(summary.trailing, at->second.leading, op, op)) {
+          body.insert(at, addBarrier(at->first));
+          summary = summarize(body);
+          break;
+        }
+        if (at->second.synchronizes)
+          break;
+      }
+    }
+    // A `while` leaves from its middle.
+    if (auto repeat = dyn_cast<scf::WhileOp>(op))
+      for (auto &[statement, part] : body)
+        if (statement->getBlock() == repeat.getBeforeBody())
+          summary.trailing.append(part.trailing);
+    IndexAnalysis analysis(op);
+    summary.synchronizes &=
+        loop && analysis.isNonNegative(analysis.read(loop.getExtent()) - 1);
+    return summary;
+  }
+
+  /// Whether an access in `later` may need one in `earlier` to be done. Both
+  /// are in the block of `place`: in different iterations of `loop` if there is
+  /// one, and otherwise in the same iteration of every loop around.
+  bool conflicts(ArrayRef<Access> earlier, ArrayRef<Access> later,
+                 Operation *place, Operation *loop) {
+    for (const Access &first : earlier)
+      for (const Access &second : later)
+        if ((first.effect.isWrite || second.effect.isWrite) &&
+            !commute(first.op, second.op) &&
+            mayOverlap(first.effect.buffer, second.effect.buffer) &&
+            collide(first, second, place, loop))
+          return true;
+    return false;
+  }
+
+  static bool commute(Operation *first, Operation *second) {
+    auto lhs = dyn_cast<memref::AtomicRMWOp>(first);
+    auto rhs = dyn_cast<memref::AtomicRMWOp>(second);
+    return lhs && rhs && lhs.getKind() == rhs.getKind() &&
+           (lhs.getKind() != arith::AtomicRMWKind::assign ||
+            (lhs.getValue() == rhs.getValue() &&
+             lhs.getValue().getDefiningOp<arith::ConstantOp>()));
+  }
+
+  static bool mayOverlap(Value first, Value second) {
+    return first == second || !isDistinctBuffer(first) ||
+           !isDistinctBuffer(second);
+  }
+
+  bool collide(const Access &first, const Access &second, Operation *place,
+               Operation *loop) {
+    SmallVector<Value> differing, equal;
+    for (ForOp thread : threads) {
+      bool isTrusted = false;
+      if (getMemory(first.effect.buffer) == Memory::Global)
+        for (Operation *up = place->getParentOp(); up; up = up->getParentOp())
+          isTrusted |= getIndependentTag(up) == thread.getThreadAttr();
+      (isTrusted ? equal : differing).push_back(thread.getInductionVar());
+    }
+    if (differing.empty())
+      return false;
+    auto isCommon = [&](Value value) {
+      return llvm::is_contained(equal, value) ||
+             (!perThread.contains(value) &&
+              (!loop || isDefinedOutside(value, loop)));
+    };
+    auto counted = dyn_cast_or_null<ForOp>(loop);
+    Value increasing = counted && counted.isNormalized()
+                           ? Value(counted.getInductionVar())
+                           : nullptr;
+    return ++questions > kMostQuestions ||
+           mayCollide(first.op, second.op, {isCommon, differing, increasing});
+  }
+
+  Dependents perThread;
+  SmallVector<ForOp> threads;
+  DenseSet<Value> written;
+  bool hasAliases = false;
+  int questions = 0;
+};
+
+struct DropIndependence : OpRewritePattern<ForOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(ForOp loop,
+                                PatternRewriter &rewriter) const override {
+    if (!getIndependentTag(loop) || getConstantIntValue(loop.getExtent()) != 1)
+      return rewriter.notifyMatchFailure(loop, "it stands for no bound loop");
+    rewriter.inlineBlockBefore(loop.getBody(), loop, loop.getMin());
+    rewriter.eraseOp(loop);
+    return success();
+  }
+};
+
+struct InsertBarriers : impl::InsertBarriersPassBase<InsertBarriers> {
+  void runOnOperation() override {
+    for (Operation *kernel : getKernels(getOperation()))
+      Planner(kernel).visit(kernel);
+    if (failed(applyPatterns<DropIndependence>(getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::tir

@@ -1,0 +1,51 @@
+// Finds the updates that several threads contribute to.
+
+#ifndef TIR_TRANSFORMS_GPU_REDUCTIONS_UPDATES_H
+#define TIR_TRANSFORMS_GPU_REDUCTIONS_UPDATES_H
+
+#include "Transforms/Gpu/LoopNests.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+namespace mlir::tir {
+
+/// Marks the `tir.alloc` in which each thread keeps its own part of a total.
+constexpr StringLiteral kPartialAttr = "tir.partial";
+
+/// Marks a reduction across threads whose total other threads update too.
+constexpr StringLiteral kAtomicAttr = "tir.atomic";
+
+using Reducer = arith::AtomicRMWKind;
+
+/// The value that `reducer` leaves its other operand unchanged by, bit for bit.
+Value emitIdentity(OpBuilder &builder, Location loc, Reducer reducer,
+                   Type type);
+
+/// `store` writes back what `load` read, combined by `reducer` with other
+/// terms.
+struct ThreadUpdate {
+  memref::LoadOp load;
+  memref::StoreOp store;
+  Reducer reducer;
+  /// The `threadIdx` loops whose iterations all update one element.
+  SmallVector<NestLoop> across;
+  /// The outermost block that binds a reduce iterator through one of them.
+  BlockOp block;
+
+  Value getBuffer() const { return memref::StoreOp(store).getMemRef(); }
+  /// Whether the element may change with the variable of `loop`.
+  bool movesWith(NestLoop loop) const;
+};
+
+/// Whether `block` binds a reduce iterator through `loop`.
+bool reducesOver(BlockOp block, NestLoop loop);
+
+/// The update that `store` ends, with no `across` and no `block`.
+std::optional<ThreadUpdate> readUpdate(memref::StoreOp store);
+
+/// Needs `forwardIterators`.
+std::optional<ThreadUpdate> findThreadUpdate(memref::StoreOp store);
+
+} // namespace mlir::tir
+
+#endif // TIR_TRANSFORMS_GPU_REDUCTIONS_UPDATES_H

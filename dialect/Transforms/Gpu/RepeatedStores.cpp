@@ -1,0 +1,146 @@
+#include "Transforms/Gpu/RepeatedStores.h"
+#include "Transforms/Common/LoopRewrites.h"
+#include "Transforms/Gpu/Passes.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using namespace mlir::tir;
+
+bool tir::isInsideTag(Operation *op, StringRef tag) {
+  for (; op; op = op->getParentOp())
+    if (getTag(op) == tag)
+      return true;
+  return false;
+}
+
+Writers tir::chooseWriters(Operation *kernel, const Bindings &bindings) {
+  SmallVector<std::pair<Operation *, Memory>> writes;
+  Writers writers;
+  kernel->walk([&](Operation *op) {
+    for (auto [buffer, isWrite] : getEffects(op))
+      if (isWrite && writers.try_emplace(op, 0).second)
+        writes.emplace_back(op, getMemory(buffer));
+  });
+
+  for (auto [bit, binding] : llvm::enumerate(bindings)) {
+    auto &[tag, loops] = binding;
+    if (getConstantIntValue(ForOp(loops.front()).getExtent()) == 1)
+      continue;
+    Dependents varying(
+        kernel,
+        llvm::map_to_vector(
+            loops, [](ForOp loop) -> Value { return loop.getInductionVar(); }),
+        [](Value buffer) { return getMemory(buffer) == Memory::Local; });
+    for (auto [op, memory] : writes) {
+      bool isOutside = !isInsideTag(op, tag);
+      bool isSameInAll = !isAtomic(op) && !varying.affects(op);
+      bool isRepeated = memory == Memory::Global
+                            ? isOutside
+                            : memory == Memory::Shared &&
+                                  !tag.starts_with("blockIdx") &&
+                                  (isOutside || isSameInAll);
+      writers[op] |= unsigned(isRepeated) << bit;
+    }
+  }
+  return writers;
+}
+
+namespace {
+
+bool holdsCollective(Operation *op) {
+  return op
+      ->walk([](IntrinsicOp call) {
+        return call.isCollective() ? WalkResult::interrupt()
+                                   : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+class Guards {
+public:
+  Guards(RewriterBase &rewriter, ArrayRef<ForOp> loops, const Writers &writers)
+      : rewriter(rewriter), loops(loops), writers(writers) {}
+
+  /// The tags in `settled` are at their first index throughout `block`.
+  void visit(Block &block, unsigned settled) {
+    // Going backwards, a guard takes in what comes just before it.
+    scf::IfOp guard;
+    unsigned guarded = 0;
+    for (Operation *op :
+         llvm::to_vector(llvm::make_pointer_range(llvm::reverse(block)))) {
+      std::optional<unsigned> common = getCommonTags(op);
+      if (!common) {
+        if (guard && onlyFeeds(op, guard))
+          rewriter.moveOpBefore(op, &guard.thenBlock()->front());
+        else if (!isMemoryEffectFree(op))
+          guarded = 0;
+        continue;
+      }
+
+      bool canGuard = op->getNumResults() == 0 && !isa<InitOp>(op);
+      unsigned tags = canGuard ? *common & ~settled : 0;
+      if (tags == 0) {
+        guard = nullptr;
+      } else if (tags == guarded) {
+        rewriter.moveOpBefore(op, &guard.thenBlock()->front());
+      } else {
+        guardWith(rewriter, op, getCondition(tags));
+        guard = cast<scf::IfOp>(op->getParentOp());
+      }
+      guarded = tags;
+      for (Region &region : op->getRegions())
+        for (Block &inner : region)
+          visit(inner, settled | tags);
+    }
+  }
+
+private:
+  /// The tags that all writes in `op` are limited to. Nothing if it has none.
+  std::optional<unsigned> getCommonTags(Operation *op) const {
+    if (isConvergent(op) || holdsCollective(op))
+      return 0;
+    std::optional<unsigned> common;
+    op->walk([&](Operation *nested) {
+      if (auto found = writers.find(nested); found != writers.end())
+        common = common.value_or(~0U) & found->second;
+    });
+    return common;
+  }
+
+  static bool onlyFeeds(Operation *op, scf::IfOp guard) {
+    return !op->use_empty() && !isa<AllocOp>(op) &&
+           llvm::all_of(op->getUsers(), [&](Operation *user) {
+             return guard->isProperAncestor(user);
+           });
+  }
+
+  Value getCondition(unsigned tags) {
+    Value &condition = conditions[tags];
+    if (condition)
+      return condition;
+    ForOp innermost = loops.back();
+    Location loc = innermost.getLoc();
+    rewriter.setInsertionPointToStart(innermost.getBody());
+    SmallVector<Value> tests;
+    for (unsigned bit = 0; bit < loops.size(); ++bit)
+      if (ForOp loop = loops[bit]; tags >> bit & 1)
+        tests.push_back(
+            arith::CmpIOp::create(rewriter, loc, arith::CmpIPredicate::eq,
+                                  loop.getInductionVar(), loop.getMin()));
+    return condition = conjoin(rewriter, loc, tests);
+  }
+
+  RewriterBase &rewriter;
+  ArrayRef<ForOp> loops;
+  const Writers &writers;
+  DenseMap<unsigned, Value> conditions;
+};
+
+} // namespace
+
+void tir::guardWriters(RewriterBase &rewriter, ArrayRef<ForOp> loops,
+                       const Writers &writers) {
+  Guards(rewriter, loops, writers).visit(*ForOp(loops.back()).getBody(), 0);
+}

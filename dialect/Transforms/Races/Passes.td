@@ -1,0 +1,37 @@
+include "Transforms/PassBase.td"
+
+def ResolveRacesPass
+    : TirPass<"tir-resolve-races", "ModuleOp", ["cf::ControlFlowDialect"]> {
+  let summary =
+      "Make parallel, vectorized and bound loops keep their serial result";
+  let description = [{
+    Proves that the iterations of each such loop touch different elements.
+    Scratch that each iteration writes before it reads is first allocated inside
+    the loop, and calls are inlined. What is left unproved is settled as follows,
+    unless the loop has the annotation `independent`.
+
+    If the proof needs only a condition on sizes and scalars, as that of
+    `A[b * lda + t]` does, the call tests it. Where it fails, a CPU runs a serial
+    version of the loop, and a GPU's call is refused.
+
+    Any other parallel or vectorized loop becomes serial, with a warning. In a
+    bound loop, an update by a known reducer becomes a `memref.atomic_rmw`, and a
+    plain scatter is taken to have distinct indices. Threads may hand each other
+    `shared` scratch where barriers keep the result. Anything else is an error.
+
+    Scratch that a GPU would read beyond its scope gets a wider one, with a
+    warning. Kernels that use `tir.launch_thread` are left alone.
+
+    It first lowers affine ops, with upstream's patterns. `--lower-affine` would
+    also fold math on constants, to other bits than a variable gets.
+
+    The affine dialect's dependence analysis does not serve here, since it knows
+    neither blocks nor the products of a split or fused symbolic loop.
+  }];
+  let options =
+      [Option<"isGpu", "gpu", "bool", "false",
+              "Check bound loops, and not parallel ones">,
+       Option<
+           "isSimulated", "simulated", "bool", "false",
+           "Let through the races that the simulator reports as they happen">];
+}

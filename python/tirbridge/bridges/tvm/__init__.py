@@ -1,0 +1,1 @@
+"""Programs of Apache TVM, in and out."""

@@ -1,0 +1,240 @@
+"""Walks the statements of a TVM function, and builds its ops."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mlir import ir
+
+from tirbridge.bridges.tvm.importer.buffers import Buffers
+from tirbridge.bridges.tvm.importer.expressions import Expressions, Variable, counter, recast
+from tirbridge.bridges.tvm.importer.nodes import Node, callee_of, kind_of, read_annotation, refuse
+from tirbridge.bridges.tvm.importer.views import Pointer
+from tirbridge.dialects import tir
+from tirbridge.errors import ScriptError
+from tirbridge.ir.context import create_context, reported_as
+from tirbridge.ir.program import PrimFunc
+from tirbridge.script.emitter import Emitter
+from tirbridge.script.expressions import INDEX, Expr
+from tirbridge.script.forms import read_tag
+
+# By TVM's numbers. Its other iterators promise nothing.
+_ITERATOR_KINDS = {0: "spatial", 2: "reduce"}
+# These say how to read the function, and what it is called.
+_SPENT_ATTRIBUTES = ("global_symbol", "s_tir")
+_HINTS = ("pragma_", "extern_scope", "compute_scope", "double_buffer_scope", "hand_threaded")
+# A program means what it computes serially, and the lowering places the barriers for that.
+_IDLE_CALLS = ("assume", "tvm_storage_sync", "prefetch")
+
+
+def import_function(function: Node, name: str) -> PrimFunc:
+    with create_context(), ir.Location.unknown():
+        module, importer = ir.Module.create(), _Importer()
+        try:
+            with ir.InsertionPoint(module.body), reported_as(ScriptError):
+                importer.read_function(function, name)
+                module.operation.verify()
+        except (ScriptError, RecursionError) as error:
+            cause = error if isinstance(error, ScriptError) else "it is nested too deeply"
+            where = f", in block `{importer.blocks[-1]}`" if importer.blocks else ""
+            raise ScriptError(f"cannot import `{name}`{where}: {cause}") from None
+        return PrimFunc._own(module)
+
+
+def _is_true(node: Node) -> bool:
+    return kind_of(node) == "IntImm" and bool(node.value)
+
+
+def _is_root(node: Node) -> bool:
+    if kind_of(node) != "SBlockRealize" or not _is_true(node.predicate):
+        return False
+    return bool(node.block.name_hint == "root" and not node.iter_values and node.block.init is None)
+
+
+class _Importer:
+    def __init__(self) -> None:
+        self._emitter, self._expressions = Emitter(), Expressions()
+        self._buffers = Buffers(self._expressions, self._emitter)
+        self.blocks: list[str] = []
+        """The names of the open blocks, for errors."""
+
+    def read_function(self, function: Node, name: str) -> None:
+        op = self._buffers.build_function(name, function.params)
+        attributes = {
+            str(key): read_annotation(value)
+            for key, value in (function.attrs or {}).items()
+            if key not in _SPENT_ATTRIBUTES
+        }
+        with self._inside(op.entry_block):
+            if _is_root(body := function.body):
+                attributes |= self._block_contents(body.block)
+            else:
+                self._statement(body)
+            ir.Operation.create("func.return")
+        if attributes:
+            op.attributes["tir.attrs"] = self._emitter.attribute(attributes)
+
+    @contextmanager
+    def _inside(self, block: ir.Block) -> Iterator[None]:
+        with self._emitter.inside(block), self._expressions.scope():
+            yield
+
+    def _index(self, node: Node) -> ir.Value:
+        return self._emitter.emit_as(self._expressions.index(node))
+
+    def _test(self, node: Node) -> ir.Value:
+        return self._emitter.emit_as(self._expressions.value(node), "bool")
+
+    def _count(self, variable: Node, value: ir.Value) -> None:
+        self._expressions.define(variable, counter(self._emitter.wrap(value, INDEX), variable))
+
+    def _statement(self, node: Node) -> None:
+        kind = kind_of(node)
+        read = getattr(self, f"_read_{kind.lower()}", None) or refuse(f"the statement `{kind}`")
+        self._emitter.forget()
+        read(node)
+
+    def _read_seqstmt(self, node: Node) -> None:
+        for each in node.seq:
+            self._statement(each)
+
+    def _read_evaluate(self, node: Node) -> None:
+        value = node.value
+        if kind_of(value) != "Call" or callee_of(value) not in _IDLE_CALLS:
+            # Whatever has an effect is refused by this.
+            self._expressions.value(value)
+
+    def _read_bufferstore(self, node: Node) -> None:
+        access = self._expressions.access(node.buffer, node.indices)
+        value = recast(self._expressions.value(node.value), access.buffer.dtype)
+        # Everything is loaded before the first lane is stored.
+        emit = self._emitter.emit
+        for name, values in [(op, list(map(emit, each))) for op, each in access.stores(value)]:
+            ir.Operation.create(name, operands=values)
+
+    def _read_bind(self, node: Node) -> None:
+        expressions, pin, name = self._expressions, self._emitter.pin, str(node.var.name)
+        if kind_of(node.var.ty) == "PointerType":
+            pointer = expressions.pointer(node.value)
+            offset = pin(pointer.offset) if isinstance(pointer.offset, Expr) else pointer.offset
+            expressions.define(node.var, Pointer(pointer.home, offset))
+            return
+        value, index = expressions.variable(node.value)
+        if index is None or value.loads:
+            meaning = Variable(pin(value, name))
+        elif isinstance(index, Expr):
+            meaning = Variable(value, expressions.inherit(pin(index, name), index))
+        else:
+            meaning = Variable(value, index)
+        expressions.define(node.var, meaning)
+
+    def _read_allocbuffer(self, node: Node) -> None:
+        for key in node.annotations:
+            if key != "tirx.volatile":
+                refuse(f"the annotation `{key}` on the allocation of `{node.buffer.name}`")
+        self._buffers.allocate(node.buffer)
+
+    def _read_declbuffer(self, node: Node) -> None:
+        self._buffers.declare(node.buffer, node.data)
+
+    def _read_assertstmt(self, node: Node) -> None:
+        if not _is_true(node.condition):
+            message = "".join(str(part.value) for part in node.message_parts)
+            self._emitter.check(self._expressions.value(node.condition), message)
+
+    def _read_ifthenelse(self, node: Node) -> None:
+        op = ir.Operation.create("scf.if", operands=[self._test(node.condition)], regions=2)
+        for region, body in zip(op.regions, (node.then_case, node.else_case)):
+            if body is not None:
+                with self._inside(ir.Block.create_at_start(region)):
+                    self._statement(body)
+                    ir.Operation.create("scf.yield")
+
+    def _read_while(self, node: Node) -> None:
+        op = ir.Operation.create("scf.while", regions=2)
+        before, after = map(ir.Block.create_at_start, op.regions)
+        with self._inside(before):
+            ir.Operation.create("scf.condition", operands=[self._test(node.condition)])
+        with self._inside(after):
+            self._statement(node.body)
+            ir.Operation.create("scf.yield")
+
+    def _read_for(self, node: Node) -> None:
+        thread = node.thread_binding
+        op = tir.ForOp(
+            self._index(node.min),
+            self._index(node.extent),
+            1 if node.step is None else self._index(node.step),
+            tir.ForOp.KINDS[int(node.kind)],
+            str(node.loop_var.name),
+            thread=None if thread is None else read_tag(str(thread.thread_tag)),
+        )
+        self._annotate(op, read_annotation(node.annotations))
+        with self._inside(op.body):
+            self._count(node.loop_var, op.induction_variable)
+            self._statement(node.body)
+
+    def _annotate(self, op: ir.OpView, annotations: dict[str, Any]) -> None:
+        if annotations:
+            op.attributes["annotations"] = self._emitter.attribute(annotations)
+
+    def _read_attrstmt(self, node: Node) -> None:
+        key, target = str(node.attr_key), node.node
+        is_launch = key in ("thread_extent", "virtual_thread") and kind_of(target) == "IterVar"
+        op: Any
+        if is_launch:
+            tag = read_tag(str(target.thread_tag))
+            op = tir.LaunchThreadOp(tag, self._index(node.value), str(target.var.name))
+        elif key.startswith(_HINTS) and not key.startswith("pragma_import"):
+            op = tir.ForOp(0, 1, name="once")
+            self._annotate(op, {key: read_annotation(node.value)})
+        else:
+            refuse(f"the attribute statement `{key}`")
+        with self._inside(op.body):
+            if is_launch:
+                self._count(target.var, op.induction_variable)
+            self._statement(node.body)
+
+    def _read_sblockrealize(self, node: Node) -> None:
+        block = node.block
+        self.blocks.append(str(block.name_hint))
+        iterators = [
+            tir.Iterator(
+                _ITERATOR_KINDS.get(int(each.iter_type), "opaque"),
+                str(each.var.name),
+                *map(self._index, (each.dom.min, each.dom.extent, binding)),
+            )
+            for each, binding in zip(block.iter_vars, node.iter_values)
+        ]
+        predicate = None if _is_true(node.predicate) else self._test(node.predicate)
+        op = tir.BlockOp(self.blocks[-1], iterators, predicate=predicate)
+        with self._inside(op.body):
+            for each, argument in zip(block.iter_vars, op.body.arguments):
+                self._count(each.var, argument)
+            self._annotate(op, self._block_contents(block))
+        self.blocks.pop()
+
+    def _block_contents(self, block: Node) -> dict[str, Any]:
+        """Returns the annotations that remain hints."""
+        for buffer in block.alloc_buffers:
+            self._buffers.allocate(buffer)
+        for match in block.match_buffers:
+            self._buffers.match(match.buffer, match.source)
+        annotations: dict[str, Any] = read_annotation(block.annotations)
+        if kept := [
+            entry
+            for entry in annotations.pop("buffer_dim_align", ())
+            if not self._align(block, entry)
+        ]:
+            annotations["buffer_dim_align"] = kept
+        if block.init is not None:
+            with self._inside(tir.InitOp().body):
+                self._statement(block.init)
+        self._statement(block.body)
+        return annotations
+
+    def _align(self, block: Node, entry: Any) -> bool:
+        match entry:
+            case [int(at), int(axis), int(factor), int(offset)] if 0 <= at < len(block.writes):
+                return self._buffers.align(block.writes[at].source, axis, factor, offset)
+        return False

@@ -1,0 +1,21 @@
+"""The built-in tensor intrinsics, which `tb.TensorIntrin.get` finds by name."""
+
+from functools import cache
+
+from tirbridge.intrinsics import arm, cuda, x86
+from tirbridge.ir.program import PrimFunc
+
+_ENTRIES = x86.ENTRIES | arm.ENTRIES | cuda.ENTRIES
+
+NAMES = tuple(_ENTRIES)
+"""Of two entries that do the same work, the faster comes first."""
+
+ALIASES = x86.ALIASES | arm.ALIASES
+"""The entry that each of TVM's names stands for."""
+
+
+@cache
+def find(name: str) -> tuple[PrimFunc, PrimFunc] | None:
+    """The description and the implementation of an entry, which are read on first use."""
+    build = _ENTRIES.get(ALIASES.get(name, name))
+    return None if build is None else build()
