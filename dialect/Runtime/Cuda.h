@@ -42,11 +42,6 @@ struct Gpu {
 #pragma GCC visibility push(default)
 extern "C" {
 
-/// Where kernels record a failed check for the host to find later. `state`
-/// starts as null. `checks` holds the messages, and ends in an empty one.
-/// Fails the call if a kernel of an earlier call has recorded a failure.
-void *tirbridge_cuda_report(void **state, const char *checks);
-
 /// A copy of `data` on the device, which lasts as long as the process. Equal
 /// data has an equal `digest`, and is uploaded once.
 void *tirbridge_cuda_constant(const char *digest, const void *data,

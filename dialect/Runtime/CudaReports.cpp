@@ -2,7 +2,6 @@
 // finds them with one load, and a captured graph reports like any other launch.
 
 #include "Runtime/CudaReports.h"
-#include "Runtime/Cuda.h"
 #include "Runtime/CudaSession.h"
 
 #include <cstdlib>

@@ -28,4 +28,10 @@ bool takeAnyFailure(Failure &failure);
 
 } // namespace tirbridge::cuda
 
+/// Where kernels record a failed check for the host to find later. `state`
+/// starts as null. `checks` holds the messages, and ends in an empty one.
+/// Fails the call if a kernel of an earlier call has recorded a failure.
+extern "C" __attribute__((visibility("default"))) void *
+tirbridge_cuda_report(void **state, const char *checks);
+
 #endif // TIR_RUNTIME_CUDAREPORTS_H
