@@ -12,9 +12,9 @@ import gpu_workloads
 import operators
 import tirbridge as tb
 from operators import function, stage
-from random_programs import Program, RoundingProgram
-from random_steps import pipeline_fetches, take_steps
-from running import script
+from support.random_programs import Program, RoundingProgram
+from support.random_steps import pipeline_fetches, take_steps
+from support.running import script
 from tirbridge.auto.choices import Choices
 from tirbridge.auto.rules import apply_rules
 

@@ -1,0 +1,112 @@
+"""Builds the GPU kit, and runs on the stand-in for the driver what that can run.
+
+This builds one check in TIRBRIDGE_KIT_STEP, and `make test-long` all of the kit.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+from gpu_kit import build, cases
+from gpu_kit.runner.checks import Kit
+from gpu_kit.runner.scenarios import SCENARIOS
+from support import mock_cuda
+
+STEP = int(os.environ.get("TIRBRIDGE_KIT_STEP", "11"))
+
+
+def on_stand_in(kit, name):
+    """A call that sends copies of its tensors to the stand-in's process, and takes them back."""
+    case = kit.cases[name]
+
+    def run(*tensors):
+        raw = [torch.empty(0, dtype=torch.uint8).set_(t.untyped_storage()).numpy() for t in tensors]
+        types = [str(t.dtype).removeprefix("torch.") for t in tensors]
+        types = [np.dtype(getattr(ml_dtypes, each, each)) for each in types]
+        views = [([*t.shape], d, t.storage_offset() * d.itemsize) for t, d in zip(tensors, types)]
+        results = mock_cuda.run_library(kit.folder / case["library"], case["symbol"], raw, views)
+        for memory, result in zip(raw, results):
+            memory[...] = result
+
+    return run
+
+
+def test_the_kit_has_enough_of_each_kind():
+    checks = cases.checks()
+    names = [case.name for case in build.all_cases()]
+    assert len(set(names)) == len(names)
+    assert sum(case.reference is not None for case in checks) >= 150
+    assert min(Counter(case.kind for case in checks).values()) >= 2
+    assert {name for _, needed in SCENARIOS.values() for name in needed} <= set(names)
+
+
+def test_the_kit_on_the_stand_in(tmp_path):
+    checks = cases.checks()
+    chosen = {case.name for case in checks[::STEP]} | {
+        c.name for c in {c.kind: c for c in checks}.values()
+    }
+    build.build(tmp_path, "cuda", lambda case: STEP == 1 or case.name in chosen, keeps_llvm=True)
+    kit = Kit(tmp_path)
+    lacking = set()
+    for name in (name for name, case in kit.cases.items() if not case["peer"]):
+        print(name)
+        try:
+            kit.check(name, on_stand_in(kit, name), "cpu")
+        except NotImplementedError:
+            lacking.add(kit.cases[name]["kind"])
+    # The stand-in has no tensor cores, no approximate instructions and none of libdevice's.
+    assert lacking <= {"tensor cores", "fast math", "arithmetic"}
+    files = [path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".ll"]
+    assert sum(path.stat().st_size for path in files) < 40 * 2**20
+
+    # Its own copy of the runtime must do, with neither MLIR nor the installed package.
+    code = (
+        "import sys\nsys.modules['mlir'] = None\n"
+        "sys.meta_path = [f for f in sys.meta_path if f.__module__.startswith('_frozen')]\n"
+        "import os, tirbridge\nfrom runner import checks, main\n"
+        "assert tirbridge.__file__.startswith(os.getcwd())\n"
+        "kit = checks.Kit('.')\n[kit.kernel(name) for name in kit.cases]\nsys.exit(main.main())"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    if torch.cuda.is_available():
+        assert done.returncode in (0, 2), done.stdout + done.stderr
+    else:
+        assert (done.returncode, done.stderr) == (1, "torch finds no CUDA device\n")
+
+
+def add_and(fault):
+    def run(x, b, y):
+        torch.add(x, b, out=y)
+        fault(x, y)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda x, y: y[1, 2].add_(1e-3), "argument 2 is off"),
+        (lambda x, y: y[1, 2].fill_(torch.nan), "argument 2 is off by inf"),
+        (lambda x, y: x.neg_(), "argument 0 is off"),
+        (lambda x, y: y.as_strided((7,), (1,)).__setitem__(6, 0), "it wrote outside"),
+    ],
+)
+def test_a_check_fails_on_a_wrong_kernel(fault, message, tmp_path):
+    shapes = {"X": [2, 3], "B": [3], "Y": [2, 3]}
+    parameters = [
+        {"name": n, "shape": s, "dtype": "float32", "fill": None} for n, s in shapes.items()
+    ]
+    case = {"name": "add", "reference": "X + B", "tolerance": None, "parameters": parameters}
+    (tmp_path / "kit.json").write_text(json.dumps({"cases": [case]}))
+    Kit(tmp_path).check("add", add_and(lambda x, y: None), "cpu")
+    with pytest.raises(AssertionError, match=message):
+        Kit(tmp_path).check("add", add_and(fault), "cpu")

@@ -1,0 +1,139 @@
+"""The child that tries spoiled inputs: `fuzzing.py KIND SEED FIRST STOP [SECONDS]`.
+
+It writes a line of JSON as each case starts and ends, so its parent knows which one killed it.
+"""
+
+import ast
+import faulthandler
+import json
+import random
+import resource
+import signal
+import sys
+import time
+import traceback
+import warnings
+from contextlib import suppress
+
+import numpy as np
+
+import tirbridge as tb
+from support import fuzz_inputs
+from support.running import numpy_type
+from tirbridge import script as T
+from tirbridge.ir.devices import has_placements
+from tirbridge.ir.signature import signature_of
+
+MOST_MEMORY = 4 << 30
+MOST_SECONDS = 20
+LONGEST_MESSAGE = 1500
+
+
+class LongRun(BaseException):
+    """A valid program may loop for as long as it likes."""
+
+
+def attempt(action, *arguments, **options):
+    """The result, or None after a refusal."""
+    try:
+        return action(*arguments, **options)
+    except (tb.Error, TypeError, ValueError) as error:
+        if len(str(error)) > LONGEST_MESSAGE:
+            raise AssertionError(f"a message of {len(str(error))} characters") from error
+        return None
+
+
+def interpret(function):
+    arguments = []
+    values = function.operation.regions[0].blocks[0].arguments
+    for parameter, value in zip(signature_of(function.operation).parameters, values):
+        shape = [3 if size < 0 else size for size in getattr(value.type, "shape", ())]
+        if any(size > 100 for size in shape):
+            return
+        arguments.append(np.ones(shape, numpy_type(parameter.dtype)) if parameter.is_buffer else 1)
+
+    def stop(*_):
+        raise LongRun
+
+    signal.signal(signal.SIGVTALRM, stop)
+    with suppress(LongRun, MemoryError):
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+            tb.interpret(function)(*arguments)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def use(program):
+    tb.parse(str(program))
+    if text := attempt(program.script):
+        ast.parse(text)
+    for function in program.values() if isinstance(program, tb.Module) else [program]:
+        attempt(interpret, function)
+        if has_placements(function.operation):
+            attempt(tb.compile, function, devices={"host": "cpu", "gpu": "gpusim"})
+        else:
+            attempt(tb.compile, function, "gpusim" if "threadIdx" in str(function) else "cpu")
+
+
+def try_program(program):
+    if program is not None:
+        use(program)
+    return program is not None
+
+
+def try_trace(text):
+    if (trace := attempt(tb.Trace.from_json, text)) is None:
+        return False
+    ast.parse(str(trace))
+    sch = tb.Schedule(T.from_source(fuzz_inputs.STAGES))
+    attempt(trace.apply_to_schedule, sch)
+    if len(sch.trace):
+        use(sch.mod)
+    return len(sch.trace) > 0
+
+
+def try_target(description):
+    if (target := attempt(tb.Target, description)) is not None:
+        assert tb.Target(str(target)) == target
+        attempt(tb.compile, T.from_source("def f(A: T.Buffer((2,))): A[0] *= A[1]"), target)
+    return target is not None
+
+
+KINDS = {
+    "script": (fuzz_inputs.make_script, lambda text: try_program(attempt(T.from_source, text))),
+    "mlir": (fuzz_inputs.make_mlir, lambda text: try_program(attempt(tb.parse, text))),
+    "bytecode": (fuzz_inputs.make_bytecode, lambda data: try_program(attempt(tb.parse, data))),
+    "trace": (fuzz_inputs.make_trace, try_trace),
+    "target": (fuzz_inputs.make_target, try_target),
+}
+
+
+def make_case(kind, seed, number):
+    return KINDS[kind][0](random.Random(f"{kind} {seed} {number}"))
+
+
+def main(kind, seed, first, stop, seconds="inf"):
+    resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
+    warnings.simplefilter("ignore")
+    deadline = time.monotonic() + float(seconds)
+    for number in range(int(first), int(stop)):
+        if time.monotonic() > deadline:
+            break
+        case = make_case(kind, seed, number)
+        print(json.dumps([number, "started"]), flush=True)
+        # Processor time, which a busy machine does not stretch. The signal ends the process.
+        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+        try:
+            outcome = "accepted" if KINDS[kind][1](case) else "refused"
+        except Exception as error:
+            frames = "".join(traceback.format_tb(error.__traceback__, -3))
+            outcome = f"{frames}{error!r:.300} from {error.__cause__!r:.200}"
+        print(json.dumps([number, outcome]), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,330 @@
+"""`tb.tune` and `tirbridge tune`. Nothing here depends on how fast a kernel is."""
+
+import itertools
+import json
+import os
+import pickle
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import psutil
+import pytest
+
+import tirbridge as tb
+from support.paths import SAMPLES
+from tirbridge import script as T
+from tirbridge.commands.cli import main
+from tirbridge.tuning import processes, run, worker
+from tirbridge.tuning.keys import function_key
+from tirbridge.tuning.search import Search
+from tirbridge.tuning.trials import Decision, Proposal, Trial
+from tirbridge.tuning.workload import Workload
+
+SAMPLE = SAMPLES / "v1/tuning.db"
+SAMPLE_TARGET = "cpu -mtriple=x86_64-linux-gnu -mcpu=x86-64-v4 -num-cores=1"
+SOURCE = """\
+@T.prim_func
+def product(A: T.Buffer((24, 64)), B: T.Buffer((64, 40)), C: T.Buffer((24, 40))):
+    for i, j, k in T.grid(24, 40, 64):
+        with T.block("C"):
+            vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+            with T.init():
+                C[vi, vj] = 0.0
+            C[vi, vj] += A[vi, vk] * B[vk, vj]
+"""
+PRODUCT = T.from_source(SOURCE)
+RENAMED = T.from_source(
+    "\n" + SOURCE.replace("product", "g").replace("C", "Z").replace("B[", "W[").replace("B:", "W:")
+)
+
+
+@T.prim_func
+def gather(A: T.Buffer((4,)), at: T.Buffer(("n",), "int32"), B: T.Buffer(("n",))):
+    for i in range(n):
+        B[i] = A[at[i] - 100]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rows(columns, path="t.db"):
+    with closing(sqlite3.connect(path)) as connection:
+        return connection.execute(f"SELECT {columns} FROM trials ORDER BY id").fetchall()
+
+
+def workers(parent=None):
+    children = psutil.Process(parent).children(recursive=True)
+    return [each for each in children if processes._START in each.cmdline()]
+
+
+def assert_multiplies(sch):
+    a, b = (np.random.default_rng(1).random(shape, "float32") for shape in ((24, 64), (64, 40)))
+    tb.compile(sch)(a, b, c := np.zeros((24, 40), "float32"))
+    np.testing.assert_allclose(c, a @ b, rtol=1e-5)
+
+
+def wait_until(condition):
+    end = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.05)
+
+
+def has_rows(count):
+    return Path("t.db").exists() and Path("t.db").stat().st_size and len(rows("id")) >= count
+
+
+def test_the_search_visits_a_changing_tree_once_and_is_seeded():
+    def explore(seed):
+        search, proposal, paths = Search(seed), Proposal(), []
+        while proposal:
+            first, second, third = (*proposal.prefix, 0, 0, 0)[:3]
+            decisions = [Decision("a", list("wxyz"), first)]
+            decisions += [Decision("b", list("pqrs"[: first + 1]), second)] * (first > 0)
+            decisions += [Decision("c", list("uv"), third)] * (second == 1)
+            search.tell(trial := Trial(decisions, ratio=1 + first * second / 100), proposal)
+            paths.append(trial.path)
+            proposal = search.ask()
+        return paths
+
+    assert len(explore(0)) == len(set(explore(0))) == 1 + 3 + 4 + 5
+    assert explore(0) == explore(0) != explore(1)
+
+
+def test_noise_does_not_win():
+    noise = np.random.default_rng(0).lognormal(0, 0.2, (500, 30))
+    assert sum(map(worker.is_surely_faster, noise.tolist())) <= 3
+    assert sum(map(worker.is_surely_faster, (noise * 0.7).tolist())) >= 495
+
+
+def test_keys_leave_out_names_and_nothing_else():
+    changes = [("* B", "+ B"), ("0.0", "1.0"), ("64", "32"), ("SSR", "SSR")]
+    keys = {function_key(T.from_source(SOURCE.replace(*change))) for change in changes}
+    assert len(keys) == 4
+    assert function_key(RENAMED) == function_key(PRODUCT) in keys
+
+
+def test_the_tolerance_allows_another_order_and_not_a_lost_term():
+    workload = Workload(PRODUCT, {}, {})
+    a, b, _ = workload.make_arguments(is_signed=True)
+    terms = a[:, :, None] * b
+    expected = {"C": terms.cumsum(1)[:, -1]}
+    assert not workload.find_difference([a, b, terms[:, ::-1].cumsum(1)[:, -1]], expected)
+    halves = a.astype("float16").astype("float32") @ b
+    for wrong in (terms[:, 1:].sum(1), halves, expected["C"] * np.nan):
+        assert "without a schedule" in workload.find_difference([a, b, wrong], expected)
+
+
+def test_a_wrong_candidate_fails():
+    other = T.from_source(SOURCE.replace("* B", "+ B"))
+    pickled, threads = pickle.dumps(PRODUCT), tb.get_num_threads()
+    bench = worker.Worker()
+    bench.load(worker.Job(pickled, pickled, tb.Target(), threads, Workload(PRODUCT, {}, {})))
+    bench.prepare(bench.compute_reference())
+    bench.schedule(Proposal())
+    bench.build()
+    assert bench.measure(best=0).status == "timed"
+    bench._kernel = tb.compile(other)
+    with pytest.raises(tb.Error, match=r"wrong result: C\[0, 0\]"):
+        bench.measure(best=0)
+
+
+def test_a_crash_and_a_hang_cost_one_trial_each(monkeypatch):
+    call, faults = processes._Process.call, iter([0, signal.SIGKILL, signal.SIGSTOP])
+
+    def faulty(self, end, limit, method, *arguments):
+        if method == "measure" and (fault := next(faults, 0)):
+            self.child.send_signal(fault)
+            limit = 0.2
+        return call(self, end, limit, method, *arguments)
+
+    monkeypatch.setattr(processes._Process, "call", faulty)
+    with ThreadPoolExecutor(1) as executor:
+        assert_multiplies(tb.tune(PRODUCT, "cpu", 300, "t.db", executor, trials=4))
+    errors = [error for status, error in rows("status, error") if status != "repeat"]
+    assert errors == ["", "the worker process died: Killed", "no answer in 0.2 s", ""]
+    assert not workers()
+
+
+def test_an_interrupted_script_is_resumed_by_the_command(capsys):
+    # Tests that a shell starts in the background ignore SIGINT, and so would the script.
+    head = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    tail = 'import tirbridge as tb\ntb.tune(product, seconds=300, database="t.db")\n'
+    Path("k.py").write_text(f"{head}from tirbridge import script as T\n{SOURCE}{tail}")
+    with subprocess.Popen([sys.executable, "k.py"], stderr=subprocess.PIPE) as script:
+        try:
+            wait_until(lambda: has_rows(2))
+            children = workers(script.pid)
+        finally:
+            script.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in script.communicate()[1]
+    assert children and not any(each.is_running() for each in children)
+    before = rows("program, status")
+
+    words = "tune k.py --database t.db --seconds 300 --trials 2 -o s.json --plot p.svg"
+    assert main(words.split()) == 0
+    assert "2 new trials" in capsys.readouterr().err
+    after = rows("program, status")
+    programs = [program for program, status in after if status != "repeat"]
+    assert after[: len(before)] == before
+    assert len(set(programs)) == len(programs) >= 3
+    assert len(set(rows("decisions"))) == len(after)
+    assert "product" in ElementTree.parse("p.svg").getroot().itertext()
+    tb.Trace.from_json(Path("s.json").read_text()).apply_to_schedule(sch := tb.Schedule(PRODUCT))
+    assert_multiplies(sch)
+    assert not workers()
+
+
+def test_dask_with_a_worker_killed_midway():
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    # With no dashboard, the scheduler still serves HTTP, by default on every interface.
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        executor = client.get_executor()
+        with pytest.raises(tb.DeviceError, match="cores, not 9999"):
+            tb.tune(PRODUCT, "cpu -num-cores=9999", executor=executor)
+
+        def kill_one():
+            wait_until(lambda: has_rows(2))
+            (victim := workers()[0]).parent().kill()
+            return victim, len(rows("id"))
+
+        with ThreadPoolExecutor(1) as background:
+            killing = background.submit(kill_one)
+            assert_multiplies(tb.tune(PRODUCT, "cpu", 300, "t.db", executor, trials=6))
+        orphan, count = killing.result()
+        statuses = [status for (status,) in rows("status") if status != "repeat"]
+        assert count < len(statuses) == 6
+        assert "failed" not in statuses
+        wait_until(lambda: not orphan.is_running() or orphan.status() == psutil.STATUS_ZOMBIE)
+        wait_until(lambda: not workers())
+
+
+def test_inputs_are_used_and_a_spent_space_ends_the_search():
+    with pytest.raises(tb.Error, match="needs inputs"):
+        tb.tune(gather, sizes={"n": 3})
+    inputs = {"at": np.array([101, 100, 103], "int32")}
+    for _ in range(2):
+        tb.tune(gather, seconds=1e6, database="t.db", inputs=inputs)
+        assert rows("status") == [("timed",)]
+
+
+def test_the_time_can_run_out_first():
+    with pytest.warns(UserWarning, match="time ran out"):
+        assert tb.tune(PRODUCT, seconds=0.01).trace == tb.auto_schedule(PRODUCT).trace
+    assert not workers()
+
+
+def test_the_sample_database_gives_its_winner(monkeypatch):
+    """It is what a release wrote. Never write it again: add a version."""
+    shutil.copy(SAMPLE, "t.db")
+    winners = [row for row in rows("ratio, status, trace") if row[1] == "confirmed"]
+    sch = tb.tune(PRODUCT, SAMPLE_TARGET, 0, "t.db")
+    assert sch.trace == tb.Trace.from_json(min(winners)[2])
+    assert_multiplies(sch)
+    assert tb.tune(PRODUCT, "cpu", 0, "t.db").trace == tb.auto_schedule(PRODUCT).trace
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "follow", lambda function, *_: (tb.Schedule(function), []))
+        assert tb.tune(PRODUCT, SAMPLE_TARGET, 0, "t.db").trace == sch.trace
+    assert Path("t.db").read_bytes() == SAMPLE.read_bytes()
+
+
+def test_a_winner_serves_functions_with_other_names():
+    target, workload = tb.Target("cpu"), Workload(PRODUCT, {}, {})
+    sch, decisions = run.follow(PRODUCT, target, Proposal((3,)))
+    trial = Trial(decisions, "confirmed", function_key(sch.func), json.dumps(sch.trace.as_json()))
+    with closing(run.Database("t.db")) as store:
+        own = run.Run(PRODUCT, target, tb.get_num_threads(), workload, store)
+        store.add(own._key, replace(trial, seconds=1.0, ratio=0.5, baseline=own._baseline))
+    both = tb.tune(tb.Module({"a": PRODUCT, "b": RENAMED}), seconds=0, database="t.db")
+    assert {function_key(each) for each in both.mod.values()} == {trial.program}
+    assert trial.program != own._baseline
+    assert_multiplies(both.mod["b"])
+
+
+def execute(statement):
+    with closing(sqlite3.connect("t.db", isolation_level=None)) as connection:
+        connection.execute(statement)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda: Path("t.db").write_text("notes"), "not a tuning database"),
+        (lambda: execute("PRAGMA application_id = 0"), "not a tuning database"),
+        (lambda: execute("PRAGMA user_version = 2"), "version 2, but .* up to 1"),
+        (lambda: os.truncate("t.db", 5000), "damaged"),
+        (lambda: execute("UPDATE trials SET trace = '{'"), "damaged"),
+        (lambda: execute("UPDATE trials SET ratio = 'fast'"), "damaged"),
+        (lambda: execute("UPDATE trials SET decisions = '[1]'"), "damaged"),
+        (lambda: execute("DROP TABLE trials"), "no such table"),
+    ],
+)
+def test_a_bad_database_is_left_alone(spoil, cause):
+    shutil.copyfile(SAMPLE, "t.db")
+    spoil()
+    before = Path("t.db").read_bytes()
+    with pytest.raises(tb.Error, match=cause):
+        tb.tune(PRODUCT, SAMPLE_TARGET, 0, "t.db")
+    assert (os.listdir(), Path("t.db").read_bytes()) == (["t.db"], before)
+
+
+def test_writers_share_a_new_database():
+    def write(number):
+        with closing(run.Database("t.db")) as store:
+            for at in range(5):
+                store.add(run.Key("f", "t", "a"), Trial([], error=f"{number}{at}"))
+
+    with ThreadPoolExecutor(3) as executor:
+        list(executor.map(write, range(3)))
+    assert sorted(rows("error")) == [(f"{a}{b}",) for a, b in itertools.product("012", "01234")]
+
+
+@pytest.mark.parametrize(
+    "target", ["gpusim", "cuda", "cpu -mcpu=nehalem", "cpu -mtriple=aarch64-linux-gnu -mcpu=a64fx"]
+)
+def test_other_hardware_is_refused(target):
+    with pytest.raises(tb.DeviceError, match="cannot time"):
+        tb.tune(PRODUCT, target)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"seconds": float("nan")}, "at least 0"),
+        ({"sizes": {"m": 1}}, "no size 'm'; the sizes are n"),
+        ({"inputs": {"A": np.zeros(4)}}, "must be float32"),
+        ({"inputs": {"A": np.zeros(5, "float32")}}, r"shape \(4,\)"),
+        ({"inputs": {"B": np.zeros(5, "float32")}, "sizes": {"n": 4}}, "`n` is 4"),
+        ({"plot": "p.txt"}, "must end in"),
+        ({"database": "missing/t.db"}, "cannot use"),
+    ],
+)
+def test_bad_options(options, cause):
+    with pytest.raises(tb.Error, match=cause):
+        tb.tune(gather, **options)
+    assert not os.listdir()
+
+
+def test_the_commands_apply_the_rules_and_keep_their_input(capsys):
+    Path("k.py").write_text(SOURCE)
+    assert main(["compile", "k.py", "--auto", "--emit", "script"]) == 0
+    scheduled = tb.auto_schedule(PRODUCT).mod
+    assert capsys.readouterr().out == scheduled.script() != tb.Schedule(PRODUCT).mod.script()
+    assert main(["tune", "k.py", "-o", "k.py"]) == 1
+    assert "k.py is an input" in capsys.readouterr().err
+    assert Path("k.py").read_text() == SOURCE
