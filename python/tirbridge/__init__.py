@@ -22,17 +22,15 @@ if TYPE_CHECKING:
     from tirbridge.bridges.tvm.importer import from_tvm
     from tirbridge.compiler.driver import compile
     from tirbridge.dialects.tir import register
-    from tirbridge.ir.equality import structural_equal
-    from tirbridge.ir.program import Module, PrimFunc, parse
+    from tirbridge.kernel import Kernel, load
     from tirbridge.layout.index_map import IndexMap
     from tirbridge.runtime.devices import Device
     from tirbridge.runtime.gpus import synchronize
-    from tirbridge.runtime.kernel import Kernel
-    from tirbridge.runtime.library import load
     from tirbridge.runtime.threads import get_num_threads, set_num_threads
     from tirbridge.schedule.intrinsic import TensorIntrin
     from tirbridge.schedule.schedule import Schedule
     from tirbridge.schedule.trace import Trace
+    from tirbridge.script.program import Module, PrimFunc, parse, structural_equal
     from tirbridge.simulate.interpreter import interpret
     from tirbridge.target.target import Target
     from tirbridge.target.virtual_device import VirtualDevice
@@ -82,9 +80,9 @@ __all__ = [
 _HOMES = {
     "Device": "runtime.devices",
     "IndexMap": "layout.index_map",
-    "Kernel": "runtime.kernel",
-    "Module": "ir.program",
-    "PrimFunc": "ir.program",
+    "Kernel": "kernel",
+    "Module": "script.program",
+    "PrimFunc": "script.program",
     "Schedule": "schedule.schedule",
     "Target": "target.target",
     "TensorIntrin": "schedule.intrinsic",
@@ -99,11 +97,11 @@ _HOMES = {
     "get_num_threads": "runtime.threads",
     "get_tensorize_loop_mapping": "tensorize.mapping",
     "interpret": "simulate.interpreter",
-    "load": "runtime.library",
-    "parse": "ir.program",
+    "load": "kernel",
+    "parse": "script.program",
     "register": "dialects.tir",
     "set_num_threads": "runtime.threads",
-    "structural_equal": "ir.equality",
+    "structural_equal": "script.program",
     "synchronize": "runtime.gpus",
     "to_tvm": "bridges.tvm.exporter",
     "tune": "tuning.tuner",

@@ -105,7 +105,7 @@ def write_runner(folder, target, entries):
     copy = partial(shutil.copytree, ignore=no_caches, dirs_exist_ok=True)
     copy(Path(__file__).with_name("runner"), folder / "runner")
     copy(package / "runtime", folder / "tirbridge/runtime")
-    for name in "__init__.py", "errors.py":
+    for name in "__init__.py", "errors.py", "kernel.py":
         shutil.copy(package / name, folder / "tirbridge")
     shutil.copy(_calls.__file__, folder / "tirbridge")
     (folder / "run.py").write_text(_RUN)

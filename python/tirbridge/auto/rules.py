@@ -6,8 +6,8 @@ from tirbridge.auto.cpu.stages import schedule_for_cpu
 from tirbridge.auto.gpu.device import Device
 from tirbridge.auto.gpu.stages import schedule_for_gpu
 from tirbridge.auto.inlining import inline_producers
-from tirbridge.ir.program import Module, PrimFunc
 from tirbridge.schedule.schedule import Schedule
+from tirbridge.script.program import Module, PrimFunc
 from tirbridge.target.target import Target
 
 

@@ -5,8 +5,9 @@ from mlir.passmanager import PassManager
 
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import copy_module, reported_as
-from tirbridge.ir.program import Module, PrimFunc, read_module, split_module
+from tirbridge.ir.modules import read_module
 from tirbridge.ir.structure import name_of
+from tirbridge.script.program import Module, PrimFunc
 
 
 def from_linalg(
@@ -40,7 +41,7 @@ def parse_any(data: bytes, filename: str) -> Module:
         return ir.WalkResult.INTERRUPT if found else ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
-    return _convert(module, filename) if found else split_module(module, filename)
+    return _convert(module, filename) if found else Module._split(module, filename)
 
 
 def _copy(program: object, filename: str | None) -> ir.Module:
@@ -61,4 +62,4 @@ def _convert(module: ir.Module, filename: str | None) -> Module:
     with reported_as(ScriptError, filename):
         passes = PassManager.parse("builtin.module(convert-linalg-to-tir)", module.context)
         passes.run(module.operation)
-    return split_module(module, filename)
+    return Module._split(module, filename)

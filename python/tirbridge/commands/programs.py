@@ -29,8 +29,8 @@ def find_same_file(path: str, others: Iterable[str | None]) -> str | None:
 def _read_script(data: bytes, name: str, options: Namespace) -> "tb.Module":
     from tirbridge.commands.script_files import select_statements
     from tirbridge.ir.locations import decode
-    from tirbridge.ir.program import to_module
     from tirbridge.script import entry
+    from tirbridge.script.program import to_module
     from tirbridge.script.source import read_text
 
     source = read_text(decode(data, name), name)
@@ -58,7 +58,7 @@ def choose_function(names: Collection[str], wanted: str | None, file: str) -> st
 def read_program(data: bytes, options: Namespace) -> "tb.Module":
     """The functions that `--function` leaves, after the `--trace` and then `--auto`."""
     from tirbridge.bridges.linalg import parse_any
-    from tirbridge.ir.program import BYTECODE_MAGIC
+    from tirbridge.ir.modules import BYTECODE_MAGIC
 
     path = options.file
     name = "<stdin>" if path == "-" else path

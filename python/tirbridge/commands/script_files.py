@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from tirbridge.script.expressions import fail
+from tirbridge.script.diagnostics import fail
 from tirbridge.script.macros import decorators_of
 from tirbridge.script.ordering import names_in
 from tirbridge.script.source import Source

@@ -14,7 +14,6 @@ from typing import Any
 
 from mlir import _mlir_libs, ir
 
-import tirbridge
 from tirbridge import _native
 from tirbridge.compiler import cache_store
 from tirbridge.compiler.machine_code import CudaCode, MachineCode, stamp
@@ -26,7 +25,7 @@ from tirbridge.target.target import Target
 
 Compiled = tuple[MachineCode | SimulatedCode, Mapping[str, Signature]]
 
-_PACKAGE = os.path.dirname(tirbridge.__file__)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # The message of every bounds check has one of these.
 _CHECKS = b" is out of bounds", b" has the wrong "
 

@@ -8,8 +8,8 @@ from tirbridge.compiler.options import Options
 from tirbridge.compiler.simulated import SimulatedKernel
 from tirbridge.errors import CompileError
 from tirbridge.ir.devices import has_placements
-from tirbridge.ir.program import to_module
-from tirbridge.runtime.kernel import Kernel
+from tirbridge.kernel import Kernel
+from tirbridge.script.program import to_module
 from tirbridge.target.target import Target
 
 if TYPE_CHECKING:

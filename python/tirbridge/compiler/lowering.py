@@ -5,11 +5,7 @@ from collections.abc import Mapping
 from mlir import ir
 
 from tirbridge.compiler.cache import Compiled, load_or_build
-from tirbridge.compiler.checks import (
-    check_bounds,
-    check_constants,
-    check_function,
-)
+from tirbridge.compiler.checks import check_bounds, check_constants, check_function
 from tirbridge.compiler.diagnostics import collect_warnings
 from tirbridge.compiler.instructions import check_instructions, try_intrinsics
 from tirbridge.compiler.interrupts import run_passes
@@ -19,10 +15,10 @@ from tirbridge.compiler.parameter_layouts import signature_with_packings
 from tirbridge.compiler.simulated import SimulatedCode
 from tirbridge.errors import CompileError
 from tirbridge.ir.context import reported_as
-from tirbridge.ir.layouts import has_pending_layouts, to_laid_out
-from tirbridge.ir.program import Module
+from tirbridge.ir.layouts import has_pending_layouts
 from tirbridge.runtime.calls import Signature
-from tirbridge.runtime.kernel import Code
+from tirbridge.runtime.code import Code
+from tirbridge.script.program import Module, to_laid_out
 from tirbridge.target.target import Target
 
 

@@ -14,8 +14,8 @@ from tirbridge.ir.context import copy_module, create_context, to_bytecode
 from tirbridge.ir.locations import find_place, point_at
 from tirbridge.ir.structure import collect
 from tirbridge.runtime.calls import Entry, Signature, entry_at
+from tirbridge.runtime.code import Code
 from tirbridge.runtime.forks import create_lock
-from tirbridge.runtime.kernel import Code
 from tirbridge.runtime.loader import shared_runtime
 from tirbridge.runtime.streams import on_callers_stream
 from tirbridge.target.target import Target
@@ -71,6 +71,7 @@ class MachineCode(Code):
     """A module in the `llvm` dialect, with its object code."""
 
     forms: tuple[str, ...] = ("mlir", "llvm", "asm")
+    target: Target
 
     def __init__(
         self, module: ir.Module, target: Target, strings: Mapping[str, str] | None = None
@@ -81,7 +82,7 @@ class MachineCode(Code):
         self.object_code = _emit(module.operation, self._machine, "object", strings or {})
 
     def _start(self, target: Target) -> None:
-        self._target, self._machine = target, (target.triple, target.cpu, target.features)
+        self.target, self._machine = target, (target.triple, target.cpu, target.features)
         # The module's context is not safe for threads.
         self._lock = create_lock()
         self._loaded: _native.LoadedCode | None = None
@@ -103,10 +104,6 @@ class MachineCode(Code):
     def _module(self) -> ir.Module:
         """Restored code runs without it."""
         return ir.Module.parse(self._bytecode, create_context())
-
-    @property
-    def target(self) -> Target:
-        return self._target
 
     def source(self, form: str) -> str:
         with self._lock:
@@ -167,7 +164,7 @@ class CudaCode(MachineCode):
     forms = ("mlir", "llvm", "asm", "ptx")
 
     def __init__(self, module: ir.Module, target: Target) -> None:
-        self._target, self._libdevice = target, ""
+        self.target, self._libdevice = target, ""
         ptx = {
             f"{kernels.attributes['sym_name'].value}.ptx": self._emit_kernels(kernels, "asm")
             for kernels in collect(module.operation, "gpu.module")
@@ -188,7 +185,7 @@ class CudaCode(MachineCode):
     def _emit_kernels(self, kernels: ir.OpView, form: str) -> str:
         if library := _choose_library(kernels):
             self._libdevice = stamp(library)
-        return _emit(kernels.operation, self._target._gpu_machine(), form, {}, library).decode()
+        return _emit(kernels.operation, self.target._gpu_machine(), form, {}, library).decode()
 
     def _translate(self, module: ir.Module, form: str) -> str:
         if form == "llvm":

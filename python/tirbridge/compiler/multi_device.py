@@ -17,17 +17,18 @@ from tirbridge.compiler.planning import Devices, complete_devices, plan_devices
 from tirbridge.errors import CompileError, DeviceError, SimulationError
 from tirbridge.ir.context import copy_module, reported_as
 from tirbridge.ir.devices import DEVICE, DEVICES, device_fields
-from tirbridge.ir.program import Module
 from tirbridge.ir.signature import signature_of, strided_layout
 from tirbridge.ir.structure import body_of, collect, is_buffer, name_of
+from tirbridge.kernel import Kernel
 from tirbridge.runtime.calls import Signature
+from tirbridge.runtime.code import Code
 from tirbridge.runtime.devices import find_device
 from tirbridge.runtime.executor import Linked, Simulated, SpreadCode
 from tirbridge.runtime.forks import create_lock
-from tirbridge.runtime.kernel import Code, Kernel
 from tirbridge.runtime.library import write_manifest
 from tirbridge.runtime.loader import shared_runtime
 from tirbridge.runtime.plan import Plan
+from tirbridge.script.program import Module
 from tirbridge.target.target import Target
 from tirbridge.target.virtual_device import VirtualDevice
 
@@ -115,6 +116,7 @@ class _Compiled(SpreadCode):
         spelled = {name: target._in_full() for name, target in targets.items()}
         super().__init__(plans, spelled, shared_runtime())
         self._machines, self._planned = targets, planned
+        self.target = next(iter(targets.values()))
         # The module's context is not safe for threads.
         self._lock = create_lock()
         homes = {stage.symbol: stage.device for plan in plans.values() for stage in plan.stages}
@@ -135,10 +137,6 @@ class _Compiled(SpreadCode):
         code = compile_module(host, signatures, Target("cpu -mcpu=generic"), Options())
         assert isinstance(code, MachineCode)
         self._host = code
-
-    @property
-    def target(self) -> Target:
-        return next(iter(self._machines.values()))
 
     @property
     def forms(self) -> tuple[str, ...]:  # type: ignore[override]

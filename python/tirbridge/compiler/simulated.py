@@ -6,9 +6,10 @@ from functools import cached_property
 from mlir import ir
 
 from tirbridge.ir.context import create_context, to_bytecode
+from tirbridge.kernel import Kernel
 from tirbridge.runtime.calls import Entry, Signature
+from tirbridge.runtime.code import Code
 from tirbridge.runtime.forks import create_lock
-from tirbridge.runtime.kernel import Code, Kernel
 from tirbridge.target.target import Target
 
 
@@ -21,7 +22,7 @@ class SimulatedCode(Code):
         self, module: ir.Module | bytes, target: Target, signatures: Mapping[str, Signature]
     ) -> None:
         """`module` may be the bytecode that `save` gave."""
-        self._target, self._given, self._signatures = target, module, signatures
+        self.target, self._given, self._signatures = target, module, signatures
         # The module's context is not safe for threads.
         self._lock = create_lock()
 
@@ -34,16 +35,12 @@ class SimulatedCode(Code):
         with self._lock:
             return [to_bytecode(self._module.operation)]
 
-    @property
-    def target(self) -> Target:
-        return self._target
-
     def load(self, name: str) -> Entry:
         from tirbridge.simulate.gpu import simulate
 
-        assert self._target.arch is not None
+        assert self.target.arch is not None
         with self._lock:
-            return simulate(self._module, name, self._signatures[name], self._target.arch)
+            return simulate(self._module, name, self._signatures[name], self.target.arch)
 
     def source(self, form: str) -> str:
         with self._lock:

@@ -3,7 +3,7 @@
 from functools import cache
 
 from tirbridge.intrinsics import arm, cuda, x86
-from tirbridge.ir.program import PrimFunc
+from tirbridge.script.program import PrimFunc
 
 _ENTRIES = x86.ENTRIES | arm.ENTRIES | cuda.ENTRIES
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import tirbridge.script as T
 from tirbridge.intrinsics.dot import dot_product
-from tirbridge.ir.program import PrimFunc
+from tirbridge.script.program import PrimFunc
 
 
 def _dot(instruction: str, dtype: str, c_type: str) -> tuple[PrimFunc, PrimFunc]:

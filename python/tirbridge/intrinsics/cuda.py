@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import tirbridge.script as T
-from tirbridge.ir.program import PrimFunc
+from tirbridge.script.program import PrimFunc
 
 TILE, LANES = 16, 32
 _SHORT_NAMES = {"float16": "f16", "bfloat16": "bf16"}

@@ -6,7 +6,7 @@ from typing import Any
 
 import tirbridge.script as T
 from tirbridge.ir.dtypes import bits_of
-from tirbridge.ir.program import PrimFunc
+from tirbridge.script.program import PrimFunc
 
 Accumulate = Callable[[Any, Any, Any], Any]
 """From the vectors `c`, `a` and `b` of a script to the new `c`."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import tirbridge.script as T
 from tirbridge.intrinsics.dot import dot_product
-from tirbridge.ir.program import PrimFunc
+from tirbridge.script.program import PrimFunc
 
 _PMADDWD = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 _PMADDUBSW = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}

@@ -1,1 +1,1 @@
-"""Programs, and how to read and print them."""
+"""MLIR modules and their ops: reading, linking, comparing and looking into them."""

@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from mlir import ir
 
 from tirbridge.ir.ops import OPS, Role, look_up, names_with
-from tirbridge.ir.program import Module, PrimFunc
 from tirbridge.ir.signature import (
     axis_read_by,
     declared_numbers,
@@ -58,7 +57,7 @@ def _type_of(value: ir.Value) -> str:
     return str(kind)
 
 
-class _Numbering:
+class Numbering:
     """A load is numbered by its moment: the statements that come before it, and those around it."""
 
     def __init__(self, table: dict[Hashable, int], function: ir.OpView) -> None:
@@ -83,7 +82,7 @@ class _Numbering:
             if op == self._function:
                 continue
             if name_of(op) == "func.func" and len(op.regions[0].blocks):
-                body = _Numbering(self._table, op)._describe_alone()
+                body = Numbering(self._table, op)._describe_alone()
                 others.append(self._number(op.attributes["sym_name"].value, body))
             else:
                 others.append(self._statement(op, self._number("symbol")))
@@ -182,21 +181,3 @@ class _Numbering:
                 ends = [list(region.blocks[0])[-1] for region in op.regions]
                 which = tuple(self._of(end.operands[at]) for end in ends)
             self._values[result] = self._number("result", number, which)
-
-
-def structural_equal(a: PrimFunc | Module, b: PrimFunc | Module) -> bool:
-    """Whether two programs have the same statements, in the same order, on the same dataflow.
-
-    The names of functions and values do not count, nor locations, nor where and how often a value
-    is computed between two statements. The names of blocks do, and those that a module gives.
-    """
-    for program in (a, b):
-        if not isinstance(program, PrimFunc | Module):
-            kind = type(program).__name__
-            raise TypeError(f"structural_equal compares PrimFuncs or Modules, but got {kind}")
-    if isinstance(a, Module) and isinstance(b, Module):
-        return set(a) == set(b) and all(structural_equal(a[name], b[name]) for name in a)
-    if isinstance(a, Module) or isinstance(b, Module):
-        return False
-    table: dict[Hashable, int] = {}
-    return _Numbering(table, a.operation).describe() == _Numbering(table, b.operation).describe()

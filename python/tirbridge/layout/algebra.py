@@ -30,6 +30,29 @@ def substitute(expr: Expr, values: Sequence[Expr]) -> Expr:
     return expr.replace(lambda atom: values[position_of(atom)] if atom.kind == "index" else None)
 
 
+class BaseMap:
+    """What an `IndexMap` is made of, and all that its proofs and its packing read."""
+
+    __slots__ = ("_names", "_outputs", "_separators")
+    _names: tuple[str, ...]
+    _outputs: tuple[Expr, ...]
+    _separators: tuple[int, ...]
+
+    @property
+    def ndim(self) -> int:
+        """How many indices the map takes."""
+        return len(self._names)
+
+    def _identity(self) -> object:
+        return self.ndim, self._outputs, self._separators
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BaseMap) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+
 def division(atom: Atom) -> tuple[Expr, int] | None:
     """The operands of a quotient or remainder by a constant."""
     if atom.kind in ("div", "mod") and not atom.operands[1].terms:

@@ -16,6 +16,7 @@ from tirbridge.analysis.expr import ZERO, Expr, lift
 from tirbridge.errors import LayoutError
 from tirbridge.layout import proofs
 from tirbridge.layout.algebra import (
+    BaseMap,
     Simplifier,
     bounds,
     division,
@@ -26,7 +27,6 @@ from tirbridge.layout.algebra import (
 )
 from tirbridge.layout.digits import split, value_at
 from tirbridge.layout.index import HIGHEST_RANK, count_of, describe
-from tirbridge.layout.index_map import IndexMap
 from tirbridge.runtime.arrays import Array, view_as_numpy
 
 Axes = tuple[int, ...]
@@ -51,7 +51,7 @@ class _Piece(NamedTuple):
 class _Plan:
     """How elements move between the logical array and the flat physical one."""
 
-    def __init__(self, index_map: IndexMap, shape: tuple[int, ...], symbolic: Axes = ()) -> None:
+    def __init__(self, index_map: BaseMap, shape: tuple[int, ...], symbolic: Axes = ()) -> None:
         extents = [lift(extent) for extent in shape]
         proofs.check_injective(index_map, extents)
         new_shape = proofs.mapped_shape(index_map, extents, symbolic)
@@ -184,7 +184,7 @@ def _convert(value: Any, dtype: np.dtype[Any]) -> Array:
 
 
 def _call_pad(function: Any, places: Sequence[Array]) -> Any:
-    if isinstance(function, IndexMap):
+    if isinstance(function, BaseMap):
         if (function.ndim, len(function._outputs)) != (len(places), 1):
             raise LayoutError(f"the pad_value must map {count_of(len(places))} to one value")
         return evaluate(function._outputs[0], {variable(at): p for at, p in enumerate(places)})
@@ -205,7 +205,7 @@ def _call_pad(function: Any, places: Sequence[Array]) -> Any:
 
 
 def _pad(plan: _Plan, result: Array, pad_value: Any) -> None:
-    if not (callable(pad_value) or isinstance(pad_value, IndexMap)):
+    if not (callable(pad_value) or isinstance(pad_value, BaseMap)):
         value = _convert(pad_value, result.dtype)
         if value.ndim:
             raise LayoutError(f"the pad_value must be one number, but got {describe(pad_value)}")
@@ -220,7 +220,7 @@ def _pad(plan: _Plan, result: Array, pad_value: Any) -> None:
     result[places] = values
 
 
-def pack(index_map: IndexMap, array: Any, pad_value: Any, symbolic: Axes = ()) -> Array:
+def pack(index_map: BaseMap, array: Any, pad_value: Any, symbolic: Axes = ()) -> Array:
     source = read_array(array)
     if source.ndim != index_map.ndim:
         takes = count_of(index_map.ndim)
@@ -233,7 +233,7 @@ def pack(index_map: IndexMap, array: Any, pad_value: Any, symbolic: Axes = ()) -
     return result
 
 
-def unpack(index_map: IndexMap, array: Any, shape: Sequence[int], symbolic: Axes = ()) -> Array:
+def unpack(index_map: BaseMap, array: Any, shape: Sequence[int], symbolic: Axes = ()) -> Array:
     source, plan = read_array(array), _plan(index_map, tuple(shape), symbolic)
     if source.shape != plan.new_shape:
         raise LayoutError(

@@ -11,6 +11,7 @@ from tirbridge.analysis.expr import Atom, Expr, lift
 from tirbridge.errors import LayoutError
 from tirbridge.layout import proofs
 from tirbridge.layout.algebra import (
+    BaseMap,
     Simplifier,
     division,
     position_of,
@@ -37,12 +38,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tirbridge.layout.picture import Picture
-    from tirbridge.runtime.calls import Packing
 
 Mapper = Callable[..., Any]
 
 
-class IndexMap:
+class IndexMap(BaseMap):
     """Says where each element of a buffer lies. It is immutable, and belongs to no program.
 
     >>> split = IndexMap.from_func(lambda x: (x // 4, x % 4))
@@ -56,10 +56,7 @@ class IndexMap:
     AXIS_SEPARATOR: ClassVar[str] = "axis_separator"
     """Among the results of a mapping function, starts a new axis of the flattened buffer."""
 
-    __slots__ = ("_inverse", "_names", "_outputs", "_separators")
-    _names: tuple[str, ...]
-    _outputs: tuple[Expr, ...]
-    _separators: tuple[int, ...]
+    __slots__ = ("_inverse",)
     _inverse: IndexMap | None
 
     def __init__(
@@ -149,17 +146,6 @@ class IndexMap:
         index_map = IndexMap.from_func(mapping_function, ndim, inverse_index_map)
         return index_map, index_map.axis_separators
 
-    @staticmethod
-    def _of_parameter(packings: Sequence[Packing]) -> IndexMap:
-        from tirbridge.layout.packing import ParameterLayout
-
-        return ParameterLayout(packings)
-
-    @property
-    def ndim(self) -> int:
-        """How many indices the map takes."""
-        return len(self._names)
-
     @property
     def initial_indices(self) -> list[Index]:
         return [Index(Atom("input", key=name, name=name).expr) for name in self._names]
@@ -202,7 +188,7 @@ class IndexMap:
         return self._invert(self._read_shape(shape))
 
     def _invert(self, shape: Sequence[Expr]) -> tuple[IndexMap, Padding]:
-        found, rank = proofs.invert(self, shape), len(self._outputs)
+        found, rank = invert(self, shape), len(self._outputs)
         names = default_names(rank)
         if {atom.name for extent in shape for atom in extent.atoms}.intersection(names):
             names = [f"axis{at}" for at in range(rank)]
@@ -254,9 +240,11 @@ class IndexMap:
 
     def picture(self, shape: Sequence[int]) -> Picture:
         """Where each element of a small shape lands: text in a terminal, SVG in a notebook."""
-        from tirbridge.layout.picture import Picture
+        from tirbridge.layout.picture import Picture, number_elements
 
-        return Picture(self, self._read_constant_shape(shape))
+        shape = self._read_constant_shape(shape)
+        placed = self.map_array(number_elements(shape, self.map_shape(shape)), pad_value=-1)
+        return Picture(spell_lambda(self, "|"), shape, placed, self._separators)
 
     def _read_shape(self, shape: Sequence[Any]) -> list[Expr]:
         extents = Reader().read_all(shape, "the shape", self.ndim)
@@ -270,15 +258,6 @@ class IndexMap:
             raise LayoutError(f"the shape {spell_tuple(extents)} must be constant")
         return [extent.constant for extent in extents]
 
-    def _identity(self) -> object:
-        return self.ndim, self._outputs, self._separators
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, IndexMap) and self._identity() == other._identity()
-
-    def __hash__(self) -> int:
-        return hash(self._identity())
-
     def __repr__(self) -> str:
         return f"IndexMap.from_func({spell_lambda(self, 'IndexMap.AXIS_SEPARATOR')})"
 
@@ -288,10 +267,16 @@ class IndexMap:
         return _restore, (self._names, outputs, self._separators, self._inverse)
 
 
-def apply(index_map: IndexMap, indices: Sequence[Expr]) -> list[Expr]:
+def apply(index_map: BaseMap, indices: Sequence[Expr]) -> list[Expr]:
     if len(indices) != index_map.ndim:
         raise LayoutError(f"the map takes {count_of(index_map.ndim)}, but got {len(indices)}")
     return [substitute(output, indices) for output in index_map._outputs]
+
+
+def invert(index_map: IndexMap, shape: Sequence[Expr]) -> proofs.Inverse:
+    """The inverse on `shape`. Refuses a map that is not injective there."""
+    proofs.check_injective(index_map, shape)
+    return proofs.find_inverse(index_map, shape, index_map._map_extents(shape), index_map._inverse)
 
 
 def as_index_map(value: object, ndim: int) -> IndexMap:

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import product
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tirbridge.errors import LayoutError
 from tirbridge.layout.algebra import spell_tuple
-from tirbridge.layout.index_map import IndexMap, spell_lambda
 
 _MOST_PLACES = 4096
 _PADDING = "."
@@ -21,28 +22,34 @@ def _labels(shape: Sequence[int]) -> list[str]:
     return [",".join(map(str, index)) for index in product(*map(range, shape))]
 
 
+def number_elements(shape: Sequence[int], new_shape: Sequence[int]) -> NDArray[Any]:
+    for each in (shape, new_shape):
+        if math.prod(extent or 1 for extent in each) > _MOST_PLACES:
+            raise LayoutError(
+                f"a picture has at most {_MOST_PLACES:,} places, "
+                f"which is too few for the shape {spell_tuple(each)}"
+            )
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
 class Picture:
     """The physical buffer in memory order, with each element's logical index in its place.
 
     The columns are the last axis, or all the axes after the last separator.
     """
 
-    def __init__(self, index_map: IndexMap, shape: Sequence[int]) -> None:
-        new_shape = index_map.map_shape(shape)
-        for each in (shape, new_shape):
-            if math.prod(extent or 1 for extent in each) > _MOST_PLACES:
-                raise LayoutError(
-                    f"a picture has at most {_MOST_PLACES:,} places, "
-                    f"which is too few for the shape {spell_tuple(each)}"
-                )
-        placed = index_map.map_array(np.arange(math.prod(shape)).reshape(shape), pad_value=-1)
-        cut = max(index_map.axis_separators, default=len(new_shape) - 1)
+    def __init__(
+        self, function: str, shape: Sequence[int], placed: NDArray[Any], separators: Sequence[int]
+    ) -> None:
+        """`placed` has the number of the element in each place, and -1 on padding."""
+        new_shape = placed.shape
+        cut = max(separators, default=len(new_shape) - 1)
         self._rows, self._columns = _labels(new_shape[:cut]), _labels(new_shape[cut:])
         self._grid: list[list[int]] = placed.reshape(len(self._rows), len(self._columns)).tolist()
         self._elements = [label or "()" for label in _labels(shape)]
         padding = placed.size - len(self._elements)
         self._title = [
-            spell_lambda(index_map, "|").removeprefix("lambda").strip().replace(":", " ->", 1),
+            function.removeprefix("lambda").strip().replace(":", " ->", 1),
             f"{spell_tuple(shape)} -> {spell_tuple(new_shape)}"
             + f", {padding} of {placed.size} places are padding" * bool(padding),
         ]

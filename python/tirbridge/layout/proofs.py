@@ -11,12 +11,12 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
 
 from tirbridge.analysis.expr import ZERO, Atom, Expr, at_most, less, lift, within
 from tirbridge.errors import LayoutError
 from tirbridge.layout import digits
 from tirbridge.layout.algebra import (
+    BaseMap,
     Extents,
     Simplifier,
     bounds,
@@ -32,9 +32,6 @@ from tirbridge.layout.algebra import (
 from tirbridge.layout.index import count_of
 from tirbridge.layout.inversion import Unwound, unwind
 
-if TYPE_CHECKING:
-    from tirbridge.layout.index_map import IndexMap
-
 # Past this many, isl takes too long over which tests of the padding follow from the others.
 _MOST_ATOMS = 48
 
@@ -44,7 +41,7 @@ def extents_of(shape: Sequence[Expr]) -> Extents:
     return tuple(max(bounds(extent)[1], 1) for extent in shape)
 
 
-def _check_shape(index_map: IndexMap, shape: Sequence[Expr]) -> Extents:
+def _check_shape(index_map: BaseMap, shape: Sequence[Expr]) -> Extents:
     if len(shape) != index_map.ndim:
         takes = count_of(index_map.ndim)
         raise LayoutError(f"the map takes {takes}, but the shape has {len(shape)}")
@@ -53,13 +50,13 @@ def _check_shape(index_map: IndexMap, shape: Sequence[Expr]) -> Extents:
     return extents_of(shape)
 
 
-def _image(index_map: IndexMap, point: Sequence[int]) -> str:
+def _image(index_map: BaseMap, point: Sequence[int]) -> str:
     values = [lift(index) for index in point]
     return spell_tuple([substitute(output, values) for output in index_map._outputs])
 
 
 def mapped_shape(
-    index_map: IndexMap, shape: Sequence[Expr], symbolic: Sequence[int] = ()
+    index_map: BaseMap, shape: Sequence[Expr], symbolic: Sequence[int] = ()
 ) -> list[Expr]:
     """The shape that holds every output. `--tir-apply-layout-transforms` has the same rule.
 
@@ -150,7 +147,7 @@ def _cycles(expr: Expr, modulus: int, extents: Extents) -> bool:
 _unwind = lru_cache(maxsize=256)(unwind)
 
 
-def check_injective(index_map: IndexMap, shape: Sequence[Expr]) -> None:
+def check_injective(index_map: BaseMap, shape: Sequence[Expr]) -> None:
     """Refuse a map that sends two elements to one place, whatever the symbolic sizes are."""
     extents = _check_shape(index_map, shape)
     if _unwind(index_map._outputs, extents) is not None:
@@ -190,12 +187,12 @@ def find_difference(
     return None
 
 
-def invert(index_map: IndexMap, shape: Sequence[Expr]) -> Inverse:
-    """The inverse on `shape`. Refuses a map that is not injective there."""
-    check_injective(index_map, shape)
+def find_inverse(
+    index_map: BaseMap, shape: Sequence[Expr], new_shape: Sequence[Expr], given: BaseMap | None
+) -> Inverse:
+    """The inverse of a map that is injective on `shape`. One that is `given` is checked."""
     outputs, extents = index_map._outputs, extents_of(shape)
-    new_shape = index_map._map_extents(shape)
-    if (given := index_map._inverse) is not None:
+    if given is not None:
         back = [substitute(each, outputs) for each in given._outputs]
         identity = [variable(axis).expr for axis in range(len(shape))]
         if (point := find_difference(back, identity, extents)) is not None:

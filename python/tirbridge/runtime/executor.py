@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-import tirbridge
 from tirbridge.errors import DeviceError
 from tirbridge.runtime.calls import Entry, address_of, entry_at
+from tirbridge.runtime.code import Code
 from tirbridge.runtime.devices import Device, read_mapping, type_of
-from tirbridge.runtime.kernel import Code
 from tirbridge.runtime.plan import Plan
 from tirbridge.runtime.streams import on_callers_stream
 from tirbridge.runtime.threads import list_cores
@@ -54,30 +53,26 @@ class SpreadCode(Code):
     ) -> None:
         """`targets` spells the target of each device in full."""
         self.plans, self.targets, self._runtime = plans, targets, runtime
+        self.target = next(iter(targets.values()))
         self._hardware: Mapping[str, Device] = {}
 
     @abstractmethod
     def link(self, name: str) -> Linked: ...
 
-    @property
-    def target(self) -> "tirbridge.Target":
-        return tirbridge.Target(next(iter(self.targets.values())))
-
     def plan(self, name: str) -> Plan:
         return self.plans[name]
 
-    def with_devices(self, mapping: object) -> Self:
+    def with_devices(self, mapping: object, missing_here: Callable[[str], str | None]) -> Self:
         chosen = read_mapping(mapping, self.targets, list_cores(self._runtime))
         for name, device in chosen.items():
-            if reason := self._find_lack(self.targets[name], device):
+            target, is_cpu = self.targets[name], device.device_type == "cpu"
+            if reason := missing_here(target) if is_cpu else self._check_gpu(target, device):
                 raise DeviceError(f"`{name}` cannot run on {device!r:.80}: {reason}")
         mapped = copy.copy(self)
         mapped._hardware = {**self._hardware, **chosen}
         return mapped
 
-    def _find_lack(self, target: str, device: Device) -> str | None:
-        if device.device_type == "cpu":
-            return tirbridge.Target(target).missing_here()
+    def _check_gpu(self, target: str, device: Device) -> str | None:
         arch = re.search(r"sm_(\d+)(a?)", target)
         if device.device_type != "cuda" or device.ordinal is None or arch is None:
             return None

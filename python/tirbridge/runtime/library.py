@@ -1,18 +1,16 @@
 """Exported libraries: their manifest, and loading them."""
 
 import json
-import os
 import platform
 import re
 from collections.abc import Mapping
 from typing import Any
 
-import tirbridge
 from tirbridge.errors import DeviceError, Error
 from tirbridge.runtime import elf
 from tirbridge.runtime.calls import Entry, Packing, Parameter, Signature, address_of, entry_at
+from tirbridge.runtime.code import Code
 from tirbridge.runtime.executor import Linked, SpreadCode
-from tirbridge.runtime.kernel import Code, Kernel
 from tirbridge.runtime.loader import OpenLibrary
 from tirbridge.runtime.plan import Copy, Plan, Stage
 from tirbridge.runtime.streams import on_callers_stream
@@ -56,22 +54,20 @@ def _read_plan(fields: Any) -> Plan:
 
 
 class _Library(Code):
-    def __init__(self, library: OpenLibrary, target: str) -> None:
-        self._library, self._target = library, target
+    target: str
 
-    @property
-    def target(self) -> "tirbridge.Target":
-        return tirbridge.Target(self._target)
+    def __init__(self, library: OpenLibrary, target: str) -> None:
+        self._library, self.target = library, target
 
     def load(self, name: str) -> Entry:
         entry = entry_at(address_of(self._library.runtime[f"__tvm_ffi_{name}"]), self._library)
-        return on_callers_stream(entry) if self._target.startswith("cuda") else entry
+        return on_callers_stream(entry) if self.target.startswith("cuda") else entry
 
     def library(self, signatures: Mapping[str, Signature]) -> bytes:
         return self._library.data
 
     def __str__(self) -> str:
-        return self._target.partition(" -mattr")[0]
+        return self.target.partition(" -mattr")[0]
 
 
 class _SpreadLibrary(SpreadCode):
@@ -91,9 +87,7 @@ class _SpreadLibrary(SpreadCode):
         return self._library.data
 
 
-def load(path: str | os.PathLike[str]) -> Kernel:
-    """Open what `kernel.export` wrote. It holds machine code, so open only what you trust."""
-    name = os.fspath(path)
+def open_library(name: str) -> tuple[Code, dict[str, Signature]]:
     with open(name, "rb") as file:
         data = file.read(4)
         if data == b"\x7fELF":
@@ -141,4 +135,4 @@ def load(path: str | os.PathLike[str]) -> Kernel:
         raise DeviceError(f"cannot load {name}: {error}") from None
     size_pool(library.runtime)
     code = _SpreadLibrary(library, plans, devices) if plans else _Library(library, target)
-    return Kernel(code, signatures)
+    return code, signatures

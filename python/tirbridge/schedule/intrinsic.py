@@ -13,7 +13,6 @@ from tirbridge.analysis.expr import equal
 from tirbridge.analysis.solver import is_possible
 from tirbridge.errors import ScheduleError
 from tirbridge.ir.layouts import has_pending_layouts
-from tirbridge.ir.program import PrimFunc
 from tirbridge.ir.structure import (
     body_of,
     collect,
@@ -24,6 +23,7 @@ from tirbridge.ir.structure import (
     ops_in,
     value_name,
 )
+from tirbridge.script.program import PrimFunc
 
 _registry: dict[str, TensorIntrin] = {}
 _built: dict[str, TensorIntrin] = {}
@@ -107,7 +107,7 @@ def _find_problem(desc: PrimFunc, impl: PrimFunc) -> str | None:
         if is_written(new) and not is_written(old):
             return f"it writes `{value_name(new)}`, which the description does not"
     for function in (desc, impl):
-        if len(function._module.body.operations) > 1 or has_pending_layouts(function):
+        if len(function._module.body.operations) > 1 or has_pending_layouts(function._module):
             return f"`{function.name}` must stand alone, with no call and no index map"
     if collect(desc.operation, "tir.alloc"):
         return "a description cannot allocate scratch"

@@ -1,13 +1,11 @@
-"""The schedule: a program, the steps taken on it, and a method for each primitive."""
+"""The schedule: a program, and the steps taken on it."""
 
 from __future__ import annotations
 
 import copy
-import functools
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast, overload
+from typing import Any, overload
 
 from mlir import ir
 
@@ -17,61 +15,17 @@ from tirbridge.analysis.encoding import budget
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError, ScheduleError
 from tirbridge.ir.display import show
-from tirbridge.ir.layouts import to_laid_out
-from tirbridge.ir.program import Module, PrimFunc
 from tirbridge.schedule.handles import Block, BlockInfo, Handle, Loop, LoopInfo
-from tirbridge.schedule.primitives import (
-    blocks,
-    caches,
-    hints,
-    inlining,
-    instructions,
-    iteration,
-    kinds,
-    layouts,
-    loops,
-    motion,
-    padding,
-    placement,
-    queries,
-    reductions,
-    storage,
-)
+from tirbridge.schedule.methods import Primitives
+from tirbridge.schedule.primitives import instructions, kinds, placement, queries
 from tirbridge.schedule.scratch import check_lifetimes, sink_hoisted
 from tirbridge.schedule.snapshots import Draft
 from tirbridge.schedule.step import Step, forget_ids
-from tirbridge.schedule.trace import SIGNATURES, Instruction, Trace, decode, encode
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from tirbridge.schedule.trace import Instruction, Trace, decode, encode
+from tirbridge.script.program import Module, PrimFunc, to_laid_out
 
 # A function among these can be traced only once the primitive knows how many indices it takes.
 _TRACED_LATE = ("index_map", "pad_value")
-
-
-def _method(
-    primitive: Callable[Concatenate[Step, P], R], rewrites: bool = True
-) -> Callable[Concatenate[Schedule, P], R]:
-    """The method for a primitive, which also records it and lets traces replay it."""
-    whole = inspect.signature(primitive)
-    first, *rest = whole.parameters.values()
-    signature = SIGNATURES[primitive.__name__] = whole.replace(parameters=rest)
-
-    @functools.wraps(primitive)
-    def method(self: Schedule, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        try:
-            arguments = signature.bind(*args, **kwargs).arguments
-        except TypeError as error:
-            raise TypeError(f"{primitive.__name__}: {error}") from None
-        return cast(R, self._take(primitive, arguments, rewrites))
-
-    own = inspect.Parameter("self", first.kind)
-    method.__signature__ = whole.replace(parameters=[own, *rest])  # type: ignore[attr-defined]
-    return method
-
-
-def _query(primitive: Callable[Concatenate[Step, P], R]) -> Callable[Concatenate[Schedule, P], R]:
-    return _method(primitive, rewrites=False)
 
 
 @contextmanager
@@ -102,7 +56,7 @@ def _check_result(step: Step, unchecked: bool) -> None:
         (op.operation.parent if op == step.function else op.operation).verify()
 
 
-class Schedule:
+class Schedule(Primitives):
     """Rewrites a function, or those of a module, in steps that cannot change the result.
 
     A step that might change it raises `ScheduleError`, and leaves the schedule as it was.
@@ -198,8 +152,6 @@ class Schedule:
         self._current = self._function_name(func_name)
         self._instructions.append(Instruction("work_on", {"func_name": func_name}, None))
 
-    SIGNATURES["work_on"] = inspect.signature(lambda func_name: None)
-
     def _name_of(self, handle: Handle) -> str:
         if handle not in self._names:
             raise ScheduleError(f"{handle!r} belongs to another schedule")
@@ -251,49 +203,6 @@ class Schedule:
         results = list(map(self._enrol, result)) if is_list else result and self._enrol(result)
         self._instructions.append(Instruction(call.primitive, arguments, results))
         return result
-
-    get_block = get_sblock = _query(queries.get_block)
-    get_loops = _query(queries.get_loops)
-    get_child_blocks = _query(queries.get_child_blocks)
-    get_producers = _query(queries.get_producers)
-    get_consumers = _query(queries.get_consumers)
-    get_output_blocks = _query(queries.get_output_blocks)
-
-    split = _method(loops.split)
-    fuse = _method(loops.fuse)
-    reorder = _method(loops.reorder)
-    add_unit_loop = _method(loops.add_unit_loop)
-
-    parallel = _method(kinds.parallel)
-    vectorize = _method(kinds.vectorize)
-    unroll = _method(kinds.unroll)
-    bind = _method(kinds.bind)
-
-    annotate = _method(hints.annotate)
-    unannotate = _method(hints.unannotate)
-
-    cache_read = _method(caches.cache_read)
-    cache_write = _method(caches.cache_write)
-    reindex = _method(caches.reindex)
-
-    compute_at = _method(motion.compute_at)
-    reverse_compute_at = _method(motion.reverse_compute_at)
-    compute_inline = _method(inlining.compute_inline)
-    reverse_compute_inline = _method(inlining.reverse_compute_inline)
-
-    decompose_reduction = _method(reductions.decompose_reduction)
-    rfactor = _method(reductions.rfactor)
-
-    set_scope = _method(storage.set_scope)
-    storage_align = _method(storage.storage_align)
-    pad_einsum = _method(padding.pad_einsum)
-    blockize = _method(blocks.blockize)
-    place = _method(placement.place)
-    tensorize = _method(instructions.tensorize)
-
-    transform_layout = _method(layouts.transform_layout)
-    set_axis_separator = _method(layouts.set_axis_separator)
-    transform_block_layout = _method(iteration.transform_block_layout)
 
 
 @contextmanager

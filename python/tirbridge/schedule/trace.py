@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import keyword
 import math
@@ -10,26 +9,21 @@ import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tirbridge.errors import LayoutError, ScheduleError
 from tirbridge.ir.display import show
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.layout.text import from_text, to_text
 from tirbridge.schedule.handles import Handle
+from tirbridge.schedule.methods import SIGNATURES, Primitives
 from tirbridge.target.virtual_device import VirtualDevice
-
-if TYPE_CHECKING:
-    from tirbridge.schedule.schedule import Schedule
 
 FORMAT = "tirbridge-trace"
 VERSION = 1
 _DEEPEST = 32
 _MOST_BYTES = 16 << 20
 _MOST_STEPS = 100_000
-
-SIGNATURES: dict[str, inspect.Signature] = {}
-"""The steps that a trace may hold. `Schedule` enters each as it makes its method."""
 
 
 def encode(value: object, name: Callable[[Handle], str], depth: int = 0) -> Any:
@@ -163,8 +157,6 @@ class Trace:
     @staticmethod
     def from_json(data: object) -> Trace:
         """Read what `as_json` gave, or that as JSON text."""
-        import tirbridge.schedule.schedule  # noqa: F401  (It fills SIGNATURES.)
-
         if isinstance(data, str | bytes) and len(data) > _MOST_BYTES:
             raise ScheduleError(f"the trace is larger than {_MOST_BYTES >> 20} MiB")
         try:
@@ -184,7 +176,7 @@ class Trace:
                 )
         raise ScheduleError("this is not a trace that `as_json` gave")
 
-    def apply_to_schedule(self, sch: Schedule, remove_postproc: bool = False) -> None:
+    def apply_to_schedule(self, sch: Primitives, remove_postproc: bool = False) -> None:
         """Take every step on `sch`, or none if one is refused. `remove_postproc` is TVM's."""
         handles: dict[str, Handle] = {}
         with sch._all_or_nothing():

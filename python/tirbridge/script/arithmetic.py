@@ -5,6 +5,16 @@ from collections.abc import Callable
 from functools import partial, reduce, wraps
 from typing import Any
 
+from tirbridge.script.conversions import (
+    as_exact_index,
+    as_index,
+    cast,
+    compute,
+    convert,
+    read_value_type,
+    weak,
+)
+from tirbridge.script.diagnostics import fail
 from tirbridge.script.expressions import (
     HALVES,
     INDEX,
@@ -13,23 +23,16 @@ from tirbridge.script.expressions import (
     Operand,
     Readable,
     TypedInt,
-    as_exact_index,
-    as_index,
     common_lanes,
-    common_type,
-    compute,
     constant,
-    convert,
-    fail,
     fits,
     is_float,
     is_unsigned,
     lanes_of,
-    promote,
     read_operand,
     type_of,
-    weak,
 )
+from tirbridge.script.promotion import common_type, promote
 
 # The op for signed integers, unsigned integers and floats.
 _OPS = {
@@ -329,9 +332,11 @@ def _add_operators() -> None:
         methods[name] = lambda a, b, symbol=symbol: binary(symbol, a, b)
         if symbol not in _PREDICATES:
             methods["r" + name] = lambda a, b, symbol=symbol: binary(symbol, b, a)
+    methods = {f"__{name}__": method for name, method in methods.items()}
+    methods["astype"] = lambda value, dtype: cast(value, read_value_type(dtype))
     for name, method in methods.items():
         for kind in (Expr, Readable):
-            setattr(kind, f"__{name}__", method)
+            setattr(kind, name, method)
 
 
 _add_operators()

@@ -8,11 +8,12 @@ from typing import Any
 
 from mlir import ir
 
+import tirbridge.script.forms as forms
 from tirbridge.dialects import tir
 from tirbridge.ir.dtypes import split_lanes
-from tirbridge.script import forms
-from tirbridge.script.accesses import Access, Store, find_access
-from tirbridge.script.buffers import Buffer, Region
+from tirbridge.script.buffers import Access, Buffer, Region, Store, find_access
+from tirbridge.script.conversions import as_index, convert, loosen, weak
+from tirbridge.script.diagnostics import at, fail
 from tirbridge.script.emitter import Emitter
 from tirbridge.script.evaluator import Evaluator
 from tirbridge.script.expressions import (
@@ -22,20 +23,12 @@ from tirbridge.script.expressions import (
     WEAK_INT,
     Expr,
     Operand,
-    as_index,
-    at,
-    convert,
     describe,
-    fail,
-    is_position,
     literal_of,
-    local_type,
-    loosen,
-    merge_types,
     same,
-    weak,
 )
 from tirbridge.script.ordering import assigned_in
+from tirbridge.script.promotion import is_position, local_type, merge_types
 from tirbridge.script.scopes import Binding, Findings, Scope
 from tirbridge.script.signature import Parameter, Signature, read_scope
 

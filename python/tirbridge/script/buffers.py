@@ -1,28 +1,30 @@
-"""Buffers as a script sees them."""
+"""Buffers as a script sees them, and the elements that a subscript names."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from tirbridge.ir.dtypes import split_lanes
+from tirbridge.ir.dtypes import join_lanes, split_lanes
 from tirbridge.ir.locations import Place
-from tirbridge.script.accesses import Store, consecutive, find_access
 from tirbridge.script.arithmetic import binary
+from tirbridge.script.conversions import as_index, conform, convert, read_value_type
+from tirbridge.script.diagnostics import at, current_place, fail
 from tirbridge.script.expressions import (
     INDEX,
+    KNOWN,
+    SIZE,
     Expr,
     Readable,
-    as_index,
-    at,
-    convert,
-    current_place,
+    check_lanes,
     describe,
-    fail,
     lanes_of,
+    literal_of,
     read_operand,
-    read_value_type,
 )
 from tirbridge.script.layouts import Placement
+from tirbridge.script.vectors import join, pick, vector
 
 MEMORY = "memref"
 
@@ -83,7 +85,7 @@ class Buffer:
         start = begin if isinstance(begin, tuple | list) else (begin,)
         return consecutive(self, start, lanes).load()
 
-    def vstore(self, begin: object, value: object) -> Store:
+    def vstore(self, begin: object, value: object) -> "Store":
         start = begin if isinstance(begin, tuple | list) else (begin,)
         operand = read_operand(value)
         return Store(consecutive(self, start, lanes_of(operand)), operand)
@@ -125,3 +127,167 @@ def dim(buffer: Buffer, axis: object) -> Expr:
     if not buffer.shape or (isinstance(index, int) and not 0 <= index < len(buffer.shape)):
         fail(f"`{buffer.name}` has no axis {describe(index)}")
     return Expr(INDEX, "memref.dim", (buffer.memory, convert(index, INDEX)))
+
+
+Index = Expr | int
+
+
+class _Run(NamedTuple):
+    """What one op loads or stores. With no lanes, it is a scalar."""
+
+    indices: list[Expr]
+    lanes: int
+
+
+@dataclass(eq=False)
+class Access:
+    buffer: Buffer
+    runs: list[_Run]
+    lanes: int
+
+    @property
+    def dtype(self) -> str:
+        return join_lanes(self.buffer.dtype, self.lanes)
+
+    def load(self) -> Expr:
+        dtype, memory = self.buffer.dtype, self.buffer.memory
+        parts = [
+            Expr(dtype, f"{_dialect(lanes)}.load", (memory, *indices), loads=True, lanes=lanes)
+            for indices, lanes in self.runs
+        ]
+        return join(parts) if parts[0].lanes or not self.lanes else vector(*parts)
+
+    def stores(self, value: object) -> list[tuple[str, list[Expr]]]:
+        """The name and the operands of each op."""
+        whole, first, ops = conform(read_operand(value), self.dtype), 0, []
+        for run in self.runs:
+            key = slice(first, first + run.lanes) if run.lanes else first
+            part = whole if run.lanes == self.lanes else pick(whole, key)
+            ops.append((f"{_dialect(run.lanes)}.store", [part, self.buffer.memory, *run.indices]))
+            first += run.lanes or 1
+        return ops
+
+
+@dataclass(eq=False)
+class Store:
+    """`A.vstore(...)`."""
+
+    access: Access
+    value: object
+
+
+def _dialect(lanes: int) -> str:
+    return "vector" if lanes else "memref"
+
+
+def _run(buffer: Buffer, items: Sequence[object], lanes: int = 0) -> _Run:
+    return _Run([convert(index, INDEX) for index in buffer.shift(items)], lanes)
+
+
+def _plus(index: Index, offset: Index) -> Any:
+    return index if isinstance(offset, int) and not offset else binary("+", index, offset)
+
+
+def _row(buffer: Buffer, start: Sequence[Index], lanes: int) -> list[_Run]:
+    is_last = buffer.origin is None or buffer.axes[-1] == len(buffer.origin) - 1
+    # LLVM packs a vector of booleans into bits, but a buffer gives each a byte.
+    if is_last and buffer.dtype != "bool":
+        return [_run(buffer, start, lanes)]
+    return [_run(buffer, [*start[:-1], _plus(start[-1], lane)]) for lane in range(lanes)]
+
+
+def consecutive(buffer: Buffer, start: Sequence[object], lanes: int) -> Access:
+    """Along the last axis. More lanes than that has go on through the following rows."""
+    if not lanes:
+        return find_access(buffer, start)
+    if not buffer.shape:
+        fail(f"`{buffer.name}` has no axis for the lanes of a vector")
+    buffer.shift(start)
+    first, width = [as_index(index) for index in start], buffer.shape[-1]
+    if not isinstance(width, int) or lanes <= width:
+        return Access(buffer, _row(buffer, first, lanes), lanes)
+    sizes = [size for size in buffer.shape if isinstance(size, int)]
+    if not width or (len(sizes) == len(buffer.shape) and lanes > math.prod(sizes)):
+        fail(f"`{buffer.name}` has only {math.prod(sizes)} elements, but this takes {lanes}")
+    if buffer.origin is None and buffer.dtype != "bool":
+        return Access(buffer, [_run(buffer, first, lanes)], lanes)
+
+    # The rows of a window are not those of its memory, so each is an access of its own.
+    runs, done = [], 0
+    while done < lanes:
+        place = [*first[:-1], _plus(first[-1], done)]
+        for axis in range(len(place) - 1, 0, -1):
+            place[axis - 1] = _plus(place[axis - 1], binary("//", place[axis], buffer.shape[axis]))
+            place[axis] = binary("%", place[axis], buffer.shape[axis])
+        count = min(width - place[-1], lanes - done) if isinstance(place[-1], int) else 0
+        runs += _row(buffer, place, count) if count else [_run(buffer, place)]
+        done += count or 1
+    return Access(buffer, runs, lanes)
+
+
+def _spelling(expr: Expr) -> Hashable:
+    if expr.op in (KNOWN, SIZE):
+        return id(expr)
+    return expr.op, expr.dtype, repr(expr.attributes), *map(_spelling, expr.operands)
+
+
+def _add_terms(terms: Counter[Hashable], index: Index, factor: int) -> None:
+    """The constant term has the key `None`."""
+    index = literal_of(index)
+    if isinstance(index, int):
+        terms[None] += factor * index
+        return
+    parts = [literal_of(operand) for operand in index.operands]
+    if index.op in ("arith.addi", "arith.subi"):
+        _add_terms(terms, parts[0], factor)
+        _add_terms(terms, parts[1], factor if index.op == "arith.addi" else -factor)
+    elif index.op == "arith.muli" and any(isinstance(part, int) for part in parts):
+        number, other = parts if isinstance(parts[0], int) else parts[::-1]
+        _add_terms(terms, other, factor * number)
+    else:
+        terms[_spelling(index)] += factor
+
+
+def _read_slice(item: slice, size: Index) -> tuple[Index, Index, int]:
+    """The start, the step and the number of lanes."""
+    start = as_index(0 if item.start is None else item.start)
+    step = literal_of(as_index(1 if item.step is None else item.step))
+    terms: Counter[Hashable] = Counter()
+    _add_terms(terms, as_index(size if item.stop is None else item.stop), 1)
+    _add_terms(terms, start, -1)
+    length = terms.pop(None, 0)
+    if any(terms.values()) or not isinstance(step, int) or step < 1:
+        fail("a slice is a vector, so it needs a constant length and a constant, positive step")
+    return start, step, check_lanes(-(-length // step))
+
+
+def has_lanes(item: object) -> bool:
+    return isinstance(item, slice | Readable) or (isinstance(item, Expr) and item.lanes > 0)
+
+
+def find_access(buffer: Buffer, key: object) -> Access:
+    items = list(key) if isinstance(key, tuple | list) else [key]
+    if not buffer.shape and len(items) == 1 and isinstance(items[0], int) and items[0] == 0:
+        items = []
+    axes = [axis for axis, item in enumerate(items) if has_lanes(item)]
+    if not axes:
+        return Access(buffer, [_run(buffer, items)], 0)
+    buffer.shift([0] * len(items))
+    if len(axes) > 1:
+        fail(f"a vector has one axis, but this subscript of `{buffer.name}` spans {len(axes)}")
+    (axis,) = axes
+    before, item, after = items[:axis], items[axis], items[axis + 1 :]
+    if isinstance(item, slice):
+        start, step, lanes = _read_slice(item, buffer.shape[axis])
+    else:
+        indices = read_operand(item)
+        assert isinstance(indices, Expr)
+        lanes = indices.lanes
+        if indices.ramp is None:
+            each = (pick(indices, lane) for lane in range(lanes))
+            return Access(buffer, [_run(buffer, [*before, at, *after]) for at in each], lanes)
+        start, step = indices.ramp
+    if not after and isinstance(step, int) and step == 1:
+        return consecutive(buffer, [*before, start], lanes)
+    each = (_plus(start, binary("*", step, lane)) for lane in range(lanes))
+    return Access(buffer, [_run(buffer, [*before, at, *after]) for at in each], lanes)

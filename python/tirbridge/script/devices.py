@@ -10,7 +10,7 @@ from tirbridge.errors import Error
 from tirbridge.ir.devices import DEVICE, PLACEABLE, carriers_of, device_attribute
 from tirbridge.ir.equality import only_reads
 from tirbridge.ir.structure import name_of
-from tirbridge.script.expressions import fail
+from tirbridge.script.diagnostics import fail
 from tirbridge.target.virtual_device import as_reference
 
 

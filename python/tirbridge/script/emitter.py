@@ -11,6 +11,8 @@ from tirbridge.dialects import tir
 from tirbridge.ir.dtypes import bits_of, split_lanes, to_type
 from tirbridge.ir.locations import Place, find_place
 from tirbridge.ir.structure import is_argument, owner_of, value_name
+from tirbridge.script.conversions import conform, convert
+from tirbridge.script.diagnostics import current_place, fail
 from tirbridge.script.expressions import (
     INDEX,
     KNOWN,
@@ -18,11 +20,7 @@ from tirbridge.script.expressions import (
     SIZE,
     Expr,
     Operand,
-    conform,
-    convert,
-    current_place,
     describe,
-    fail,
     fits,
     full_type,
     is_float,

@@ -7,13 +7,14 @@ from types import FunctionType
 from typing import Any, TypeVar, overload
 
 from tirbridge.errors import ScriptError
-from tirbridge.ir.program import Module, PrimFunc
+from tirbridge.script.diagnostics import at, fail
 from tirbridge.script.emitter import reporting
 from tirbridge.script.evaluator import UNIMPORTED, Evaluator
-from tirbridge.script.expressions import SIZE, Expr, at, fail
+from tirbridge.script.expressions import SIZE, Expr
 from tirbridge.script.macros import decorators_of, is_macro
 from tirbridge.script.ordering import names_in
 from tirbridge.script.parser import parse_function
+from tirbridge.script.program import Module, PrimFunc
 from tirbridge.script.scopes import name_of_target, unpack
 from tirbridge.script.source import Source, find_members, find_variables, read_function, read_text
 from tirbridge.script.tensorized import find_parts

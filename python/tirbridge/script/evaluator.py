@@ -9,21 +9,13 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, TypeVar
 
+import tirbridge.script.forms as forms
 from tirbridge.errors import ScriptError
 from tirbridge.ir.locations import Place
-from tirbridge.script import forms
 from tirbridge.script.arithmetic import binary, either, invert, logical, negate, select, truth
 from tirbridge.script.buffers import Buffer, BufferType, Region
-from tirbridge.script.expressions import (
-    Expr,
-    at,
-    describe,
-    fail,
-    full_type,
-    lanes_of,
-    literal_of,
-    plain,
-)
+from tirbridge.script.diagnostics import at, fail
+from tirbridge.script.expressions import Expr, describe, full_type, lanes_of, literal_of, plain
 from tirbridge.script.functions import BUILTINS, FUNCTIONS
 from tirbridge.script.layouts import Lambda
 from tirbridge.script.macros import Expansion, Macro, decorators_of, read_signature

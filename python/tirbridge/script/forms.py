@@ -6,22 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from tirbridge.ir.dtypes import INTEGERS
-from tirbridge.script.accesses import Store
 from tirbridge.script.arithmetic import binary, truth
-from tirbridge.script.buffers import BufferType
+from tirbridge.script.buffers import BufferType, Store
+from tirbridge.script.conversions import as_index, convert, read_dtype, read_value_type
 from tirbridge.script.devices import OnDevice
+from tirbridge.script.diagnostics import fail
 from tirbridge.script.expressions import (
     INDEX,
     Expr,
-    as_index,
-    convert,
     describe,
-    fail,
     find_parts,
     literal_of,
-    read_dtype,
     read_operand,
-    read_value_type,
     same,
 )
 

@@ -23,6 +23,16 @@ from tirbridge.script.arithmetic import (
     truth,
     widens,
 )
+from tirbridge.script.conversions import (
+    as_exact_index,
+    cast,
+    compute,
+    conform,
+    convert,
+    read_dtype,
+    read_value_type,
+)
+from tirbridge.script.diagnostics import fail
 from tirbridge.script.expressions import (
     INDEX,
     SAME_BITS,
@@ -30,26 +40,17 @@ from tirbridge.script.expressions import (
     Expr,
     Operand,
     Readable,
-    as_exact_index,
-    cast,
-    common_type,
-    compute,
-    conform,
     constant,
-    convert,
     describe,
-    fail,
     is_float,
     is_unsigned,
     lanes_of,
     literal_of,
-    promote,
-    read_dtype,
     read_operand,
-    read_value_type,
     settle,
     type_of,
 )
+from tirbridge.script.promotion import common_type, promote
 from tirbridge.script.vectors import VECTOR_FUNCTIONS, reinterpret_lanes
 
 _LARGEST = {

@@ -12,8 +12,10 @@ from tirbridge.layout.attributes import to_attribute
 from tirbridge.layout.index_map import IndexMap, as_index_map
 from tirbridge.layout.text import from_text
 from tirbridge.script.arithmetic import binary
+from tirbridge.script.conversions import as_index
 from tirbridge.script.devices import read_device
-from tirbridge.script.expressions import INDEX, Expr, as_index, describe, fail, literal_of
+from tirbridge.script.diagnostics import fail
+from tirbridge.script.expressions import INDEX, Expr, describe, literal_of
 from tirbridge.script.functions import AttributeText
 
 Index = Expr | int

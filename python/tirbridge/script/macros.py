@@ -7,7 +7,7 @@ from inspect import Parameter, Signature
 from types import FunctionType
 from typing import Any
 
-from tirbridge.script.expressions import fail
+from tirbridge.script.diagnostics import fail
 from tirbridge.script.forms import Form
 from tirbridge.script.scopes import Scope
 from tirbridge.script.source import Source, find_variables, read_function

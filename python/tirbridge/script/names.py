@@ -3,7 +3,8 @@
 from tirbridge.ir.dtypes import DTYPES, FLOATS, INTEGERS, split_lanes
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.script.buffers import buffer_annotation, dim
-from tirbridge.script.expressions import INDEX, DType, read_value_type
+from tirbridge.script.conversions import DType, read_value_type
+from tirbridge.script.expressions import INDEX
 from tirbridge.script.forms import FORMS
 from tirbridge.script.functions import FUNCTIONS
 from tirbridge.script.tensorized import tensorized

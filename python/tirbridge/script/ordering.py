@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Callable, Sequence
 
-from tirbridge.script.expressions import fail
+from tirbridge.script.diagnostics import fail
 from tirbridge.script.source import Source
 
 _ASSIGNMENTS = ast.Assign | ast.AnnAssign | ast.AugAssign

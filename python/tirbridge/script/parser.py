@@ -9,17 +9,17 @@ from typing import Any
 
 from mlir import ir
 
+import tirbridge.script.forms as forms
 from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import create_context
 from tirbridge.ir.locations import Place
-from tirbridge.ir.program import PrimFunc
-from tirbridge.script import forms
-from tirbridge.script.accesses import Store
 from tirbridge.script.arithmetic import binary, logical
 from tirbridge.script.assignments import Assigner
-from tirbridge.script.buffers import Region
+from tirbridge.script.buffers import Region, Store
+from tirbridge.script.conversions import as_index, cast, conform, loosen, read_value_type
 from tirbridge.script.devices import OnDevice, placing
+from tirbridge.script.diagnostics import at, fail
 from tirbridge.script.emitter import Emitter, reporting
 from tirbridge.script.evaluator import Evaluator
 from tirbridge.script.expressions import (
@@ -27,22 +27,15 @@ from tirbridge.script.expressions import (
     WEAK_FLOAT,
     WEAK_INT,
     Expr,
-    as_index,
-    at,
-    cast,
-    conform,
     describe,
-    fail,
     find_parts,
-    local_type,
-    loosen,
-    merge_types,
     read_operand,
-    read_value_type,
 )
 from tirbridge.script.functions import FUNCTIONS
 from tirbridge.script.macros import Expansion, is_macro
 from tirbridge.script.ordering import hoist, names_in, value_of
+from tirbridge.script.program import PrimFunc
+from tirbridge.script.promotion import local_type, merge_types
 from tirbridge.script.ranges import find_range, hull
 from tirbridge.script.scopes import Binding, Findings, Scope, name_of_target, unpack
 from tirbridge.script.signature import Signature

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tirbridge.script.accesses import find_access
-from tirbridge.script.buffers import Buffer
-from tirbridge.script.expressions import fail, loosen
+from tirbridge.script.buffers import Buffer, find_access
+from tirbridge.script.conversions import loosen
+from tirbridge.script.diagnostics import fail
 
 
 def unpack(target: ast.expr, value: Any) -> Iterator[tuple[ast.expr, Any]]:

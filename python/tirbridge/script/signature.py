@@ -11,26 +11,16 @@ from typing import Any, TypeVar
 from mlir import ir
 from mlir.dialects import func, memref
 
+import tirbridge.script.forms as forms
 from tirbridge.dialects import tir
 from tirbridge.ir.dtypes import split_lanes
 from tirbridge.ir.locations import Place
-from tirbridge.script import forms
 from tirbridge.script.buffers import Buffer, BufferType
+from tirbridge.script.conversions import DType, as_index, read_dtype
+from tirbridge.script.diagnostics import at, current_place, fail
 from tirbridge.script.emitter import Emitter
 from tirbridge.script.evaluator import Evaluator
-from tirbridge.script.expressions import (
-    INDEX,
-    SIZE,
-    DType,
-    Expr,
-    as_index,
-    at,
-    constant,
-    current_place,
-    describe,
-    fail,
-    read_dtype,
-)
+from tirbridge.script.expressions import INDEX, SIZE, Expr, constant, describe
 from tirbridge.script.layouts import OPTIONS, read_placement
 from tirbridge.script.scopes import Binding
 

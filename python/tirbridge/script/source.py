@@ -22,7 +22,7 @@ from typing import Any
 from tirbridge.errors import ScriptError
 from tirbridge.ir.locations import Place, remember_source
 from tirbridge.runtime.forks import create_lock
-from tirbridge.script.expressions import fail
+from tirbridge.script.diagnostics import fail
 
 _MOST_CHARACTERS = 1_000_000
 # No earlier than the start of the process, and close to it. An older file is as Python loaded it.

@@ -9,10 +9,11 @@ from mlir import ir
 
 from tirbridge.dialects import tir
 from tirbridge.ir.context import copy_module
-from tirbridge.ir.program import PrimFunc
 from tirbridge.ir.structure import body_of
-from tirbridge.script.expressions import describe, fail, literal_of
+from tirbridge.script.diagnostics import fail
+from tirbridge.script.expressions import describe, literal_of
 from tirbridge.script.forms import Form, read_text
+from tirbridge.script.program import PrimFunc
 
 
 @dataclass(eq=False)

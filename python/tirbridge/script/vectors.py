@@ -8,26 +8,23 @@ from mlir import ir
 
 from tirbridge.ir.dtypes import bits_of, split_lanes
 from tirbridge.script.arithmetic import binary
+from tirbridge.script.conversions import as_index, convert, read_value_type
+from tirbridge.script.diagnostics import fail
 from tirbridge.script.expressions import (
     INDEX,
     SAME_BITS,
     Expr,
     Readable,
-    as_index,
     check_lanes,
-    common_type,
-    convert,
     describe,
-    fail,
     full_type,
     is_float,
-    is_position,
     literal_of,
     read_operand,
-    read_value_type,
     settle,
     spread,
 )
+from tirbridge.script.promotion import common_type, is_position
 
 
 def _lane_type(dtype: str) -> str:

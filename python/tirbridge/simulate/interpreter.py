@@ -11,12 +11,11 @@ from mlir.passmanager import PassManager
 
 from tirbridge.ir.context import copy_module
 from tirbridge.ir.dtypes import DTYPES
-from tirbridge.ir.layouts import to_laid_out
-from tirbridge.ir.program import Module, PrimFunc
 from tirbridge.ir.signature import axis_read_by, declared_numbers, signature_of, strided_layout
 from tirbridge.ir.structure import body_of, collect, is_buffer, is_dense
 from tirbridge.runtime.arrays import Array, may_overlap_itself, view_as_numpy
 from tirbridge.runtime.calls import Parameter, Signature
+from tirbridge.script.program import Module, PrimFunc, to_laid_out
 from tirbridge.simulate.arguments import (
     Scattered,
     may_overlap,

@@ -14,7 +14,6 @@ from tirbridge.analysis.accesses import Access, Analysis, writes
 from tirbridge.analysis.expr import ZERO, Atom, Expr
 from tirbridge.dialects import tir
 from tirbridge.ir.equality import significant_attributes
-from tirbridge.ir.program import PrimFunc
 from tirbridge.ir.structure import (
     ancestors,
     collect,
@@ -32,6 +31,7 @@ from tirbridge.schedule.handles import Block
 from tirbridge.schedule.inits import between
 from tirbridge.schedule.nests import loops_around, own_nest
 from tirbridge.schedule.schedule import Schedule, look_at
+from tirbridge.script.program import PrimFunc
 
 TYPICAL_EXTENT = 512
 """What a symbolic size counts as, where costs are compared."""

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tirbridge.errors import ScheduleError
-from tirbridge.ir.program import PrimFunc
 from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.intrinsic import TensorIntrin
 from tirbridge.schedule.schedule import Schedule
+from tirbridge.script.program import PrimFunc
 from tirbridge.tensorize.contraction import Axis, read_axes, read_description_axes
 
 

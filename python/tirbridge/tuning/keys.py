@@ -8,9 +8,9 @@ from pathlib import Path
 from mlir import ir
 
 from tirbridge import auto
-from tirbridge.ir.equality import _Numbering, significant_attributes
-from tirbridge.ir.program import PrimFunc
+from tirbridge.ir.equality import Numbering, significant_attributes
 from tirbridge.ir.structure import name_of
+from tirbridge.script.program import PrimFunc
 from tirbridge.target.target import Target
 
 
@@ -25,7 +25,7 @@ def _spell(key: object) -> str:
     return f"({','.join(map(_spell, key))})" if isinstance(key, tuple) else ascii(key)
 
 
-class _Hashing(_Numbering):
+class _Hashing(Numbering):
     """Numbers that need no shared table, and that leave out the names of blocks too."""
 
     def _number(self, *key: Hashable) -> int:

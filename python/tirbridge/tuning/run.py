@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tirbridge.errors import Error
-from tirbridge.ir.program import PrimFunc
 from tirbridge.schedule.schedule import Schedule
+from tirbridge.script.program import PrimFunc
 from tirbridge.target.target import Target
 from tirbridge.tuning.database import Database, Key
 from tirbridge.tuning.keys import function_key, rules_key, target_key

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from tirbridge.auto.choices import Choices
 from tirbridge.auto.rules import apply_rules
 from tirbridge.errors import ScheduleError
-from tirbridge.ir.program import PrimFunc
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.schedule.trace import Trace
+from tirbridge.script.program import PrimFunc
 from tirbridge.target.target import Target
 from tirbridge.tuning.keys import function_key
 

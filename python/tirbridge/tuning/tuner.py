@@ -13,10 +13,9 @@ from typing import Any
 from tqdm import tqdm
 
 from tirbridge.errors import DeviceError, Error
-from tirbridge.ir.layouts import to_laid_out
-from tirbridge.ir.program import Module, PrimFunc
 from tirbridge.runtime.threads import get_num_threads
 from tirbridge.schedule.schedule import Schedule
+from tirbridge.script.program import Module, PrimFunc, to_laid_out
 from tirbridge.target.hardware import count_host_cores
 from tirbridge.target.target import Target
 from tirbridge.tuning.database import Database

@@ -18,10 +18,10 @@ import numpy as np
 from tirbridge.compiler.lowering import compile_functions
 from tirbridge.compiler.options import Options
 from tirbridge.errors import BoundsError, Error, ScheduleError
-from tirbridge.ir.program import PrimFunc, to_module
+from tirbridge.kernel import Kernel
 from tirbridge.runtime.arrays import Array
-from tirbridge.runtime.kernel import Kernel
 from tirbridge.runtime.threads import set_num_threads
+from tirbridge.script.program import PrimFunc, to_module
 from tirbridge.target.target import Target
 from tirbridge.tuning.keys import function_key
 from tirbridge.tuning.trials import Proposal, Trial, follow, restore

@@ -11,7 +11,6 @@ import numpy as np
 
 from tirbridge.compiler.parameter_layouts import signature_with_packings
 from tirbridge.errors import Error
-from tirbridge.ir.program import PrimFunc
 from tirbridge.ir.structure import collect, constant_of, dtype_of
 from tirbridge.runtime.arrays import (
     Array,
@@ -24,6 +23,7 @@ from tirbridge.runtime.arrays import (
     symbols_of,
 )
 from tirbridge.runtime.calls import Parameter
+from tirbridge.script.program import PrimFunc
 from tirbridge.tensorize.contraction import TYPICAL_EXTENT
 from tirbridge.tuning.keys import digest
 

@@ -9,7 +9,7 @@ import tirbridge as tb
 from support.paths import SAMPLES
 from support.running import assert_round_trips, assert_same, run_both
 from tirbridge import script as T
-from tirbridge.ir.program import FORMAT_VERSION
+from tirbridge.ir.modules import FORMAT_VERSION
 
 CURRENT = SAMPLES / f"v{FORMAT_VERSION}"
 TEXT = (CURRENT / "program.mlir").read_text()

@@ -20,9 +20,8 @@ from tirbridge import script as T
 from tirbridge.analysis.encoding import BUDGET, budget, isl_context
 from tirbridge.analysis.expr import Atom, lift
 from tirbridge.ir.context import create_context
-from tirbridge.layout import proofs
 from tirbridge.layout.attributes import from_attribute, to_attribute
-from tirbridge.layout.index_map import apply, as_index_map
+from tirbridge.layout.index_map import apply, as_index_map, invert
 from tirbridge.layout.relations import asking
 from tirbridge.layout.text import from_text, to_text
 
@@ -457,13 +456,13 @@ def test_the_schedules_view():
     n, i, j = Atom("size", key="n").expr, Atom("loop", key="i").expr, Atom("loop", key="j").expr
     shifted = of(lambda x: divmod(x + 1, 4))
     assert apply(shifted, [i + j]) == [(i + j + 1) // 4, (i + j + 1) % 4]
-    inverse = proofs.invert(shifted, [n])
+    inverse = invert(shifted, [n])
     assert inverse.padded and inverse.indices([i, j]) == [i * 4 + j - 1]
     assert inverse.holds_data([i, j]) == [(lift(1), i * 4 + j), (i * 4 + j, n)]
-    exact = proofs.invert(SPLIT, [n * 4])
+    exact = invert(SPLIT, [n * 4])
     assert not exact.padded and exact.holds_data([i, j]) == []
     with budget():
-        assert proofs.invert(SPLIT, [lift(14)]).holds_data([i, j]) == [(i * 4 + j, lift(13))]
+        assert invert(SPLIT, [lift(14)]).holds_data([i, j]) == [(i * 4 + j, lift(13))]
         assert isl_context().get_max_operations() == BUDGET
 
 

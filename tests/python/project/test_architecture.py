@@ -16,7 +16,7 @@ from support.paths import ROOT
 PACKAGE = ROOT / "python/tirbridge"
 ARCHITECTURE = ROOT / "docs/architecture.md"
 RANKS = {
-    part.removesuffix(".py").replace("/", "."): rank
+    part.removesuffix(".py"): rank
     for rank, row in enumerate(rows_under(ARCHITECTURE, "Python packages"))
     for part in code_in(row[0])
 }
@@ -29,81 +29,85 @@ INCLUDES = {
 }
 
 
+def module_of(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+FILES = {module_of(path): path for path in PACKAGE.rglob("*.py*") if path.suffix != ".pyc"}
+
+
 def part_of(module):
-    """The entry of the table that holds a module, which is named from `tirbridge` down."""
-    parts = [part for part in RANKS if f"{module}.".startswith(f"{part}.")]
-    assert parts, f"architecture.md has no row for {module}"
-    return max(parts, key=len)
+    """The entry of the table that holds a module."""
+    part = [*module.split("."), "__init__"][1]
+    assert part in RANKS, f"architecture.md has no row for {module}"
+    return part
 
 
-def names_used(node, package):
-    """The dotted names that `node` imports or looks up, in functions too."""
-    match node:
-        case ast.If(test=ast.Name("TYPE_CHECKING")):
-            return
-        case ast.Import():
-            yield from (alias.name for alias in node.names)
-        case ast.ImportFrom():
-            base = package[: len(package) - node.level + 1] if node.level else ()
-            for alias in node.names:
-                yield ".".join(filter(None, [*base, node.module, alias.name]))
-        case ast.Attribute(value=ast.Name("tb" | "tirbridge")):
-            yield f"tirbridge.{node.attr}"
-        case ast.Call(func=ast.Name("import_module"), args=[ast.Name("unfinished")]):
-            # It only waits for an import that another thread has begun.
-            return
-        case ast.Call(func=ast.Name("import_module"), args=[ast.JoinedStr([text, *_]) | text]):
-            yield str(text.value).rstrip(".")
-    for child in ast.iter_child_nodes(node):
-        yield from names_used(child, package)
+def names_imported(text, package):
+    """Imports count wherever they stand: in functions and under `TYPE_CHECKING` too."""
+    for node in ast.walk(ast.parse(text)):
+        match node:
+            case ast.Import():
+                yield from (alias.name for alias in node.names)
+            case ast.ImportFrom():
+                base = package[: len(package) - node.level + 1] if node.level else ()
+                for alias in node.names:
+                    yield ".".join(filter(None, [*base, node.module, alias.name]))
+            case ast.Call(ast.Name("import_module"), [ast.Constant(name)]):
+                yield name
+            case ast.Call(ast.Name("import_module"), [ast.JoinedStr([ast.Constant(start), *_])]):
+                yield from (name for name in FILES if name.startswith(start))
 
 
-def backward_uses(path, text):
-    """The names in the file `path` that belong to its own row or to a later one."""
-    own = part_of(".".join(path.with_suffix("").parts))
-    for name in names_used(ast.parse(text), ("tirbridge", *path.parent.parts)):
-        top, _, inner = name.partition(".")
-        if top == "tirbridge" and inner and not inner.startswith("__"):
-            other = part_of(tb._HOMES.get(inner, "errors" if inner in tb.__all__ else inner))
-            if other != own and RANKS[other] >= RANKS[own]:
-                yield inner
+def imports_of(module, text=None):
+    """The other files of the package that a file imports."""
+    path, found = FILES[module], set()
+    package = path.parent.relative_to(PACKAGE.parent).parts
+    for name in names_imported(text or path.read_text(), package):
+        while name and name not in FILES:
+            name = name.rpartition(".")[0]
+        found.add(name)
+    return found - {"", module}
+
+
+def backward_imports(module, text=None):
+    own = part_of(module)
+    others = (each for each in imports_of(module, text) if part_of(each) != own)
+    return [(module, each) for each in others if RANKS[part_of(each)] >= RANKS[own]]
 
 
 def test_packages_import_only_from_the_rows_above():
-    found = {
-        (path.relative_to(PACKAGE).as_posix(), name)
-        for path in PACKAGE.rglob("*.py")
-        if path != PACKAGE / "__init__.py"
-        for name in backward_uses(path.relative_to(PACKAGE), path.read_text())
-    }
-    stated = {
-        (path, name.removeprefix("tb."))
-        for row in rows_under(ARCHITECTURE, "Late look-ups")
-        for path in code_in(row[0])
-        for name in code_in(row[1])
-    }
-    assert found == stated
+    assert [pair for module in FILES for pair in backward_imports(module)] == []
+
+
+def test_no_python_files_import_each_other():
+    graph = {module: imports_of(module) for module in FILES}
+    assert len(list(TopologicalSorter(graph).static_order())) > 200
 
 
 @pytest.mark.parametrize(
     "text",
     [
+        "import tirbridge",
         "import tirbridge.schedule.step",
         "from tirbridge import target",
+        "from tirbridge import Schedule",
         "from ..schedule import step",
         "def f():\n    from tirbridge.compiler.driver import compile",
-        "tirbridge.Schedule(f)",
+        "if TYPE_CHECKING:\n    from tirbridge.script.program import PrimFunc",
         "import_module('tirbridge.auto.rules')",
         "import_module(f'tirbridge.commands.{name}')",
     ],
 )
 def test_each_way_to_import_backwards_is_seen(text):
-    assert list(backward_uses(Path("ir/program.py"), text))
+    assert backward_imports("tirbridge.ir.modules", text)
 
 
 def test_the_tables_name_what_exists():
     entries = {path.stem for path in PACKAGE.iterdir() if path.suffix or any(path.glob("*.py"))}
-    assert {part.partition(".")[0] for part in RANKS} == entries - {"__init__", "py"}
+    assert set(RANKS) == entries - {"py"}
     folders = {Path(name).parent.as_posix() for name in INCLUDES}
     assert set(first_cells(ARCHITECTURE, "C++ folders")) == folders
 
@@ -133,6 +137,12 @@ def test_the_import_loads_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "tirbridge" in loaded
     assert {"torch", "tvm", "tvm_ffi", "mlir", "islpy"}.isdisjoint(loaded)
+
+
+def test_a_program_from_mlir_needs_neither_the_parser_nor_the_printer():
+    code = "import sys, tirbridge as tb; tb.parse('func.func @f() { return }'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert [name for name in loaded if ".script." in name] == ["tirbridge.script.program"]
 
 
 def test_the_public_names_are_the_documented_ones():

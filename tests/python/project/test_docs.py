@@ -134,7 +134,7 @@ def test_every_step_is_listed():
         first_cells(DOCS / "schedules.md", each) for each in ("Handles and queries", "Primitives")
     ]
     listed = {call.partition("(")[0] for calls in cells for call in calls}
-    methods = {name for name in vars(tb.Schedule) if not name.startswith("_")}
+    methods = {name for name in dir(tb.Schedule) if not name.startswith("_")}
     assert listed == methods - {"func", "mod", "trace", "copy", "show", "work_on"}
 
 
@@ -143,7 +143,7 @@ def test_the_stored_formats_have_their_versions():
         return str(getattr(import_module(f"tirbridge.{module}"), name))
 
     assert {row[0]: row[1] for row in rows_under(DOCS / "mlir.md", "Stored formats")} == {
-        "MLIR text and bytecode": version("ir.program"),
+        "MLIR text and bytecode": version("ir.modules"),
         "Script text": "None",
         "Trace": version("schedule.trace", "VERSION"),
         "Exported library": version("runtime.library"),

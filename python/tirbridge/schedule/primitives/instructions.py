@@ -4,7 +4,6 @@ from mlir import ir
 
 from tirbridge.dialects import tir
 from tirbridge.ir.context import copy_module
-from tirbridge.ir.program import PrimFunc
 from tirbridge.ir.structure import ancestors, body_of, collect
 from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block, Loop
@@ -19,6 +18,7 @@ from tirbridge.schedule.tensorized import (
     mark,
     tensorized_blocks,
 )
+from tirbridge.script.program import PrimFunc
 
 
 def tensorize(

@@ -14,8 +14,8 @@ from tirbridge.dialects import tir
 from tirbridge.ir.structure import contains, owner_of
 from tirbridge.layout.algebra import Simplifier, division, variable
 from tirbridge.layout.algebra import substitute as evaluate_at
-from tirbridge.layout.index_map import IndexMap, apply, as_index_map
-from tirbridge.layout.proofs import check_injective, invert, mapped_shape
+from tirbridge.layout.index_map import IndexMap, apply, as_index_map, invert
+from tirbridge.layout.proofs import check_injective, mapped_shape
 from tirbridge.schedule import emit
 from tirbridge.schedule.domains import loop_of_each_iterator
 from tirbridge.schedule.handles import Block

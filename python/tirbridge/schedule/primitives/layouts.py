@@ -27,8 +27,8 @@ from tirbridge.ir.structure import (
 )
 from tirbridge.layout.attributes import to_attribute
 from tirbridge.layout.index import Index
-from tirbridge.layout.index_map import IndexMap, apply, as_index_map
-from tirbridge.layout.proofs import check_injective, invert
+from tirbridge.layout.index_map import IndexMap, apply, as_index_map, invert
+from tirbridge.layout.proofs import check_injective
 from tirbridge.layout.tracing import trace
 from tirbridge.schedule import emit
 from tirbridge.schedule.buffers import BufferRef, find_buffer

@@ -226,7 +226,9 @@ bool runBlock() {
     if (completeShuffles())
       continue;
     bool isDone = true;
-    auto waiting = std::count_if(run.threads.begin(), run.threads.end(), [](Thread &thread) { return thread.state == Thread::kAtBarrier; });
+    auto waiting = std::count_if(
+        run.threads.begin(), run.threads.end(),
+        [](Thread &thread) { return thread.state == Thread::kAtBarrier; });
     for (Thread &thread : run.threads) {
       if (thread.state == Thread::kAtShuffle)
         return false;

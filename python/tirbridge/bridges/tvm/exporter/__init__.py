@@ -3,8 +3,7 @@
 from typing import Any
 
 from tirbridge.errors import Error
-from tirbridge.ir.layouts import to_laid_out
-from tirbridge.ir.program import Module
+from tirbridge.script.program import Module, to_laid_out
 
 
 def to_tvm(program: object) -> Any:

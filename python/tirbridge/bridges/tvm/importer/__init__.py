@@ -4,7 +4,7 @@ from typing import Any
 
 from tirbridge.bridges.tvm.importer.statements import import_function
 from tirbridge.errors import Error, ScriptError
-from tirbridge.ir.program import Module
+from tirbridge.script.program import Module
 
 
 def from_tvm(program: object) -> Any:

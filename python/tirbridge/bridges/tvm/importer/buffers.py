@@ -21,9 +21,11 @@ from tirbridge.dialects import tir
 from tirbridge.ir.dtypes import INTEGERS, split_lanes
 from tirbridge.ir.structure import is_argument, is_dense, owner_of
 from tirbridge.script.buffers import Buffer, BufferType
+from tirbridge.script.conversions import convert
+from tirbridge.script.diagnostics import fail
 from tirbridge.script.emitter import Emitter
 from tirbridge.script.evaluator import Evaluator
-from tirbridge.script.expressions import INDEX, SIZE, Expr, convert, fail
+from tirbridge.script.expressions import INDEX, SIZE, Expr
 from tirbridge.script.signature import Parameter, Signature, read_scope
 from tirbridge.script.source import read_text
 

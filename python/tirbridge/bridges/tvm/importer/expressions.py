@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import tirbridge.script.vectors as vectors
 from tirbridge.bridges.tvm.importer.intrinsics import INTRINSICS
 from tirbridge.bridges.tvm.importer.nodes import (
     Node,
@@ -21,21 +22,11 @@ from tirbridge.bridges.tvm.importer.nodes import (
 )
 from tirbridge.bridges.tvm.importer.views import Index, Pointer, View, is_same, plus, times
 from tirbridge.ir.dtypes import join_lanes, split_lanes
-from tirbridge.script import vectors
-from tirbridge.script.accesses import Access
 from tirbridge.script.arithmetic import binary, invert, logical, select
-from tirbridge.script.expressions import (
-    INDEX,
-    KNOWN,
-    SIZE,
-    Expr,
-    conform,
-    constant,
-    convert,
-    fail,
-    is_float,
-    is_unsigned,
-)
+from tirbridge.script.buffers import Access
+from tirbridge.script.conversions import conform, convert
+from tirbridge.script.diagnostics import fail
+from tirbridge.script.expressions import INDEX, KNOWN, SIZE, Expr, constant, is_float, is_unsigned
 from tirbridge.script.functions import FUNCTIONS, reinterpret
 
 _LINEAR = {"Add": "+", "Sub": "-", "Mul": "*"}

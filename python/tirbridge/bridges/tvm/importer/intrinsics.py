@@ -5,7 +5,8 @@ from typing import Any
 
 from tirbridge.ir.dtypes import bits_of
 from tirbridge.script.arithmetic import binary, select
-from tirbridge.script.expressions import Expr, constant, convert
+from tirbridge.script.conversions import convert
+from tirbridge.script.expressions import Expr, constant
 from tirbridge.script.functions import FUNCTIONS, reinterpret
 
 _AS_IN_THE_SCRIPT = (

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from tirbridge.ir.dtypes import DTYPES, split_lanes
-from tirbridge.script.expressions import check_lanes, fail
+from tirbridge.script.diagnostics import fail
+from tirbridge.script.expressions import check_lanes
 
 Node = Any
 """An object of TVM's. Only the entry point imports TVM, so nodes are told apart by name."""

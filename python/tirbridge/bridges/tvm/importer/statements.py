@@ -13,10 +13,10 @@ from tirbridge.bridges.tvm.importer.views import Pointer
 from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import create_context, reported_as
-from tirbridge.ir.program import PrimFunc
 from tirbridge.script.emitter import Emitter
 from tirbridge.script.expressions import INDEX, Expr
 from tirbridge.script.forms import read_tag
+from tirbridge.script.program import PrimFunc
 
 # By TVM's numbers. Its other iterators promise nothing.
 _ITERATOR_KINDS = {0: "spatial", 2: "reduce"}

@@ -7,9 +7,8 @@ from typing import Any
 
 from tirbridge.bridges.tvm.importer.nodes import refuse
 from tirbridge.ir.dtypes import bits_of
-from tirbridge.script.accesses import Access, consecutive, find_access
 from tirbridge.script.arithmetic import binary
-from tirbridge.script.buffers import Buffer
+from tirbridge.script.buffers import Access, Buffer, consecutive, find_access
 from tirbridge.script.expressions import Expr, same
 
 Index = Expr | int

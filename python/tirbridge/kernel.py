@@ -1,58 +1,28 @@
-"""Compiled functions."""
+"""Compiled functions. Loading and calling one imports only `runtime`, and so no MLIR."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn, Self
 
-import tirbridge
-from tirbridge.errors import CompileError, DeviceError
-from tirbridge.runtime.calls import Entry, Function, Signature
+from tirbridge.errors import CompileError
+from tirbridge.runtime.calls import Function, Signature
+from tirbridge.runtime.code import Code
+from tirbridge.runtime.devices import Device
 from tirbridge.runtime.files import write_atomically
+from tirbridge.runtime.library import open_library
+from tirbridge.runtime.plan import Plan
 
 if TYPE_CHECKING:
-    from tirbridge import Device, IndexMap, Target, VirtualDevice
-    from tirbridge.runtime.plan import Plan
+    from tirbridge.layout.index_map import IndexMap
+    from tirbridge.target.target import Target
+    from tirbridge.target.virtual_device import VirtualDevice
 
 
-class Code(ABC):
-    """The functions of one module, for one target."""
+def _read_target(description: "str | Target") -> "Target":
+    from tirbridge.target.target import Target
 
-    forms: tuple[str, ...] = ()
-    """What `source` takes."""
-
-    @property
-    @abstractmethod
-    def target(self) -> "Target": ...
-
-    @abstractmethod
-    def load(self, name: str) -> Entry: ...
-
-    def source(self, form: str) -> str:
-        raise NotImplementedError
-
-    def of_device(self, reference: object) -> "Code":
-        raise ValueError(f"the kernel has one target, and no device named {reference!r:.60}")
-
-    def plan(self, name: str) -> "Plan | None":
-        return None
-
-    def with_devices(self, mapping: object) -> "Code":
-        raise DeviceError("the kernel has no virtual devices to map; compile it with `devices=`")
-
-    def library(self, signatures: Mapping[str, Signature]) -> bytes:
-        """The contents of a shared library that offers `signatures`."""
-        raise CompileError(f'a kernel for {str(self)!r} cannot be exported; compile it for "cuda"')
-
-    def object_file(self) -> bytes:
-        raise CompileError(
-            f"this kernel for {str(self)!r} has no object file; "
-            'that takes one compiled here, for "cpu" or "cuda" alone'
-        )
-
-    def __str__(self) -> str:
-        return str(self.target)
+    return Target(description)
 
 
 def _ambiguous(names: list[str]) -> NoReturn:
@@ -73,7 +43,7 @@ class Kernel(Function):
 
     @property
     def target(self) -> "Target":
-        return self._code.target
+        return _read_target(self._code.target)
 
     @cached_property
     def layouts(self) -> "Mapping[str, IndexMap]":
@@ -81,25 +51,28 @@ class Kernel(Function):
 
         Its `map_array` packs an array for the kernel, and its `unmap_array` unpacks a result.
         """
+        from tirbridge.layout.packing import ParameterLayout
+
         if self._signature is None:
             _ambiguous(list(self._signatures))
         stages = self._signature.packings
-        return {name: tirbridge.IndexMap._of_parameter(each) for name, each in stages.items()}
+        return {name: ParameterLayout(each) for name, each in stages.items()}
 
     @property
-    def plan(self) -> "Plan | None":
+    def plan(self) -> Plan | None:
         """Its stages and copies, if it was compiled for virtual devices."""
         plans = [self._code.plan(name) for name in self._signatures]
         if self._signature is None:
             return _ambiguous(list(self._signatures)) if any(plans) else None
         return self._code.plan(self._signature.name)
 
-    def with_devices(self, mapping: "Mapping[str, Device]") -> Self:
+    def with_devices(self, mapping: Mapping[str, Device]) -> Self:
         """The same code, with these virtual devices on this hardware.
 
         A key is the name of a device, or its type if no other has that.
         """
-        return type(self)(self._code.with_devices(mapping), self._signatures)
+        code = self._code.with_devices(mapping, lambda text: _read_target(text).missing_here())
+        return type(self)(code, self._signatures)
 
     def __getitem__(self, name: str) -> Self:
         if len(self._signatures) == 1 and (name == "main" or name in self._signatures):
@@ -147,3 +120,8 @@ class Kernel(Function):
 
     def __repr__(self) -> str:
         return f"<Kernel {', '.join(self._signatures)} for {self._code}>"
+
+
+def load(path: str | os.PathLike[str]) -> Kernel:
+    """Open what `kernel.export` wrote. It holds machine code, so open only what you trust."""
+    return Kernel(*open_library(os.fspath(path)))

@@ -1,0 +1,48 @@
+"""What a `Kernel` runs: compiled, simulated or loaded code, behind one interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tirbridge.errors import CompileError, DeviceError
+from tirbridge.runtime.calls import Entry, Signature
+from tirbridge.runtime.plan import Plan
+
+
+class Code(ABC):
+    """The functions of one module, for one target."""
+
+    forms: tuple[str, ...] = ()
+    """What `source` takes."""
+
+    target: Any
+    """A `Target`, or in a library its text, since reading that needs MLIR."""
+
+    @abstractmethod
+    def load(self, name: str) -> Entry: ...
+
+    def source(self, form: str) -> str:
+        raise NotImplementedError
+
+    def of_device(self, reference: object) -> "Code":
+        raise ValueError(f"the kernel has one target, and no device named {reference!r:.60}")
+
+    def plan(self, name: str) -> Plan | None:
+        return None
+
+    def with_devices(self, mapping: object, missing_here: Callable[[str], str | None]) -> "Code":
+        """`missing_here` says why this machine cannot run the code of a CPU target."""
+        raise DeviceError("the kernel has no virtual devices to map; compile it with `devices=`")
+
+    def library(self, signatures: Mapping[str, Signature]) -> bytes:
+        """The contents of a shared library that offers `signatures`."""
+        raise CompileError(f'a kernel for {str(self)!r} cannot be exported; compile it for "cuda"')
+
+    def object_file(self) -> bytes:
+        raise CompileError(
+            f"this kernel for {str(self)!r} has no object file; "
+            'that takes one compiled here, for "cpu" or "cuda" alone'
+        )
+
+    def __str__(self) -> str:
+        return str(self.target)
