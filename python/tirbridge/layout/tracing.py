@@ -16,6 +16,11 @@ def fresh_index(name: str) -> Index:
     return Index(Atom("traced", key=object(), name=name).expr)
 
 
+def fresh_indices(rank: int) -> list[Index]:
+    """Inputs for `IndexMap(inputs, results)`."""
+    return [Index(Atom("input", key=f"i{at}", name=f"i{at}").expr) for at in range(rank)]
+
+
 def trace(function: Any, ndim: int | None) -> tuple[list[Index], list[Any]]:
     """The inputs of `function` and its results.
 

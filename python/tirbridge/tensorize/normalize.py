@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tirbridge.layout.algebra import division, position_of, variable
+from tirbridge.layout.index import Index
 from tirbridge.layout.index_map import IndexMap
+from tirbridge.layout.tracing import fresh_indices
 from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.schedule import Schedule
@@ -68,12 +70,14 @@ def _is_roundabout(found: Contraction) -> bool:
     return is_free and any(each.is_simplified for each in found.operands + found.others)
 
 
-def _rearrange(sch: Schedule, block: Block, found: Contraction, results: list[str]) -> Contraction:
-    names = [f"i{at}" for at in range(len(found.axes))]
-    is_in_order = [axis.loop for axis in found.axes] == list(range(len(names)))
-    if results == names and is_in_order and not _is_roundabout(found):
+def _rearrange(
+    sch: Schedule, block: Block, found: Contraction, results: list[Index]
+) -> Contraction:
+    indices = fresh_indices(len(found.axes))
+    is_in_order = [axis.loop for axis in found.axes] == list(range(len(indices)))
+    if results == indices and is_in_order and not _is_roundabout(found):
         return found
-    sch.transform_block_layout(block, IndexMap(names, results))
+    sch.transform_block_layout(block, IndexMap(indices, results))
     return read_block(sch, block)
 
 
@@ -96,9 +100,9 @@ def separate_groups(sch: Schedule, block: Block) -> Contraction:
                 sizes[at] = parts[1]
     if not sizes and not _is_roundabout(found):
         return found
-    results: list[str] = []
-    for at in range(len(found.axes)):
-        results += [f"i{at} // {sizes[at]}", f"i{at} % {sizes[at]}"] if at in sizes else [f"i{at}"]
+    results: list[Index] = []
+    for at, each in enumerate(fresh_indices(len(found.axes))):
+        results += divmod(each, sizes[at]) if at in sizes else [each]
     return _rearrange(sch, block, found, results)
 
 
@@ -113,15 +117,15 @@ def fuse_groups(sch: Schedule, block: Block, groups: Sequence[Sequence[int]]) ->
     """Give the block one iterator for each group, after those that stay as they are."""
     found, fused = read_block(sch, block), []
     members = [fusible(found, group) for group in groups]
+    indices = fresh_indices(len(found.axes))
     for first, *rest in members:
-        text = f"i{first}"
+        fused.append(indices[first])
         for at in rest:
-            text = f"({text}) * {found.axes[at].extent} + i{at}"
-        fused.append(text)
+            fused[-1] = fused[-1] * found.axes[at].extent + indices[at]
     taken = {at for group in members for at in group}
     kept = [at for at, axis in enumerate(found.axes) if at not in taken and axis.extent != 1]
     kept.sort(key=lambda at: found.axes[at].kind == "reduce")
-    return _rearrange(sch, block, found, [*(f"i{at}" for at in kept), *fused])
+    return _rearrange(sch, block, found, [*(indices[at] for at in kept), *fused])
 
 
 def stage(

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tirbridge.analysis.expr import ZERO, Expr
-from tirbridge.layout.algebra import Simplifier, positions_in, spell, substitute, variable
-from tirbridge.layout.index_map import IndexMap
+from tirbridge.layout.algebra import Simplifier, positions_in, substitute, variable
+from tirbridge.layout.index import Index
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.tensorize.contraction import Contraction, Operand, read_block
@@ -90,11 +90,15 @@ def pack(
         return "reduce" in kinds and ("spatial" not in kinds or axis in extents), axis in extents
 
     order = sorted(range(len(operand.shape)), key=rank)
-    outer = [f"i{axis} // {extents[axis]}" if axis in extents else f"i{axis}" for axis in order]
-    names = [f"(i{axes[n]} % {size})" if n in axes else "0" for n, size in window.tiles.items()]
-    inner = [spell(index, names) for index in window.wanted.indices if index.terms]
-    layout = IndexMap([f"i{axis}" for axis in range(len(order))], outer + inner)
-    sch.transform_layout(block, operand.name, layout, pad_value=0)
+
+    def tiled(*i: Index) -> list[Index]:
+        outer = [i[axis] // extents.get(axis, 1) for axis in order]
+        rests = [
+            (i[axes[n]] % size).expr if n in axes else ZERO for n, size in window.tiles.items()
+        ]
+        return outer + [Index(substitute(e, rests)) for e in window.wanted.indices if e.terms]
+
+    sch.transform_layout(block, operand.name, tiled, pad_value=0)
     if copy is None:
         return
 

@@ -6,7 +6,7 @@ from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.elementwise import contiguous_run, crossing_axis, output_axis, transposing
 from tirbridge.auto.nests import Nest, Use, attempt, read_nest
 from tirbridge.errors import ScheduleError
-from tirbridge.layout.index_map import IndexMap
+from tirbridge.layout.index import Index
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.schedule import Schedule
 
@@ -18,8 +18,7 @@ def _permute(sch: Schedule, block: Block, buffer: str, rank: int, last: Sequence
     """Make the dimensions `last` of scratch its last ones."""
     order = [*(at for at in range(rank) if at not in last), *last]
     if order != sorted(order):
-        names = [f"i{at}" for at in range(rank)]
-        sch.transform_layout(block, buffer, IndexMap(names, [names[at] for at in order]))
+        sch.transform_layout(block, buffer, lambda *i: [i[at] for at in order])
 
 
 def is_direct(use: Use) -> bool:
@@ -78,9 +77,9 @@ def finish_copy(machine: Machine, copy: Block, is_small: bool = False) -> None:
 
 def pack_panels(sch: Schedule, copy: Block, columns: int) -> None:
     """Cut the last dimension of what `copy` writes into panels, each of which lies together."""
-    names = [f"i{at}" for at in range(len(read_nest(sch, copy).outputs[0].shape))]
-    order = [f"{names[-1]} // {columns}", *names[:-1], f"{names[-1]} % {columns}"]
-    sch.transform_layout(copy, ("write", 0), IndexMap(names, order), pad_value=0)
+    sch.transform_layout(
+        copy, ("write", 0), lambda *i: (i[-1] // columns, *i[:-1], i[-1] % columns), pad_value=0
+    )
     nest = read_nest(sch, copy)
     for at in nest.spatial:
         if nest.outputs[0].stride(at) is None:
@@ -98,12 +97,14 @@ def pack_rows(
     others = [at for at in source.spatial if at not in lanes]
     if len(lanes) != 1 or not others:
         raise ScheduleError("the copy has no loop over the rows, or none along them")
-    names = [f"i{at}" for at in range(len(use.shape))]
-    own = names[dimension]
-    summed = [names[use.dimension_of(at) or 0] for at in reduced if at in use.axes]
-    kept = [name for name in names if name not in (own, *summed)]
-    order = [*kept, f"{own} // {height}", *summed, f"{own} % {height}"]
-    sch.transform_layout(copy, ("write", 0), IndexMap(names, order), pad_value=0)
+    summed = [use.dimension_of(at) or 0 for at in reduced if at in use.axes]
+    kept = [at for at in range(len(use.shape)) if at not in (dimension, *summed)]
+
+    def tiled(*i: Index) -> list[Index]:
+        tile, within = divmod(i[dimension], height)
+        return [*(i[at] for at in kept), tile, *(i[at] for at in summed), within]
+
+    sch.transform_layout(copy, ("write", 0), tiled, pad_value=0)
 
     tiles, vector = sch.split(source.axes[lanes[0]].loop, [None, height])
     *outer, last = source.loops(others)

@@ -12,6 +12,7 @@ from tirbridge.auto.elementwise import contiguous_run, schedule_elementwise
 from tirbridge.auto.fusion import Group, find_groups, fuse
 from tirbridge.auto.nests import Nest, attempt, read_nest
 from tirbridge.layout.index_map import IndexMap
+from tirbridge.layout.tracing import fresh_indices
 from tirbridge.schedule.handles import Block
 from tirbridge.tensorize.auto import auto_tensorize
 
@@ -39,14 +40,13 @@ def _join_axes(machine: Machine, nest: Nest) -> bool:
             left = left[: -len(runs[0])]
     if not any(run[1:] for run in runs) or None in nest.iterated:
         return False
-    names, results = [f"i{at}" for at in range(len(nest.axes))], []
+    indices, results = fresh_indices(len(nest.axes)), []
     for first, *rest in runs:
-        results.append(names[first])
+        results.append(indices[first])
         for each in rest:
-            results[-1] = f"({results[-1]}) * {nest.axes[each].size} + {names[each]}"
-    machine.sch.transform_block_layout(
-        nest.block, IndexMap([f"i{at}" for at in nest.iterated], results)
-    )
+            results[-1] = results[-1] * nest.axes[each].size + indices[each]
+    inputs = [indices[at] for at in nest.iterated if at is not None]
+    machine.sch.transform_block_layout(nest.block, IndexMap(inputs, results))
     return True
 
 
