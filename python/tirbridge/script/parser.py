@@ -1,4 +1,4 @@
-"""Reads the statements of a function, and builds its ops."""
+"""Reads a function, its blocks and its simple statements, and builds their ops."""
 
 import ast
 import copy
@@ -13,40 +13,22 @@ import tirbridge.script.forms as forms
 from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import create_context
-from tirbridge.ir.locations import Place
-from tirbridge.script.arithmetic import binary, logical
-from tirbridge.script.assignments import Assigner
+from tirbridge.script.arithmetic import logical
 from tirbridge.script.buffers import Region, Store
-from tirbridge.script.conversions import as_index, cast, conform, loosen, read_value_type
+from tirbridge.script.control_flow import REFUSALS, ControlFlowParser
+from tirbridge.script.conversions import cast, conform, read_value_type
 from tirbridge.script.devices import OnDevice, placing
 from tirbridge.script.diagnostics import at, fail
 from tirbridge.script.emitter import Emitter, reporting
 from tirbridge.script.evaluator import Evaluator
-from tirbridge.script.expressions import (
-    INDEX,
-    WEAK_FLOAT,
-    WEAK_INT,
-    Expr,
-    describe,
-    find_parts,
-    read_operand,
-)
-from tirbridge.script.functions import FUNCTIONS
+from tirbridge.script.expressions import INDEX, Expr, find_parts, read_operand
 from tirbridge.script.macros import Expansion, is_macro
 from tirbridge.script.ordering import hoist, names_in, value_of
 from tirbridge.script.program import PrimFunc
-from tirbridge.script.promotion import local_type, merge_types
-from tirbridge.script.ranges import find_range, hull
-from tirbridge.script.scopes import Binding, Findings, Scope, name_of_target, unpack
-from tirbridge.script.signature import Signature
+from tirbridge.script.scopes import Findings, Scope, name_of_target, unpack
 from tirbridge.script.source import Source
 from tirbridge.script.tensorized import Tensorized, attach
 
-_REFUSALS: dict[type, str] = {
-    ast.Break: "a script has no `break`; guard the body with an `if`",
-    ast.Continue: "a script has no `continue`; guard the body with an `if`",
-    ast.Return: "a function cannot return early or return a value; it writes to its buffers",
-}
 _HEADERS = (forms.where, forms.axis.remap, forms.axis.S, forms.axis.R, forms.axis.opaque)
 _MOST_READINGS = 20
 
@@ -91,13 +73,9 @@ def _values_in(argument: object) -> Iterator[Expr]:
             yield from _values_in(item)
 
 
-class _Parser:
+class _Parser(ControlFlowParser):
     def __init__(self, evaluator: Evaluator, findings: Findings) -> None:
-        self._evaluator, self._findings = evaluator, findings
-        self._emitter = Emitter()
-        self._signature = Signature(evaluator, self._emitter)
-        self._assigner = Assigner(evaluator, self._emitter, self._signature, findings)
-        self._evaluate = evaluator.evaluate
+        super().__init__(evaluator, findings)
         self._top = evaluator.scope
         self._name = ""
         self._annotations: list[dict[str, ir.Attribute]] = [{}]
@@ -106,11 +84,6 @@ class _Parser:
         self._blocks: list[ir.OpView] = []
         self._tensorized: list[tuple[ir.OpView, Tensorized]] = []
         self._has_root = False
-        self._open = ExitStack()
-        """The launches that last to the end of the current suite."""
-
-    def _place_of(self, node: ast.expr | ast.stmt) -> Place:
-        return self._evaluator.source.place_of(node)
 
     def read_function(
         self, node: ast.FunctionDef, evaluated: Mapping[str, Any], members: Mapping[str, Any]
@@ -120,7 +93,7 @@ class _Parser:
         if isinstance(last := body[-1], ast.Return) and last.value is None:
             body = body[:-1]
         if node.returns and not (isinstance(node.returns, ast.Constant) and not node.returns.value):
-            fail(_REFUSALS[ast.Return], self._place_of(node.returns))
+            fail(REFUSALS[ast.Return], self._place_of(node.returns))
         for size in getattr(node, "type_params", ()):
             self._signature.size_named(size.name)
         variables = self._evaluator.variables
@@ -152,46 +125,6 @@ class _Parser:
         first = [*call.args, *(keyword.value for keyword in call.keywords), None][0]
         on_handle = isinstance(first, ast.Name) and first.id in handles
         return on_handle and self._evaluator.callee_of(call) is forms.match_buffer
-
-    def _suite(self, statements: Sequence[ast.stmt]) -> None:
-        outer, self._open = self._open, ExitStack()
-        with self._open:
-            self._statements(statements)
-        self._open = outer
-
-    def _statements(self, statements: Sequence[ast.stmt]) -> None:
-        for statement in statements:
-            with at(self._place_of(statement)), reporting():
-                method = getattr(self, f"_read_{type(statement).__name__.lower()}", None)
-                if method is None:
-                    kind = type(statement)
-                    fail(
-                        _REFUSALS.get(
-                            kind, f"a script cannot hold this statement ({kind.__name__})"
-                        )
-                    )
-                self._emitter.forget()
-                method(statement)
-
-    @contextmanager
-    def _scope(self, is_loop: bool = False, retires: bool = True) -> Iterator[Scope]:
-        outer = self._evaluator.scope
-        scope = self._evaluator.scope = Scope(outer, is_loop)
-        yield scope
-        self._evaluator.scope = outer
-        self._evaluator.ended.update(scope.bindings)
-        if retires:
-            scope.retire_hidden()
-
-    @contextmanager
-    def _iteration(self, node: ast.stmt) -> Iterator[None]:
-        with self._scope(is_loop=True) as scope:
-            scope.seen = set()
-            try:
-                yield
-            except ScriptError:
-                self._assigner.suspect_constants(node, scope)
-                raise
 
     def _read_pass(self, node: ast.Pass) -> None:
         pass
@@ -289,157 +222,6 @@ class _Parser:
         else:
             value = apply(node.op, self._evaluate(target), self._evaluate(node.value))
             self._assigner.assign([(target, value)], {name_of_target(target)}, None)
-
-    def _read_if(self, node: ast.If) -> None:
-        test = self._evaluator.test(node.test)
-        if not isinstance(test, Expr):
-            self._statements(node.body if test else node.orelse)
-            return
-        emitter, location = self._emitter, Emitter.location()
-        wanted = dict(self._findings.results.get(node, {}))
-        results = {
-            name: {WEAK_INT: INDEX, WEAK_FLOAT: self._assigner.weak_type((node, name))}.get(t, t)
-            for name, t in wanted.items()
-        }
-        types = [emitter.type_of(dtype) for dtype in results.values()]
-        condition = emitter.emit_as(test, "bool")
-        op = ir.Operation.create("scf.if", types, [condition], regions=2, loc=location)
-        scopes = []
-        for region, body in zip(op.regions, filter(None, (node.body, node.orelse))):
-            with (
-                emitter.inside(ir.Block.create_at_start(region)),
-                self._scope(retires=False) as scope,
-            ):
-                self._suite(body)
-                emitter.forget()
-                for name in results.keys() - scope.bindings.keys():
-                    # It has become a variable since it was asked for.
-                    self._findings.results[node].pop(name, None)
-                    self._findings.changed = True
-                known = {name: Binding(0) for name in results} | scope.bindings
-                values = [emitter.emit_as(known[n].read(), t) for n, t in results.items()]
-                ir.Operation.create("scf.yield", operands=values, loc=location)
-            scopes.append(scope)
-        for scope in scopes:
-            scope.retire_hidden()
-        for name in scopes[0].bindings if len(scopes) == 2 else ():
-            if name not in scopes[1].bindings:
-                continue
-            branches = [scope.bindings[name] for scope in scopes]
-            resolve = partial(self._merge, node, name, branches)
-            self._evaluator.scope.bindings[name] = Binding(
-                None, resolve=resolve, origin=(node, name)
-            )
-            if name in results:
-                resolve()
-                value = emitter.wrap(op.results[list(results).index(name)], results[name])
-                sources = [branch.read() for branch in branches]
-                if wanted[name] == WEAK_FLOAT:
-                    value = self._assigner.keep_weak(value, (node, name), sources)
-                elif wanted[name] == self._findings.results[node][name] == WEAK_INT:
-                    value.span = hull(*map(find_range, sources))
-                    value = loosen(value)
-                self._assigner.bind_number(name, (node, name), value)
-                if len(results) == 1:
-                    op.attributes["tir.name"] = ir.StringAttr.get(name)
-
-    def _merge(self, node: ast.If, name: str, branches: list[Binding]) -> Expr:
-        """Ask for `name` as a result of the `if`, and stand in for it during this reading."""
-        values = [branch.read() for branch in branches]
-        if not all(isinstance(value, Expr | int | float) for value in values):
-            fail(f"`{name}` must be a number in both branches to be used after them")
-        dtype = reduce(merge_types, map(local_type, values))
-        results = self._findings.results.setdefault(node, {})
-        if results.get(name) != dtype:
-            results[name], self._findings.changed = dtype, True
-        if dtype in (WEAK_INT, WEAK_FLOAT):
-            return loosen(conform(0, INDEX if dtype == WEAK_INT else "float64"))
-        return conform(0, dtype)
-
-    def _read_while(self, node: ast.While) -> None:
-        if node.orelse:
-            fail("a loop cannot have an `else`")
-        emitter, location = self._emitter, Emitter.location()
-        op = ir.Operation.create("scf.while", regions=2, loc=location)
-        before, after = map(ir.Block.create_at_start, op.regions)
-        with self._iteration(node):
-            with emitter.inside(before):
-                test = self._evaluator.test(node.test)
-                operands = [emitter.emit_as(test, "bool")]
-                ir.Operation.create("scf.condition", operands=operands, loc=location)
-            with emitter.inside(after):
-                self._suite(node.body)
-                ir.Operation.create("scf.yield", loc=location)
-        # Only now, since the body may show that a constant in the test is a variable.
-        if test is True:
-            fail("this loop never ends, since its condition is always true")
-
-    def _read_for(self, node: ast.For) -> None:
-        form = self._evaluate(node.iter)
-        if node.orelse:
-            fail("a loop cannot have an `else`")
-        if not isinstance(form, forms.Loop | forms.Grid):
-            fail(f"a loop runs over range, T.grid, T.serial or the like, but got {describe(form)}")
-        loops = form.loops if isinstance(form, forms.Grid) else [form]
-        positions = 0 if len(loops) == 1 else tuple(range(len(loops)))
-        targets = [(name_of_target(name), at) for name, at in unpack(node.target, positions)]
-        names: dict[int, str] = {}
-        for name, held in targets:
-            names |= {held: name} if isinstance(held, int) else {at: f"{name}{at}" for at in held}
-        for loop in loops[1:]:
-            loop.start, loop.stop = self._assigner.fix(loop.start), self._assigner.fix(loop.stop)
-        with self._iteration(node), ExitStack() as nest:
-            variables = [nest.enter_context(self._loop(f, names[at])) for at, f in enumerate(loops)]
-            for name, held in targets:
-                value = variables[held] if isinstance(held, int) else [variables[at] for at in held]
-                self._assigner.rebind(name, value if isinstance(value, Expr) else tuple(value))
-            self._suite(node.body)
-
-    @contextmanager
-    def _loop(self, loop: forms.Loop, name: str) -> Iterator[Expr]:
-        emitter, fix, dtype = self._emitter, self._assigner.fix, loop.dtype
-        start, step = loop.start, loop.step
-        backward = isinstance(step, int) and step < 0
-        if backward:
-            start = fix(start)
-            distance = fix(forms.extent_of(loop.stop, start, dtype))
-            stride = binary("-", 0, step)
-            count = distance if stride == 1 else FUNCTIONS["ceildiv"](distance, stride)
-            bounds = [0, count, 1]
-            domain = (binary("+", binary("-", start, distance), 1), distance)
-        else:
-            extent = forms.extent_of(start, loop.stop, dtype)
-            domain = (fix(start), fix(extent))
-            bounds = [*domain, step]
-        low, extent, increment = (emitter.emit_as(bound, dtype) for bound in bounds)
-        op = tir.ForOp(
-            low, extent, increment, loop.kind, name, thread=loop.thread, loc=emitter.location()
-        )
-        if loop.annotations:
-            op.attributes["annotations"] = emitter.attribute(loop.annotations)
-        variable = emitter.wrap(op.induction_variable, dtype)
-        if backward:
-            variable = binary(
-                "-", start, variable if stride == 1 else binary("*", variable, stride)
-            )
-        variable.domain = (as_index(domain[0]), as_index(domain[1]))
-        with emitter.inside(op.body):
-            yield variable
-
-    @contextmanager
-    def _launch(self, launch: forms.Launch, target: ast.expr | None) -> Iterator[None]:
-        emitter, thread = self._emitter, launch.thread
-        name = thread.name if target is None else name_of_target(target)
-        extent = self._assigner.fix(launch.extent)
-        count = emitter.emit_as(extent, launch.dtype)
-        op = tir.LaunchThreadOp(thread.tag, count, name, loc=emitter.location())
-        variable = emitter.wrap(op.induction_variable, launch.dtype)
-        variable.domain = (0, as_index(extent))
-        home = self._evaluator.scope.find(name)
-        with self._scope(is_loop=True), emitter.inside(op.body):
-            if target is not None or (home and home.bindings[name].value is thread):
-                self._assigner.rebind(name, variable)
-            yield
 
     def _read_with(self, node: ast.With) -> None:
         with ExitStack() as nest:
