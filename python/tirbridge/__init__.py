@@ -3,78 +3,44 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tirbridge.errors import (
-    BoundsError,
-    CompileError,
-    DeviceError,
-    Error,
-    LayoutError,
-    ScheduleError,
-    ScriptError,
-    SimulationError,
-)
+from tirbridge.errors import BoundsError as BoundsError
+from tirbridge.errors import CompileError as CompileError
+from tirbridge.errors import DeviceError as DeviceError
+from tirbridge.errors import Error as Error
+from tirbridge.errors import LayoutError as LayoutError
+from tirbridge.errors import ScheduleError as ScheduleError
+from tirbridge.errors import ScriptError as ScriptError
+from tirbridge.errors import SimulationError as SimulationError
 from tirbridge.runtime import shutdown as _shutdown  # noqa: F401 - it guards every daemon thread
 
 if TYPE_CHECKING:
-    from tirbridge.auto.rules import auto_schedule
-    from tirbridge.bridges.linalg import from_linalg
-    from tirbridge.bridges.tvm.exporter import to_tvm
-    from tirbridge.bridges.tvm.importer import from_tvm
-    from tirbridge.compiler.driver import compile
-    from tirbridge.dialects.tir import register
-    from tirbridge.kernel import Kernel, load
-    from tirbridge.layout.index_map import IndexMap
-    from tirbridge.runtime.devices import Device
-    from tirbridge.runtime.gpus import synchronize
-    from tirbridge.runtime.threads import get_num_threads, set_num_threads
-    from tirbridge.schedule.intrinsic import TensorIntrin
-    from tirbridge.schedule.schedule import Schedule
-    from tirbridge.schedule.trace import Trace
-    from tirbridge.script.program import Module, PrimFunc, parse, structural_equal
-    from tirbridge.simulate.interpreter import interpret
-    from tirbridge.target.target import Target
-    from tirbridge.target.virtual_device import VirtualDevice
-    from tirbridge.tensorize.auto import auto_tensorize
-    from tirbridge.tensorize.mapping import TensorizeInfo, get_tensorize_loop_mapping
-    from tirbridge.tuning.tuner import tune
-
-__all__ = [
-    "BoundsError",
-    "CompileError",
-    "Device",
-    "DeviceError",
-    "Error",
-    "IndexMap",
-    "Kernel",
-    "LayoutError",
-    "Module",
-    "PrimFunc",
-    "Schedule",
-    "ScheduleError",
-    "ScriptError",
-    "SimulationError",
-    "Target",
-    "TensorIntrin",
-    "TensorizeInfo",
-    "Trace",
-    "VirtualDevice",
-    "auto_schedule",
-    "auto_tensorize",
-    "compile",
-    "from_linalg",
-    "from_tvm",
-    "get_num_threads",
-    "get_tensorize_loop_mapping",
-    "interpret",
-    "load",
-    "parse",
-    "register",
-    "set_num_threads",
-    "structural_equal",
-    "synchronize",
-    "to_tvm",
-    "tune",
-]
+    from tirbridge.auto.rules import auto_schedule as auto_schedule
+    from tirbridge.bridges.linalg import from_linalg as from_linalg
+    from tirbridge.bridges.tvm.exporter import to_tvm as to_tvm
+    from tirbridge.bridges.tvm.importer import from_tvm as from_tvm
+    from tirbridge.compiler.driver import compile as compile
+    from tirbridge.dialects.tir import register as register
+    from tirbridge.kernel import Kernel as Kernel
+    from tirbridge.kernel import load as load
+    from tirbridge.layout.index_map import IndexMap as IndexMap
+    from tirbridge.runtime.devices import Device as Device
+    from tirbridge.runtime.gpus import synchronize as synchronize
+    from tirbridge.runtime.threads import get_num_threads as get_num_threads
+    from tirbridge.runtime.threads import set_num_threads as set_num_threads
+    from tirbridge.schedule.intrinsic import TensorIntrin as TensorIntrin
+    from tirbridge.schedule.schedule import Schedule as Schedule
+    from tirbridge.schedule.trace import Trace as Trace
+    from tirbridge.script.program import Module as Module
+    from tirbridge.script.program import PrimFunc as PrimFunc
+    from tirbridge.script.program import parse as parse
+    from tirbridge.script.program import structural_equal as structural_equal
+    from tirbridge.simulate.interpreter import interpret as interpret
+    from tirbridge.target.target import Target as Target
+    from tirbridge.target.virtual_device import VirtualDevice as VirtualDevice
+    from tirbridge.tensorize.auto import auto_tensorize as auto_tensorize
+    from tirbridge.tensorize.mapping import TensorizeInfo as TensorizeInfo
+    from tirbridge.tensorize.mapping import get_tensorize_loop_mapping as get_tensorize_loop_mapping
+    from tirbridge.tuning.tuner import tune as tune
 
 # Imported on first use, so that running a kernel does not load MLIR.
 _HOMES = {
@@ -107,6 +73,10 @@ _HOMES = {
     "tune": "tuning.tuner",
 }
 
+# A type checker would take a list that it cannot read for an empty one.
+if not TYPE_CHECKING:
+    __all__ = sorted([*_HOMES, *(name for name in globals() if name.endswith("Error"))])
+
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
@@ -120,4 +90,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(globals()["__all__"])
