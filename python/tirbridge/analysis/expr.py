@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 Replacement = Callable[["Atom"], "Expr | None"]
 T = TypeVar("T")
@@ -88,16 +88,10 @@ class Atom:
         return Atom(self.kind, operands, self.key, self.source, self.name).expr
 
     def __str__(self) -> str:
-        if self.kind in _SYMBOLS:
-            parts = (f"({e})" if e.atom is None and e.terms else str(e) for e in self.operands)
-            return f"({_SYMBOLS[self.kind].join(parts)})"
-        operands = ", ".join(map(str, self.operands))
-        if self.kind in COMPUTED:
-            return f"{self.kind}({operands})"
-        return f"{self.name}[{operands}]" if self.kind == "load" else self.name
+        return _spell_term(self, 1, ())
 
 
-_SYMBOLS = {"div": " // ", "mod": " % ", "mul": " * "}
+_SYMBOLS = {"div": "//", "mod": "%", "mul": "*"}
 
 
 @dataclass(frozen=True)
@@ -207,21 +201,41 @@ class Expr:
         return result
 
     def __str__(self) -> str:
-        parts = [
-            (factor, str(atom) if abs(factor) == 1 else f"{atom} * {abs(factor)}")
-            for atom, factor in self.terms.items()
-        ]
-        if self.constant or not parts:
-            parts.append((self.constant, str(abs(self.constant))))
-        text = "".join(f" {'-' if factor < 0 else '+'} {part}" for factor, part in parts)
-        if self.atom and self.atom.kind in _SYMBOLS:
-            return text[4:-1]
-        return text[3:] if text[1] == "+" else "-" + text[3:]
+        return spell(self)
 
     __repr__ = __str__
 
 
 ZERO = Expr()
+
+
+def spell(expr: Expr, names: Sequence[str] = ()) -> str:
+    """`expr` as Python, with only the parentheses that it needs. `names` are a map's inputs."""
+    parts = [(k, _spell_term(atom, abs(k), names)) for atom, k in expr.terms.items()]
+    if expr.constant or not parts:
+        parts.append((expr.constant, str(abs(expr.constant))))
+    sign, text = parts.pop(next((at for at, (k, _) in enumerate(parts) if k > 0), 0))
+    if sign < 0:
+        text = f"-({text})" if "//" in text or "%" in text else f"-{text}"
+    return text + "".join(f" {'-' if k < 0 else '+'} {part}" for k, part in parts)
+
+
+def _spell_term(atom: Atom, factor: int, names: Sequence[str]) -> str:
+    if atom.kind in _SYMBOLS:
+        left, right = (spell(operand, names) for operand in atom.operands)
+        first, second = atom.operands
+        if len(first.terms) + bool(first.constant) > 1 or left.startswith("-"):
+            left = f"({left})"
+        if second.terms and (not second.atom or second.atom.kind in _SYMBOLS):
+            right = f"({right})"
+        text = f"{left} {_SYMBOLS[atom.kind]} {right}"
+    elif atom.kind in COMPUTED:
+        text = f"{atom.kind}({', '.join(map(str, atom.operands))})"
+    elif atom.kind == "load":
+        text = f"{atom.name}[{', '.join(map(str, atom.operands))}]"
+    else:
+        text = names[cast(int, atom.key)] if names and atom.kind == "index" else atom.name
+    return text if factor == 1 else f"{text} * {factor}"
 
 
 def lift(value: Expr | int) -> Expr:

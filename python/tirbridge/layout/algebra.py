@@ -1,15 +1,13 @@
-"""Quasi-affine expressions: their bounds, their values, their simplest form and their spelling."""
+"""Quasi-affine expressions: their bounds, their values and their simplest form."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tirbridge.analysis.expr import ZERO, Atom, Expr, lift
+from tirbridge.analysis.expr import ZERO, Atom, Expr, lift, spell
 
 Extents = tuple[Any, ...]
 """The inputs of a map run from 0 to below these, which are ints or infinite."""
-
-_SYMBOLS = {"div": "//", "mod": "%", "mul": "*"}
 
 
 def variable(position: int) -> Atom:
@@ -225,31 +223,6 @@ class Simplifier:
                     return self._joined(expr + (both - other.expr * radix - atom.expr) * factor)
         shorter = with_remainders(expr)
         return expr if shorter is expr else self(shorter)
-
-
-def spell(expr: Expr, names: Sequence[str] = ()) -> str:
-    """`expr` as Python, with the parentheses that a person would write."""
-    parts = [(k, _spell_term(atom, abs(k), names)) for atom, k in expr.terms.items()]
-    if expr.constant or not parts:
-        parts.append((expr.constant, str(abs(expr.constant))))
-    sign, text = parts.pop(next((at for at, (k, _) in enumerate(parts) if k > 0), 0))
-    if sign < 0:
-        text = f"-({text})" if "//" in text or "%" in text else f"-{text}"
-    return text + "".join(f" {'-' if k < 0 else '+'} {part}" for k, part in parts)
-
-
-def _spell_term(atom: Atom, factor: int, names: Sequence[str]) -> str:
-    if atom.kind in _SYMBOLS:
-        left, right = (spell(operand, names) for operand in atom.operands)
-        first, second = atom.operands
-        if len(first.terms) + bool(first.constant) > 1 or left.startswith("-"):
-            left = f"({left})"
-        if second.terms and not right.isidentifier():
-            right = f"({right})"
-        text = f"{left} {_SYMBOLS[atom.kind]} {right}"
-    else:
-        text = names[position_of(atom)] if names and atom.kind == "index" else str(atom)
-    return text if factor == 1 else f"{text} * {factor}"
 
 
 def spell_tuple(items: Sequence[object]) -> str:

@@ -2,9 +2,9 @@
 
 import re
 
-from tirbridge.analysis.expr import ZERO, Expr
+from tirbridge.analysis.expr import ZERO, Expr, spell
 from tirbridge.errors import LayoutError
-from tirbridge.layout.algebra import Simplifier, bounds, spell
+from tirbridge.layout.algebra import Simplifier, bounds
 
 
 def _possible_bits(expr: Expr) -> int:

@@ -6,14 +6,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from tirbridge.analysis.expr import Atom, Expr, lift
+from tirbridge.analysis.expr import Atom, Expr, lift, spell
 from tirbridge.errors import LayoutError
-from tirbridge.layout.algebra import spell, with_remainders
+from tirbridge.layout.algebra import with_remainders
 from tirbridge.layout.bits import bitwise
 
 HIGHEST_RANK = 64
 # The first two are the limits of `#tir.index_map`.
-_MOST_TERMS = 1000
+MOST_TERMS = 1000
 _LARGEST_WEIGHT = 2**48
 _DEEPEST = 32
 _LONGEST_TEXT = 20_000
@@ -37,12 +37,17 @@ _SYNTAX = {
     ast.BitOr: "|",
     ast.BitXor: "^",
 }
-_SCRIPT_OPS = {
+SCRIPT_OPS = {
     "arith.addi": "+",
     "arith.subi": "-",
     "arith.muli": "*",
     "tir.floordiv": "//",
     "tir.floormod": "%",
+    "arith.andi": "&",
+    "arith.ori": "|",
+    "arith.xori": "^",
+    "arith.shli": "<<",
+    "arith.shrsi": ">>",
 }
 
 
@@ -54,9 +59,9 @@ def check_size(exprs: Sequence[Expr]) -> None:
         nonlocal terms
         parts = len(expr.terms) + bool(expr.constant or not expr.terms)
         terms += 2 * parts - 1 + 2 * sum(factor != 1 for factor in expr.terms.values())
-        if terms > _MOST_TERMS or depth > _DEEPEST:
+        if terms > MOST_TERMS or depth > _DEEPEST:
             raise LayoutError(
-                f"an index map has at most {_MOST_TERMS} terms, nested {_DEEPEST} deep"
+                f"an index map has at most {MOST_TERMS} terms, nested {_DEEPEST} deep"
             )
         return abs(expr.constant) + sum(
             abs(factor) * max((weigh(each, depth + 1) for each in atom.operands), default=1)
@@ -199,8 +204,8 @@ def parse(text: str) -> ast.expr:
 
 def read_syntax(node: ast.expr, named: Callable[[str], Expr], depth: int = 0) -> Expr:
     """The value of integer arithmetic on names. Nothing is executed."""
-    if depth > _MOST_TERMS // 2:
-        raise LayoutError(f"an index map has at most {_MOST_TERMS} terms")
+    if depth > MOST_TERMS // 2:
+        raise LayoutError(f"an index map has at most {MOST_TERMS} terms")
     if isinstance(node, ast.Name):
         return named(node.id)
     if isinstance(node, ast.Constant) and type(node.value) is int:
@@ -256,10 +261,10 @@ class Reader:
             return self.read(value.wide)
         if "value" in value.attributes:
             return self.read(value.attributes["value"])
-        if value.op in _SCRIPT_OPS:
-            return combine(_SCRIPT_OPS[value.op], *map(self.read, value.operands))
+        if value.op in SCRIPT_OPS:
+            return combine(SCRIPT_OPS[value.op], *map(self.read, value.operands))
         if value.op != "size":
-            raise LayoutError("a symbolic size may use only `+`, `-`, `*`, `//` and `%`")
+            raise LayoutError("a symbolic size may use only the operators of an index map")
         if "name" in value.attributes:
             return _size(value.attributes["name"])
         fresh = Atom("size", key=id(value), source=value, name=f"n{len(self._unnamed) or ''}")

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from tirbridge.analysis.expr import Atom, Expr, lift
+from tirbridge.analysis.expr import Atom, Expr, lift, spell
 from tirbridge.errors import LayoutError
 from tirbridge.layout import proofs
 from tirbridge.layout.algebra import (
@@ -15,7 +15,6 @@ from tirbridge.layout.algebra import (
     Simplifier,
     division,
     position_of,
-    spell,
     spell_tuple,
     substitute,
     variable,

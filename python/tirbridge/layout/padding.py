@@ -4,9 +4,9 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-from tirbridge.analysis.expr import Expr
+from tirbridge.analysis.expr import Expr, spell
 from tirbridge.errors import LayoutError
-from tirbridge.layout.algebra import evaluate, spell, variable
+from tirbridge.layout.algebra import evaluate, variable
 from tirbridge.layout.index import count_of, describe
 
 

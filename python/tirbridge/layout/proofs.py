@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
-from tirbridge.analysis.expr import ZERO, Atom, Expr, at_most, less, lift, within
+from tirbridge.analysis.expr import ZERO, Atom, Expr, at_most, less, lift, spell, within
 from tirbridge.errors import LayoutError
 from tirbridge.layout import digits
 from tirbridge.layout.algebra import (
@@ -23,7 +23,6 @@ from tirbridge.layout.algebra import (
     division,
     position_of,
     positions_in,
-    spell,
     spell_tuple,
     substitute,
     variable,

@@ -9,35 +9,19 @@ from mlir import ir
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError
 from tirbridge.layout.attributes import to_attribute
+from tirbridge.layout.index import HIGHEST_RANK, MOST_TERMS, SCRIPT_OPS
 from tirbridge.layout.index_map import IndexMap, as_index_map
-from tirbridge.layout.text import from_text
 from tirbridge.script.arithmetic import binary
 from tirbridge.script.conversions import as_index
 from tirbridge.script.devices import read_device
 from tirbridge.script.diagnostics import fail
-from tirbridge.script.expressions import INDEX, Expr, describe, literal_of
+from tirbridge.script.expressions import INDEX, SIZE, Expr, describe, literal_of
 from tirbridge.script.functions import AttributeText
 
 Index = Expr | int
 
 OPTIONS = ("strides", "elem_offset", "axis_separators", "index_map", "packed", "device")
 _LARGEST_STEP = 2**47
-_MOST_TERMS = 1000
-_HIGHEST_RANK = 64
-_AFFINE = {
-    "arith.addi": "+",
-    "arith.subi": "-",
-    "arith.muli": "*",
-    "tir.floordiv": "//",
-    "tir.floormod": "%",
-}
-_BITWISE = {
-    "arith.andi": "&",
-    "arith.ori": "|",
-    "arith.xori": "^",
-    "arith.shli": "<<",
-    "arith.shrsi": ">>",
-}
 _RULE = "an index map uses only its indices and integers, with the operators of tb.IndexMap"
 
 
@@ -122,8 +106,8 @@ def _read_record(record: object) -> ir.Attribute:
     if not isinstance(record, Mapping) or record.keys() - {"pad_value"} != {"map", "shape"}:
         fail('each item of `packed` is a dict with "map", "shape" and perhaps "pad_value"')
     entries = {"shape": _integers("shape", record["shape"])}
-    if len(record["shape"]) > _HIGHEST_RANK:
-        fail(f"a packed shape has at most {_HIGHEST_RANK} axes")
+    if len(record["shape"]) > HIGHEST_RANK:
+        fail(f"a packed shape has at most {HIGHEST_RANK} axes")
     entries["map"] = _read_map(record["map"], len(record["shape"]))
     pad = literal_of(record.get("pad_value"))
     if isinstance(pad, AttributeText):
@@ -150,22 +134,22 @@ def _read_map(function: Any, rank: int) -> ir.Attribute:
 
 def _read_lambda(function: Lambda, rank: int) -> ir.Attribute:
     """Keeps affine terms as they are written, so that a printed map reads back the same."""
-    names = {Expr(INDEX): f"d{axis}" for axis in range(rank)}
+    names = {Expr(INDEX, SIZE, attributes={"name": f"d{at}"}): f"d{at}" for at in range(rank)}
     try:
         results = function.apply(*names)
     except TypeError as error:
         fail(f"the index map fails on {rank} indices: {error}")
-    budget = iter(range(_MOST_TERMS))
+    budget = iter(range(MOST_TERMS))
 
     def spell(item: object) -> str:
         index = literal_of(as_index(item))
         if next(budget, None) is None:
-            fail(f"an index map has at most {_MOST_TERMS} terms")
+            fail(f"an index map has at most {MOST_TERMS} terms")
         if isinstance(index, int):
             return str(index)
         if index in names:
             return names[index]
-        symbol = _AFFINE.get(index.op) or _BITWISE.get(index.op)
+        symbol = SCRIPT_OPS.get(index.op)
         if symbol is None or index.dtype != INDEX:
             fail(_RULE)
         left, right = index.operands
@@ -177,18 +161,18 @@ def _read_lambda(function: Lambda, rank: int) -> ir.Attribute:
 
     texts: list[str] = []
     separators = []
-    for item in results if isinstance(results, tuple | list) else (results,):
+    items = results if isinstance(results, tuple | list) else (results,)
+    for item in items:
         if isinstance(item, str) and item == IndexMap.AXIS_SEPARATOR:
             separators.append(len(texts))
         else:
             texts.append(spell(item))
     inputs, outputs = ", ".join(names.values()), ", ".join(texts)
-    if any(symbol in outputs for symbol in _BITWISE.values()):
-        for at in reversed(separators):
-            texts.insert(at, "T.AXIS_SEPARATOR")
+    # MLIR's affine expressions have no bitwise operators.
+    if any(symbol in outputs for symbol in "&|^<>"):
         try:
-            index_map = from_text(f"lambda {inputs}: [{', '.join(texts)}]")
-            return to_attribute(index_map, ir.Context.current)
+            finals = [item if isinstance(item, str) else as_index(item) for item in items]
+            return to_attribute(IndexMap(list(names), finals), ir.Context.current)
         except LayoutError as error:
             fail(f"{_RULE}: {error}")
     text = f"({inputs}) -> ({outputs})".replace("//", "floordiv").replace("%", "mod")

@@ -15,6 +15,7 @@ import tirbridge.script.forms as forms
 from tirbridge.dialects import tir
 from tirbridge.ir.dtypes import split_lanes
 from tirbridge.ir.locations import Place
+from tirbridge.layout.index import HIGHEST_RANK
 from tirbridge.script.buffers import Buffer, BufferType
 from tirbridge.script.conversions import DType, as_index, read_dtype
 from tirbridge.script.diagnostics import at, current_place, fail
@@ -28,7 +29,6 @@ from tirbridge.script.scopes import Binding
 _IGNORED_OPTIONS = ("align", "offset_factor", "buffer_name", "layout", "annotations")
 _UNSUPPORTED_OPTIONS = ("data", "byte_offset")
 _MOST_ELEMENTS = 2**56
-_HIGHEST_RANK = 64
 
 
 @dataclass(eq=False)
@@ -143,8 +143,8 @@ class Signature:
     def read_buffer(self, name: str, declared: BufferType) -> Buffer:
         given = declared.shape
         given = given if isinstance(given, tuple | list) else (given,)
-        if len(given) > _HIGHEST_RANK:
-            fail(f"`{name}` has more than {_HIGHEST_RANK} axes")
+        if len(given) > HIGHEST_RANK:
+            fail(f"`{name}` has more than {HIGHEST_RANK} axes")
         shape = tuple(map(self._read_size, given))
         static = [size for size in shape if isinstance(size, int)]
         if any(size < 0 for size in static):
