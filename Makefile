@@ -26,13 +26,12 @@ demo: $(BUILT) .venv/group-demo
 test: $(BUILT) .venv/group-test
 	@# Many tests start a process, which would otherwise compile the package again.
 	$(BIN)/python -m compileall -q python
-	$(BIN)/python -m pytest -n auto -m 'not long'
+	TIRBRIDGE_SEED= $(BIN)/python -m pytest -n auto --dist worksteal -m 'not long'
 
-# What is too long for CI.
+# Every test, with thousands of random programs. `make test-long TIRBRIDGE_SEED=N` repeats a run.
 test-long: $(BUILT) .venv/group-test
-	TIRBRIDGE_KIT_STEP=1 TIRBRIDGE_RANDOM_EXAMPLES=200 TIRBRIDGE_ROUTE_EXAMPLES=500 \
-	  TIRBRIDGE_RACE_EXAMPLES=3000 TIRBRIDGE_RANDOM_BOUNDS=150 TIRBRIDGE_SCRIPT_EXAMPLES=500 \
-	  $(BIN)/python -m pytest -n auto
+	@export TIRBRIDGE_SEED=$${TIRBRIDGE_SEED:-$$($(BIN)/python -c 'import random; print(random.randrange(1, 10**8))')}; \
+	  echo "TIRBRIDGE_SEED=$$TIRBRIDGE_SEED"; $(BIN)/python -m pytest -n auto --dist worksteal
 
 gpu-kit: $(BUILT) .venv/group-test
 	rm -rf dist/gpu-kit

@@ -2,6 +2,13 @@ from collections import Counter
 
 import pytest
 
+from support.seeds import SEED
+
+
+def pytest_terminal_summary(terminalreporter):
+    if SEED:
+        terminalreporter.write_line(f"To draw the same cases again, set TIRBRIDGE_SEED={SEED}")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):

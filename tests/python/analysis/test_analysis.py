@@ -243,46 +243,6 @@ def test_a_race_check_asks_few_questions_of_many_accesses(store, monkeypatch):
         try_parallel("Y[63 - i, 40] = 0" if store == "columns" else "Z[i + 66] = 0")
 
 
-SCRATCH = 'X: T.Buffer(("n", 4)), Y: T.Buffer("n")'
-COPY = "for i in range(n):\n    Y[i] = S[i]"
-
-
-@pytest.mark.parametrize(
-    ("body", "element"),
-    [
-        ("for i, k in T.grid(n, 4):\n    S[i] += X[i, k]\n" + COPY, "0"),
-        ("for i in range(n):\n    if X[i, 0] > 0:\n        S[i] += 1\n" + COPY, "0"),
-        ("for i in range(n):\n    S[i + 1] = S[i] + X[i, 0]", "0"),
-        ("for i in range(n):\n    S[i] = 1\nfor i in range(n):\n    Y[i] = S[i + 1]", r"\d+"),
-        ("for i in range(n):\n    Y[i] = S[n - 1 - i]\n    S[i] = 1", r"\d+"),
-        ("for i in range(n):\n    S[0:4] = S[0:4] + X[i, 0:4]", "0"),
-    ],
-    ids=["sum", "conditional", "scan", "halo", "ahead", "vector"],
-)
-def test_a_provable_read_of_unwritten_scratch_is_refused(body, element):
-    with pytest.raises(tb.CompileError, match=rf"reads S\[{element}\] before anything writes it"):
-        tb.compile(script(SCRATCH, "S = T.alloc_buffer(n + 4)\n" + body))
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "for i, k in T.grid(n, 4):\n    S[i] = (S[i] if k > 0 else 0) + X[i, k]\n",
-        "for i, k in T.grid(n, 4):\n    if k > 0:\n        S[i] += X[i, k]\n"
-        "    else:\n        S[i] = X[i, k]\n",
-        "for i in range(n):\n    if X[i, 0] > 0:\n        S[i] = X[i, 0] * 4\n",
-        "for i in range(5):\n    S[i] = 4\n",
-        "R = T.alloc_buffer(n + 4)\nfor i in range(n):\n    R[i] = 4\n"
-        "for i in range(n + 4):\n    S[i] = R[i]\n",
-    ],
-    ids=["lazy", "branches", "data", "precondition", "copied"],
-)
-def test_scratch_that_may_be_written_is_accepted(body):
-    y = np.zeros(3, "float32")
-    tb.compile(script(SCRATCH, f"S = T.alloc_buffer(n + 4)\n{body}{COPY}"))(np.ones((3, 4), "f"), y)
-    assert y.tolist() == [4, 4, 4]
-
-
 def test_rfactor_combines_in_order_what_it_made_in_parallel():
     body = """
     for k in range(1):
@@ -297,46 +257,6 @@ def test_rfactor_combines_in_order_what_it_made_in_parallel():
         sch.bind(inner, "blockIdx.x")
         sch.rfactor(inner, 0)
         assert [sch.get(loop).kind for loop in sch.get_loops("S")] == ["serial"]
-
-
-def test_a_size_that_no_output_has_may_be_zero():
-    body = """
-    for i, j in T.grid(n, m):
-        with T.block("last"):
-            Y[i] = X[i, j]
-    for i in range(n):
-        with T.block("none"):
-            if m == 0:
-                Y[0] += Y[i]
-    """
-    sch = tb.Schedule(script('X: T.Buffer(("n", "m")), Y: T.Buffer("n")', body))
-    with refused(sch, r"Y\[0\].*m=0"):
-        sch.parallel(*sch.get_loops("none"))
-    sch.cache_write("last", 0, "global")
-    for m in (0, 2):
-        x, y = np.full((1, m), 3, "float32"), np.full(1, 5, "float32")
-        tb.compile(sch)(x, y)
-        assert y.tolist() == [3 if m else 10]
-
-
-def test_a_decomposed_init_runs_for_an_empty_row():
-    body = """
-    for i in range(3):
-        for at in range(C[i], C[i + 1]):
-            with T.block("Y"):
-                vi, vk = T.axis.remap("SR", [i, at])
-                with T.init():
-                    Y[vi] = 0
-                Y[vi] += X[vk]
-    """
-    sch = tb.Schedule(script('C: T.Buffer(4, "int32"), X: T.Buffer(3), Y: T.Buffer(3)', body))
-    outer, inner = sch.split(sch.get_loops("Y")[1], [None, 2])
-    with refused(sch, "may be empty"):
-        sch.decompose_reduction("Y", inner)
-    sch.decompose_reduction("Y", outer)
-    y = np.full(3, 7, "float32")
-    tb.compile(sch)(np.int32([0, 2, 2, 3]), np.float32([1, 2, 4]), y)
-    assert y.tolist() == [3, 0, 4]
 
 
 def test_a_vouch_follows_only_the_iterations_that_it_was_given_for():

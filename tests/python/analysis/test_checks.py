@@ -64,3 +64,43 @@ def test_scratch_outside_a_concurrent_loop_becomes_private(kind):
     """
     values = np.arange(8, dtype="float32")
     check(script(VECTORS, body), values, gives=values * 3)
+
+
+SCRATCH = 'X: T.Buffer(("n", 4)), Y: T.Buffer("n")'
+COPY = "for i in range(n):\n    Y[i] = S[i]"
+
+
+@pytest.mark.parametrize(
+    ("body", "element"),
+    [
+        ("for i, k in T.grid(n, 4):\n    S[i] += X[i, k]\n" + COPY, "0"),
+        ("for i in range(n):\n    if X[i, 0] > 0:\n        S[i] += 1\n" + COPY, "0"),
+        ("for i in range(n):\n    S[i + 1] = S[i] + X[i, 0]", "0"),
+        ("for i in range(n):\n    S[i] = 1\nfor i in range(n):\n    Y[i] = S[i + 1]", r"\d+"),
+        ("for i in range(n):\n    Y[i] = S[n - 1 - i]\n    S[i] = 1", r"\d+"),
+        ("for i in range(n):\n    S[0:4] = S[0:4] + X[i, 0:4]", "0"),
+    ],
+    ids=["sum", "conditional", "scan", "halo", "ahead", "vector"],
+)
+def test_a_provable_read_of_unwritten_scratch_is_refused(body, element):
+    with pytest.raises(tb.CompileError, match=rf"reads S\[{element}\] before anything writes it"):
+        tb.compile(script(SCRATCH, "S = T.alloc_buffer(n + 4)\n" + body))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i, k in T.grid(n, 4):\n    S[i] = (S[i] if k > 0 else 0) + X[i, k]\n",
+        "for i, k in T.grid(n, 4):\n    if k > 0:\n        S[i] += X[i, k]\n"
+        "    else:\n        S[i] = X[i, k]\n",
+        "for i in range(n):\n    if X[i, 0] > 0:\n        S[i] = X[i, 0] * 4\n",
+        "for i in range(5):\n    S[i] = 4\n",
+        "R = T.alloc_buffer(n + 4)\nfor i in range(n):\n    R[i] = 4\n"
+        "for i in range(n + 4):\n    S[i] = R[i]\n",
+    ],
+    ids=["lazy", "branches", "data", "precondition", "copied"],
+)
+def test_scratch_that_may_be_written_is_accepted(body):
+    y = np.zeros(3, "float32")
+    tb.compile(script(SCRATCH, f"S = T.alloc_buffer(n + 4)\n{body}{COPY}"))(np.ones((3, 4), "f"), y)
+    assert y.tolist() == [4, 4, 4]

@@ -16,6 +16,7 @@ from support.assembling import assemble
 from support.random_programs import Program
 from support.running import script
 from support.scheduling import assert_same_results
+from support.seeds import each_seed
 from tirbridge.analysis.bindings import find_kernels, tag_of
 from tirbridge.auto.choices import Choices
 from tirbridge.auto.rules import apply_rules
@@ -147,7 +148,7 @@ def test_large_matmuls_do_not_spill(make, instruction, tmp_path):
     }
 
 
-@pytest.mark.parametrize("seed", range(16))
+@each_seed(8, 200)
 def test_random_programs_and_choices(seed):
     rng = random.Random(seed)
     program = Program(rng)

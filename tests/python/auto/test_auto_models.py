@@ -1,9 +1,5 @@
-"""`auto_schedule` takes any valid program, and what it gives compiles for its target.
+"""`auto_schedule` takes any valid program, and what it gives compiles for its target."""
 
-For a longer run, set TIRBRIDGE_RANDOM_EXAMPLES, and TIRBRIDGE_RANDOM_SEED for other draws.
-"""
-
-import os
 import random
 from itertools import pairwise
 
@@ -13,9 +9,8 @@ import pytest
 import tirbridge as tb
 from operators import function, matmul, stage
 from support.random_models import Model
+from support.seeds import each_seed
 
-EXAMPLES = int(os.environ.get("TIRBRIDGE_RANDOM_EXAMPLES", "6"))
-SEED = int(os.environ.get("TIRBRIDGE_RANDOM_SEED", "0"))
 X86 = "cpu -mtriple=x86_64-linux-gnu -num-cores=8 -mcpu="
 TARGETS = [
     X86 + "haswell",
@@ -26,9 +21,9 @@ TARGETS += ["cuda -arch=sm_75", "cuda -arch=sm_86", "cuda -arch=sm_90"]
 SQUARE = {"i": 64, "j": 64}
 
 
-@pytest.mark.parametrize("number", range(EXAMPLES))
-def test_random_models(number):
-    rng, is_small = random.Random(f"{SEED} {number}"), number % 3 == 0
+@each_seed(6, 100)
+def test_random_models(seed):
+    rng, is_small = random.Random(seed), seed % 3 == 0
     model, target = Model(rng, is_small), rng.choice(["cpu", "gpusim"] if is_small else TARGETS)
     print(target, model.text())
     kernel = tb.compile(tb.auto_schedule(model.function(), target), target)

@@ -9,9 +9,11 @@ import pytest
 import operators
 import tirbridge as tb
 from operators import function, stage
+from support.programs import reduction, stages, two_stages
 from support.random_programs import Program
 from support.running import script
 from support.scheduling import assert_equivalent, assert_same_results
+from support.seeds import each_seed
 from tirbridge.auto.choices import Choices
 from tirbridge.auto.rules import apply_rules
 
@@ -161,10 +163,23 @@ def test_the_trace_replays_on_each_function_of_a_module():
     assert tb.structural_equal(again.mod, sch.mod) and sch.mod.script().count("T.vectorized") > 2
 
 
-@pytest.mark.parametrize("seed", range(16))
+@each_seed(8, 200)
 def test_random_programs_and_choices(seed):
     rng = random.Random(seed)
     program = Program(rng)
     choices = Choices(lambda name, options: rng.randrange(len(options)) * (seed % 2))
     kernel = tb.compile(apply_rules(program.function(), tb.Target(), choices))
     assert_same_results(program, program.function(), {"compiled": kernel}, seed)
+
+
+def test_the_rules_on_a_sum_that_reads_nothing():
+    body = reduction("Y[vi, vj]", 0, "Y[vi, vj] + T.float32(vk % 7)")
+    function = stages("Y[2, 3]", ("Y", "i:2 j:2 k!512", body))
+    assert_equivalent(function, tb.auto_schedule(function))
+
+
+def test_the_rules_leave_a_function_of_vectors_alone():
+    body = 'X[0:4] = X[4:8]\nwith T.block("b"):\n    X[0] = 1'
+    vectors = script("X: T.Buffer((8,))", body)
+    module = tb.auto_schedule(tb.Module({"f": vectors, "g": two_stages()})).mod
+    assert tb.structural_equal(module["f"], vectors) and "vectorized" in module["g"].script()

@@ -8,6 +8,7 @@ from mlir import ir
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tirbridge as tb
+from support.running import run_both
 from tirbridge import script as T
 
 TYPES = {"f32": "float32", "i8": "int8", "i32": "int32"}
@@ -416,3 +417,18 @@ def test_a_while_loop_carries_a_tensor(destination):
     x.flags.writeable = False
     tb.compile(tb.from_linalg(function("%x: [3x]", body, "[3x]")))(x, y)
     np.testing.assert_array_equal(y, 4 * x)
+
+
+def test_a_narrow_loop_from_linalg():
+    module = tb.from_linalg("""
+        func.func @main(%a: memref<1xi32>, %b: memref<1xi32>) {
+          %from = arith.constant -100 : i8
+          %to = arith.constant 100 : i8
+          %one = arith.constant 1 : i8
+          scf.for %i = %from to %to step %one : i8 {
+            linalg.add ins(%a, %b : memref<1xi32>, memref<1xi32>) outs(%b : memref<1xi32>)
+          }
+          return
+        }""")
+    results = run_both(module, np.ones(1, "int32"), np.zeros(1, "int32"))
+    assert [b[0] for _, b in results] == [200, 200]

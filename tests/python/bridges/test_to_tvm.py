@@ -1,9 +1,5 @@
-"""TVM compiles and runs what `tb.to_tvm` gives it.
+"""TVM compiles and runs what `tb.to_tvm` gives it."""
 
-For a longer run of the random schedules, set TIRBRIDGE_RANDOM_EXAMPLES.
-"""
-
-import os
 import random
 import sys
 from collections import Counter
@@ -16,10 +12,10 @@ from support.random_programs import Program
 from support.random_steps import take_steps
 from support.running import assert_same, script
 from support.scheduling import parameter_names, run_packed
+from support.seeds import each_seed
 
 tvm = pytest.importorskip("tvm")
 
-EXAMPLES = int(os.environ.get("TIRBRIDGE_RANDOM_EXAMPLES", "12"))
 RNG = np.random.default_rng(0)
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -2.5, 3.0, 200.0, -129.5, 6e4, 3e9, -3e19]
 
@@ -458,7 +454,7 @@ def check_random_schedule(seed):
             assert_same(got, wanted, label=sch.func.script())
 
 
-@pytest.mark.parametrize("seed", range(EXAMPLES))
+@each_seed(6, 200)
 def test_random_schedules(seed):
     check_random_schedule(seed)
 

@@ -1,9 +1,5 @@
-"""TVM's own operators give the same results here as there.
+"""TVM's own operators give the same results here as there."""
 
-Half of them run, without costly variants of the same operator. `ALL_OF_TOPI=1` runs all.
-"""
-
-import os
 import re
 
 import pytest
@@ -24,14 +20,13 @@ VARIANT = re.compile(
     r"|batch_norm_training|group_conv[13]d_.*|conv1d_n..|cast_(int64|uint32|float64)"
     r"|(sum|prod|min|max|argmin)_int|conv2d_(hwcn|NCHWc_OIHWo)|conv3d_ndhwc|pool_grad_avg"
 )
-SAMPLE = [name for name in OPERATORS if not VARIANT.fullmatch(name)][::2]
-NAMES = list(OPERATORS) if os.getenv("ALL_OF_TOPI") else SAMPLE
+SAMPLE = [name for name in OPERATORS if not VARIANT.fullmatch(name)][::8]
+NAMES = [pytest.param(name, marks=() if name in SAMPLE else pytest.mark.long) for name in OPERATORS]
 
 
 # A scatter's parallel loop writes through a flat index that comes from data.
 @pytest.mark.filterwarnings(r"ignore:loop .* may (read|write) out_buf\[")
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.sampled(2)
 def test_an_operator_agrees_with_tvm_and_round_trips(name):
     theirs, inputs, zeros = build(OPERATORS[name])
     wanted = run_in_tvm(theirs, inputs, zeros)

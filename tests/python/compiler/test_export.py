@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
+from support.children import run_python
 from support.paths import SAMPLES
 from support.running import numpy_type, script
 from tirbridge import script as T
@@ -42,11 +43,7 @@ def check_wave(kernel):
 
 
 def python(text, *arguments):
-    prelude = "import sys; sys.modules['torch'] = None\nimport numpy as np\n"
-    command = [sys.executable, "-c", prelude + text, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return run_python("import numpy as np\n" + text, *arguments)
 
 
 @pytest.fixture(scope="module")

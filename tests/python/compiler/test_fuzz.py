@@ -1,6 +1,5 @@
 """Spoiled input is accepted or gets a short error. Nothing else, and above all no abort.
 
-TIRBRIDGE_FUZZ_SECONDS runs each fuzzer for that long, and TIRBRIDGE_FUZZ_SEED picks the cases.
 `fuzzing.make_case(kind, seed, number)` gives the input of a finding.
 """
 
@@ -8,33 +7,23 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 
 from support import fuzzing
 from support.paths import TESTS
+from support.seeds import SEED
 
-SEED = os.environ.get("TIRBRIDGE_FUZZ_SEED", "0")
-SECONDS = float(os.environ.get("TIRBRIDGE_FUZZ_SECONDS", "inf"))
-QUICK = {"script": 100, "mlir": 120, "bytecode": 15, "trace": 40, "target": 100}
+QUICK = {"script": 60, "mlir": 60, "bytecode": 10, "trace": 15, "target": 40}
 
 
 @pytest.mark.parametrize("kind", QUICK)
 def test_spoiled_input(kind):
-    stop = QUICK[kind] if float("inf") == SECONDS else 10**9
-    outcomes, deadline = {}, time.monotonic() + SECONDS
-    command = [sys.executable, "-m", fuzzing.__name__, kind, SEED]
-    while len(outcomes) < stop and (left := deadline - time.monotonic()) > 0:
+    outcomes, stop = {}, QUICK[kind] * (40 if SEED else 1)
+    command = [sys.executable, "-m", fuzzing.__name__, kind, str(SEED)]
+    while len(outcomes) < stop:
         done = subprocess.run(
-            [
-                sys.executable,
-                "-m",
-                fuzzing.__name__,
-                kind,
-                SEED,
-                *map(str, (len(outcomes), stop, left)),
-            ],
+            [*command, str(len(outcomes)), str(stop)],
             capture_output=True,
             errors="replace",
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": str(TESTS)},

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
-from support.paths import TESTS
+from support.children import try_python
 from support.running import script
 from tirbridge import script as T
 
@@ -118,17 +117,9 @@ def interrupt_a_compile():
         time.sleep(0.01)
 
 
-def run_python(code, folder, first=""):
-    start = "import sys; sys.modules['torch'] = None\nfrom compiler.test_interrupts import *\n"
-    variables = {"PYTHONPATH": str(TESTS), "TIRBRIDGE_CACHE_SIZE": "0"}
-    done = subprocess.run(
-        [sys.executable, "-c", first + start + code],
-        cwd=folder,
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+def outcome(code, folder, first=""):
+    start = "from compiler.test_interrupts import *\n"
+    done = try_python(first + start + code, cwd=folder, TIRBRIDGE_CACHE_SIZE="0")
     return done.returncode, done.stdout, done.stderr
 
 
@@ -141,7 +132,7 @@ run_once_whatever_a_handler_raises()
 run_on_after_a_handler_that_returns()
 interrupt_a_compile()
 """
-    assert run_python(code, tmp_path) == (0, "", "")
+    assert outcome(code, tmp_path) == (0, "", "")
 
 
 DAEMONS = """
@@ -200,7 +191,7 @@ def finish():
 
 
 def test_an_exit_while_daemon_threads_call_and_compile(tmp_path):
-    assert run_python(DAEMONS, tmp_path, EARLIER_HANDLER) == (7, "served\n", "")
+    assert outcome(DAEMONS, tmp_path, EARLIER_HANDLER) == (7, "served\n", "")
 
 
 def test_an_exit_while_a_daemon_thread_only_calls(tmp_path):
@@ -214,4 +205,4 @@ def repeat():
 threading.Thread(target=repeat, daemon=True).start()
 time.sleep(0.2)
 """
-    assert run_python(code, tmp_path) == (0, "", "")
+    assert outcome(code, tmp_path) == (0, "", "")

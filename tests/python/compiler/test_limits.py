@@ -2,11 +2,11 @@
 
 import re
 import subprocess
-import sys
 import textwrap
 
 import pytest
 
+from support.children import run_python, try_python
 from tirbridge.runtime.binaries import find_binary
 
 MOST_KIB, MOST_SECONDS = 3 << 20, 30
@@ -30,16 +30,18 @@ def script(*lines, parameters="A: T.Buffer((8,))"):
 """
 
 
+CAPS = f'ulimit -v {MOST_KIB}; ulimit -t {MOST_SECONDS}; OPENBLAS_NUM_THREADS=1 exec "$@"'
+CAPPED = "sh", "-c", CAPS, "sh"
+
+
 def capped(*command, text=""):
-    caps = f'ulimit -v {MOST_KIB}; ulimit -t {MOST_SECONDS}; OPENBLAS_NUM_THREADS=1 exec "$@"'
     return subprocess.run(
-        ["sh", "-c", caps, "sh", *command], input=text, capture_output=True, text=True, timeout=300
+        [*CAPPED, *command], input=text, capture_output=True, text=True, timeout=300
     )
 
 
 def run(code):
-    done = capped(sys.executable, "-c", PRELUDE + textwrap.dedent(code))
-    assert done.returncode == 0, done.stderr[-2000:]
+    run_python(PRELUDE + textwrap.dedent(code), before=CAPPED)
 
 
 def test_mlir():
@@ -185,7 +187,7 @@ def test_the_command_stops_reading_a_huge_file(tmp_path, option):
     with huge.open("wb") as file:
         file.truncate(8 << 30)
     main = "import sys; from tirbridge.commands.cli import main; sys.exit(main())"
-    done = capped(sys.executable, "-c", main, "compile", *(option and [program, *option]), huge)
+    done = try_python(main, "compile", *(option and [program, *option]), huge, before=CAPPED)
     assert done.returncode == 1
     assert done.stderr == f"tirbridge: error: {huge} is larger than 256 MiB\n"
 

@@ -1,9 +1,5 @@
-"""A printed module gives one result through `tb.compile` and through `tir-opt`.
+"""A printed module gives one result through `tb.compile` and through `tir-opt`."""
 
-For a longer run, set TIRBRIDGE_ROUTE_EXAMPLES, and TIRBRIDGE_RANDOM_SEED for other draws.
-"""
-
-import os
 import random
 import subprocess
 import warnings
@@ -18,13 +14,11 @@ from support.random_programs import Program
 from support.random_steps import pipeline_fetches, take_steps
 from support.running import script
 from support.scheduling import parameter_names, run_packed
+from support.seeds import each_seed
 from tirbridge.compiler.machine_code import MachineCode
 from tirbridge.compiler.simulated import SimulatedCode
 from tirbridge.ir.context import create_context
 from tirbridge.runtime.binaries import find_binary
-
-EXAMPLES = int(os.environ.get("TIRBRIDGE_ROUTE_EXAMPLES", "6"))
-SEED = int(os.environ.get("TIRBRIDGE_RANDOM_SEED", "0"))
 
 
 def compile_both(function, target):
@@ -54,7 +48,7 @@ def compile_both(function, target):
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpusim"])
-@pytest.mark.parametrize("seed", range(SEED * EXAMPLES, (SEED + 1) * EXAMPLES))
+@each_seed(3, 200)
 def test_a_random_schedule(seed, target):
     rng = random.Random(seed)
     program = Program(rng)

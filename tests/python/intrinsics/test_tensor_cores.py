@@ -10,6 +10,7 @@ import tirbridge as tb
 from support import gpu_text
 from support.assembling import assemble
 from support.contractions import contraction
+from support.gpu_programs import bound, buffers
 from support.running import assert_same, numpy_type, script
 from tirbridge.simulate.gpu import tensor_cores
 from tirbridge.tensorize.intrinsics.cuda import fragment_layout
@@ -305,3 +306,18 @@ def test_the_simulator_finds_faults(middle, ending, message):
     run = gpu_text.kernel(body, "A: 256xf16, B: 32xf32", block=32, shared="S: 512xf16")
     with pytest.raises(tb.SimulationError, match=message):
         run(np.ones(256, "float16"), np.empty(32, "float32"))
+
+
+def test_lanes_get_different_results_from_equal_rows():
+    body = """for b in BX(1):
+    S = T.alloc_buffer(8, "float16", scope="shared")
+    for i in range(8):
+        S[i] = X[i]
+    for t in TX(32):
+        pair = T.intrinsic("float16x2", "warp.ldmatrix", S.vload([0], "float16x8"))
+        if T.Shuffle([pair], [0]) > 0:
+            Y[t] = T.Shuffle([T.intrinsic("float16x2", "warp.ldmatrix", S[0:8])], [0])
+    """
+    function = script(buffers("X[8] Y[32]", "float16"), bound(body))
+    with pytest.raises(tb.CompileError, match="some of them may skip it"):
+        tb.compile(function, "gpusim")

@@ -1,12 +1,8 @@
-"""Random index maps against brute force.
-
-For a long run, set TIRBRIDGE_RANDOM_EXAMPLES and TIRBRIDGE_RANDOM_SEED.
-"""
+"""Random index maps against brute force."""
 
 import ast
 import itertools
 import math
-import os
 import pickle
 import random
 import re
@@ -15,14 +11,11 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
+from support.seeds import SEED, each_seed
 from tirbridge.ir.context import create_context
 from tirbridge.layout import proofs
 from tirbridge.layout.attributes import from_attribute, to_attribute
 from tirbridge.layout.text import from_text, to_text
-
-EXAMPLES = int(os.environ.get("TIRBRIDGE_RANDOM_EXAMPLES", 160))
-SEED = int(os.environ.get("TIRBRIDGE_RANDOM_SEED", 0))
-BATCHES = 4
 
 
 def box(shape):
@@ -204,15 +197,12 @@ def check_batch(seed, count):
     return outcomes
 
 
-@pytest.mark.parametrize("batch", range(BATCHES))
-def test_random_maps(batch):
-    assert check_batch(f"{SEED}.{batch}", EXAMPLES // BATCHES) >= {
-        "collides",
-        "padded",
-        "bijective",
-    }
+@each_seed(2, 15)
+def test_random_maps(seed):
+    assert check_batch(seed, 200 if SEED else 50) >= {"collides", "padded", "bijective"}
 
 
-def test_isl_alone_gives_the_same_answers(monkeypatch):
+@each_seed(1, 2)
+def test_isl_alone_gives_the_same_answers(seed, monkeypatch):
     monkeypatch.setattr(proofs, "_unwind", lambda outputs, extents: None)
-    assert "padded" in check_batch(f"{SEED}.isl", EXAMPLES // 8)
+    assert "padded" in check_batch(f"{seed} isl", 200 if SEED else 20)

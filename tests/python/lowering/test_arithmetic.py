@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tirbridge as tb
 from support.running import (
     DTYPES,
     FLOATS,
@@ -299,3 +300,40 @@ def test_narrow_data_is_widened_in_subscripts_bounds_and_comparisons():
     for i, j in itertools.product(range(4), range(300)):
         expected[i, int(a[i]) + 128 + j] = j if j > int(a[i]) else 0
     check(function, a, gives=expected)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("loop", ["serial", "vectorized"])
+def test_divisions_round_down(dtype, loop):
+    info = np.iinfo(dtype)
+    values = [v for v in (0, 1, 2, 7, 8, 100, -1, -2, -7, -8, -100) if v >= info.min]
+    a, b = (x.ravel() for x in np.meshgrid(*[np.array([*values, info.min, info.max], dtype)] * 2))
+    constants = [3, 8] + ([-3, -8, -1] if info.min else [])
+    divisors = ["B[i]", *map(str, constants)]
+    buffer = f'T.Buffer(("n",), "{dtype}")'
+    function = script(
+        f'A: {buffer}, B: {buffer}, Y: T.Buffer(({len(divisors)}, 2, "n"), "{dtype}")',
+        f"for i in T.{loop}(n):\n"
+        + "".join(
+            f"    Y[{at}, 0, i] = A[i] // {by}\n    Y[{at}, 1, i] = A[i] % {by}\n"
+            for at, by in enumerate(divisors)
+        ),
+    )
+    got = np.zeros((len(divisors), 2, len(a)), dtype)
+    tb.compile(function)(a, b, got)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(got, [np.divmod(a, by) for by in [b, *constants]])
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpusim"])
+def test_an_integer_becomes_bfloat16_through_float32(target):
+    body = 'for i in T.thread_binding(1, "threadIdx.x")' if target != "cpu" else "for i in range(1)"
+    function = script(
+        'X: T.Buffer((1,), "int32"), Y: T.Buffer((1,), "bfloat16")', body + ": Y[i] = X[i]"
+    )
+    x, y = np.array([2**24 + 2**16 + 1], "int32"), np.zeros(1, ml_dtypes.bfloat16)
+    for runner in (tb.interpret(function), tb.compile(function, target)):
+        runner(x, y)
+        assert y == x.astype("float32").astype(y.dtype)
+    if target != "cpu":
+        assert "bf16.s32" not in tb.compile(function, "cuda -arch=sm_90").source("ptx")

@@ -1,7 +1,6 @@
 """No access leaves its buffer, and no valid call is refused."""
 
 import itertools
-import os
 import random
 
 import numpy as np
@@ -12,6 +11,7 @@ import indirect
 import tirbridge as tb
 import workloads
 from support.running import script
+from support.seeds import each_seed
 from tirbridge.ir.context import copy_module
 from tirbridge.ir.structure import ancestors, collect, name_of
 
@@ -81,7 +81,7 @@ def random_index(rng, names, depth=2):
     return f"({rng.choice(forms).format(a, b)})"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TIRBRIDGE_RANDOM_BOUNDS", "12"))))
+@each_seed(12, 200)
 def test_random_nests_are_refused_exactly_when_they_stray(seed):
     rng = random.Random(seed)
     tests = [f"{random_index(rng, 'ij')} {rng.choice(['<', '>=', '==', '!='])} " for _ in range(2)]
@@ -559,3 +559,30 @@ def test_a_narrow_upstream_loop_does_not_wrap():
     memory = np.zeros(360, "float32")
     tb.compile(module)(memory[120:240])
     assert np.flatnonzero(memory).tolist() == [120, 220]
+
+
+@pytest.mark.parametrize(
+    ("body", "k"),
+    [
+        ("B[T.min(T.max(k, 0) * 4, 9)] = 1", 2**61 + 2**38),
+        ("B[T.min(T.max(k, 0) + 1, 9)] = 1", 2**63 - 1),
+        ("for i in range(n): B[k] += X[i]", 2**40),
+        ('P = T.alloc_buffer((n - 30,), "int32")\nP[k] = 7\nB[0] = P[X[0]]', 2**36),
+    ],
+)
+def test_no_pass_drops_a_bounds_check(body, k):
+    kernel = tb.compile(
+        script('k: T.int64, X: T.Buffer(("n",), "int32"), B: T.Buffer((10,), "int32")', body)
+    )
+    with pytest.raises(tb.BoundsError):
+        kernel(k, np.zeros(8, "int32"), np.zeros(10, "int32"))
+
+
+def test_an_accumulator_does_not_pass_an_assertion():
+    body = "for i in range(n):\n assert X[i] < 9 and k < 10\n B[k] += X[i]"
+    function = script('k: T.int64, X: T.Buffer(("n",), "int32"), B: T.Buffer((10,), "int32")', body)
+    kernel, b = tb.compile(function, check_bounds=False), np.zeros(10, "int32")
+    for k in (2**40, 0):
+        with pytest.raises(RuntimeError):
+            kernel(k, np.array([1, 2, 9], "int32"), b)
+    assert b[0] == 3

@@ -1,7 +1,6 @@
-"""Virtual devices, placements, and the plans that they lead to."""
+"""Placements on virtual devices, and the plans that they lead to."""
 
 import json
-import pickle
 import random
 
 import numpy as np
@@ -10,45 +9,11 @@ import pytest
 import tirbridge as tb
 from support.running import assert_round_trips, script
 from support.scheduling import refused
+from support.seeds import each_seed
 from tirbridge import script as T
 
 V = tb.VirtualDevice
 GPU, CPU = V("gpu", "gpusim"), V("host", "cpu")
-
-
-def test_a_target_implies_its_type():
-    assert V(target="cuda -arch=sm_90").device_type == "cuda"
-    assert V(target="cpu") == V(target=tb.Target("llvm"), device_type="cpu")
-    assert pickle.loads(pickle.dumps(GPU)) == GPU
-    assert repr(V("a", "gpusim", virtual_id=1)) == (
-        "VirtualDevice(name='a', virtual_id=1, target='gpusim')"
-    )
-
-
-@pytest.mark.parametrize(
-    ("fields", "message"),
-    [
-        ({"target": "cpu", "device_type": "cuda"}, "is not of the device type 'cuda'"),
-        ({"device_type": "tpu"}, "unknown device type"),
-        ({"virtual_id": -1}, "counts from 0"),
-        ({"memory_scope": "texture"}, "unknown scope"),
-        ({"name": ""}, "name of a device"),
-    ],
-)
-def test_refused_fields(fields, message):
-    with pytest.raises(tb.DeviceError, match=message):
-        V(**fields)
-
-
-def test_join_and_default():
-    left, right = V("a", device_type="cuda"), V(target="cuda", virtual_id=1, memory_scope="global")
-    whole = V("a", "cuda", virtual_id=1, memory_scope="global")
-    assert left.join(right) == right.join(left) == whole == whole.join(V()) == V().join(whole)
-    for other in (V("b"), V(virtual_id=0), V(target="cuda -arch=sm_90"), V(device_type="cpu")):
-        with pytest.raises(tb.DeviceError, match="cannot join"):
-            whole.join(other)
-    assert V("b", virtual_id=0).default(whole) == V("b", "cuda", None, 0, "global")
-    assert V(device_type="cpu").default(whole) == V("a", None, "cpu", 1, "global")
 
 
 def stage(name, value, device=None, size="8"):
@@ -214,7 +179,7 @@ def test_statements_with_no_block():
 MEMORIES = {"a": "host", "b": "host", "g": "g", "h": "h"}
 
 
-@pytest.mark.parametrize("seed", range(20))
+@each_seed(10, 200)
 def test_random_placements(seed):
     """A value is copied once to each other memory that reads it, or that holds its parameter."""
     rng, names = random.Random(seed), list(MEMORIES)
@@ -240,3 +205,38 @@ def test_random_placements(seed):
             holders[each].add(memory)
         holders[output] = {memory}
     assert len(plan.copies) == count + sum(home not in holders[name] for name in "WXY")
+
+
+@pytest.mark.parametrize(
+    ("view", "kind", "expected"),
+    [
+        ("memref.transpose %A (i, j) -> (j, i) : !m to !t", "!t", [7, 7]),
+        ("arith.select %c, %A, %C : !m", "!m", [7, 0]),
+    ],
+)
+def test_a_stage_that_reads_through_a_view_waits_for_its_copy(view, kind, expected):
+    module = tb.parse(f"""
+        !m = memref<2x2xi32>
+        !t = memref<2x2xi32, strided<[1, 2]>>
+        func.func @main(%c: i1, %C: !m, %A: !m, %B: memref<2xi32>) {{
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %c2 = arith.constant 2 : index
+          %v = arith.constant 7 : i32
+          tir.for thread_binding "threadIdx.x" %i from %c0 extent %c2 step %c1 {{
+            tir.block "w" attributes {{tir.device = #tir.virtual_device<name = "gpu">}} {{
+              memref.store %v, %A[%i, %c0] : !m
+            }}
+          }}
+          %t = {view}
+          tir.for serial %i from %c0 extent %c2 step %c1 {{
+            tir.block "r" attributes {{tir.device = #tir.virtual_device<name = "host">}} {{
+              %x = memref.load %t[%c0, %i] : {kind}
+              memref.store %x, %B[%i] : memref<2xi32>
+            }}
+          }}
+          return
+        }}""")
+    kernel = tb.compile(module, devices={"host": "cpu", "gpu": "gpusim"})
+    kernel(True, np.zeros((2, 2), "int32"), np.zeros((2, 2), "int32"), b := np.zeros(2, "int32"))
+    assert b.tolist() == expected

@@ -7,7 +7,17 @@ import pytest
 
 import gpu_workloads
 import tirbridge as tb
-from support.gpu_programs import agrees, buffers, check, lowered, numbers, refused, scratch, unified
+from support.gpu_programs import (
+    agrees,
+    bound,
+    buffers,
+    check,
+    lowered,
+    numbers,
+    refused,
+    scratch,
+    unified,
+)
 from support.running import script
 
 
@@ -392,3 +402,31 @@ def test_the_tiled_matmul_has_two_barriers_and_no_branch():
     assert aligned.count("gpu.barrier") == 2
     assert "scf.if" not in aligned
     assert not re.search(r"memref.(load|store) .*(workgroup|%arg)", aligned)
+
+
+@pytest.mark.parametrize("lanes", ["VX(4)", "T.vectorized(4)"])
+@pytest.mark.parametrize(
+    "inner",
+    [
+        """k = 0
+        while k < 3:
+            Y[t * 4 + j] += X[k, t * 4 + j]
+            k += 1""",
+        """if X[0, t * 4 + j] > 2:
+            for k in range(20):
+                Y[t * 4 + j] += X[k, t * 4 + j]""",
+    ],
+)
+def test_each_lane_runs_its_inner_loop(lanes, inner):
+    check("X[20, 32] Y[32]", bound(f"for t in TX(8):\n    for j in {lanes}:\n        {inner}"))
+
+
+def test_a_long_body_in_a_vectorized_loop_stays_a_loop():
+    body = """for t in TX(2):
+    for j in T.vectorized(16):
+        for k in T.unroll(1400):
+            Y[t * 16 + j] += X[k]
+    """
+    kernel = tb.compile(script(buffers("X[1400] Y[32]"), bound(body)), "gpusim")
+    kernel(x := numbers(1400), y := np.zeros(32, "float32"))
+    assert (y == x.sum()).all() and kernel.source("mlir").count("arith.addf") == 1400

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
+from support.gpu_programs import agrees, bound, buffers
 from support.programs import matmul
 from support.running import assert_same, numpy_type, script
 
@@ -258,3 +259,53 @@ def test_a_scheduled_matmul_with_uneven_fetches(tile, threads, debug):
     assert_same(c, a @ b)
     text = kernel.source("mlir")
     assert len(set(re.findall(r"device_async_copy (%\w+)", text))) == 2
+
+
+@pytest.mark.parametrize(("second", "factor"), [("L[t] * L[t]", "R[7 - t]"), ("2.0", "L[t]")])
+def test_a_pipelined_fill_whose_scratch_has_other_readers(second, factor):
+    body = f"""
+    for b in BX(1):
+        for k in T.serial(6, annotations={{"software_pipeline_stage": [0, 0, 0, 1]}}):
+            S = T.alloc_buffer(8, scope="shared")
+            R = T.alloc_buffer(8, scope="shared")
+            L = T.alloc_buffer(8, scope="local")
+            for t in TX(8):
+                L[t] = X[k, t]
+            for t in TX(8):
+                S[t] = L[t]
+            for t in TX(8):
+                R[t] = {second}
+            for t in TX(8):
+                Y[t] += S[7 - t] * {factor}
+    """
+    agrees(script(buffers("X[6, 8] Y[8]"), bound(body)), numbers(6, 8), numbers(8))
+
+
+def test_a_pipelined_fill_through_scratch_of_symbolic_size():
+    body = """
+    for b in BX(1):
+        for k in T.serial(6, annotations={"software_pipeline_stage": [0, 0, 2]}):
+            S = T.alloc_buffer(8, scope="shared")
+            L = T.alloc_buffer((8, n), scope="local")
+            for t in TX(8):
+                for i in range(n):
+                    L[t, i] = X[k, t, i]
+            for t in TX(8):
+                S[t] = L[t, k % n]
+            for t in TX(8):
+                Y[t] += S[7 - t]
+    """
+    agrees(script(buffers("X[6, 8, 'n'] Y[8]"), bound(body)), numbers(6, 8, 3), numbers(8))
+
+
+def test_a_pipelined_fill_that_nothing_reads():
+    body = """
+    for t in TX(5):
+        for k in T.serial(3, annotations={"software_pipeline_stage": [0, 1]}):
+            S = T.alloc_buffer(4, scope="shared")
+            for j in range(4):
+                S[j] = X[t, j]
+            for j in range(0):
+                Y[t] += S[j]
+    """
+    agrees(script(buffers("X[5, 4] Y[8]"), bound(body)), numbers(5, 4), numbers(8))

@@ -1,22 +1,16 @@
-"""Runs each file of the lit suite."""
+"""Runs the lit suite. To run one file: `.venv/bin/lit -v tests/lit/IR/FILE.mlir`."""
 
-import subprocess
-import sys
+import re
 
 import pytest
 
+from support.children import try_python
 from support.paths import LIT
 
-FILES = sorted(str(path.relative_to(LIT)) for path in LIT.rglob("*.mlir"))
 
-
-@pytest.mark.parametrize("name", FILES)
-def test_lit(name, tmp_path):
-    lit = [sys.executable, "-c", "from lit.main import main; main()"]
-    result = subprocess.run(
-        [*lit, "--verbose", f"--param=output={tmp_path}", LIT / name],
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "Passed: 1" in result.stdout
+def test_lit(tmp_path):
+    options = "--succinct", "--verbose", "--no-progress-bar", f"--param=output={tmp_path}"
+    done = try_python("from lit.main import main; main()", *options, LIT)
+    if done.returncode:
+        pytest.fail(done.stdout + done.stderr, pytrace=False)
+    assert re.search(r"Passed: (\d+)", done.stdout)[1] == str(len([*LIT.rglob("*.mlir")]))

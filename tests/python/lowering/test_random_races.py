@@ -1,9 +1,5 @@
-"""Random loops written as parallel or bound: what the lowering accepts keeps its result.
+"""Random loops written as parallel or bound: what the lowering accepts keeps its result."""
 
-For a longer run, set TIRBRIDGE_RACE_EXAMPLES, and TIRBRIDGE_RANDOM_SEED for other draws.
-"""
-
-import os
 import random
 import re
 import warnings
@@ -16,11 +12,10 @@ import tirbridge as tb
 from support.gpu_programs import bound
 from support.running import script
 from support.scheduling import run_backwards
+from support.seeds import seeds
 from tirbridge.compiler.diagnostics import collect_warnings
 from tirbridge.ir.context import copy_module, reported_as
 
-EXAMPLES = int(os.environ.get("TIRBRIDGE_RACE_EXAMPLES", "40"))
-SEED = int(os.environ.get("TIRBRIDGE_RANDOM_SEED", "0"))
 SIZE = 64
 PARAMETERS = f'X: T.Buffer({SIZE}, "int64"), Y: T.Buffer({SIZE}, "int64"), n: T.int64'
 
@@ -83,7 +78,7 @@ def in_64_bits(resolved):
 
 def test_what_stays_parallel_may_run_backwards():
     tally = Counter()
-    for seed in range(SEED * EXAMPLES, (SEED + 1) * EXAMPLES):
+    for seed in seeds(24, 3000):
         rng = random.Random(seed)
         text = f'S = T.alloc_buffer({SIZE}, "int64")\nfor i in T.parallel({rng.choice("245n")}):'
         function = script(PARAMETERS, text := text + draw_body(rng, ["i"], 1))
@@ -95,7 +90,7 @@ def test_what_stays_parallel_may_run_backwards():
         for n, expected in ({} if notes else serial_results(function)).items():
             backwards = tb.interpret(run_backwards(in_64_bits(module)))
             np.testing.assert_array_equal(run(backwards, n), expected, f"n={n}\n{text}")
-    assert min(tally[False], tally[True]) > EXAMPLES / 10
+    assert min(tally[False], tally[True]) > tally.total() / 10
 
 
 def is_refused_at_call(resolved, n):
@@ -108,8 +103,8 @@ def is_refused_at_call(resolved, n):
 
 
 def test_what_is_bound_gives_the_serial_result():
-    compared = 0
-    for seed in range(SEED * EXAMPLES, SEED * EXAMPLES + EXAMPLES // 2):
+    compared, drawn = 0, seeds(20, 1500)
+    for seed in drawn:
         rng = random.Random(seed)
         scope = rng.choice(["global", "shared", "local"])
         text = f'for b in BX(2):\n S = T.alloc_buffer({SIZE}, "int64", scope="{scope}")'
@@ -136,4 +131,4 @@ def test_what_is_bound_gives_the_serial_result():
             except Exception as error:
                 error.add_note(f"n={n}\n{text}")
                 raise
-    assert compared > EXAMPLES / 10
+    assert compared > len(drawn) / 5

@@ -1,10 +1,6 @@
-"""Builds the GPU kit, and runs on the stand-in for the driver what that can run.
-
-This builds one check in TIRBRIDGE_KIT_STEP, and `make test-long` all of the kit.
-"""
+"""Builds the GPU kit, and runs on the stand-in for the driver what that can run."""
 
 import json
-import os
 import subprocess
 import sys
 from collections import Counter
@@ -18,8 +14,6 @@ from gpu_kit import build, cases
 from gpu_kit.runner.checks import Kit
 from gpu_kit.runner.scenarios import SCENARIOS
 from support import mock_cuda
-
-STEP = int(os.environ.get("TIRBRIDGE_KIT_STEP", "11"))
 
 
 def on_stand_in(kit, name):
@@ -47,12 +41,12 @@ def test_the_kit_has_enough_of_each_kind():
     assert {name for _, needed in SCENARIOS.values() for name in needed} <= set(names)
 
 
-def test_the_kit_on_the_stand_in(tmp_path):
-    checks = cases.checks()
-    chosen = {case.name for case in checks[::STEP]} | {
-        c.name for c in {c.kind: c for c in checks}.values()
-    }
-    build.build(tmp_path, "cuda", lambda case: STEP == 1 or case.name in chosen, keeps_llvm=True)
+@pytest.mark.parametrize("part", ["sample", pytest.param("whole", marks=pytest.mark.long)])
+def test_the_kit_on_the_stand_in(part, tmp_path):
+    sample = {case.kind: case.name for case in reversed(cases.checks())}.values()
+    build.build(
+        tmp_path, "cuda", lambda case: part == "whole" or case.name in sample, keeps_llvm=True
+    )
     kit = Kit(tmp_path)
     lacking = set()
     for name in (name for name, case in kit.cases.items() if not case["peer"]):

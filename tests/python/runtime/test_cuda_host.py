@@ -1,9 +1,6 @@
 """The host side of CUDA kernels, against a stand-in for the driver. No GPU runs these."""
 
 import ctypes
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
 
@@ -12,6 +9,7 @@ import pytest
 
 import tirbridge as tb
 from support import mock_cuda
+from support.children import run_python
 from support.mock_cuda import (
     DeviceArray,
     compile_and_emulate,
@@ -20,31 +18,8 @@ from support.mock_cuda import (
     take_history,
     with_mock_driver,
 )
-from support.paths import TESTS
 from support.running import script
-from tirbridge import script as T
-
-
-@T.prim_func
-def two_steps(A: T.Buffer(("n", 32)), scale: T.float32, B: T.Buffer(("n", 32))):
-    S = T.alloc_buffer((n, 32))
-    for i in T.thread_binding(n, thread="blockIdx.y"):
-        for j in T.thread_binding(32, thread="threadIdx.x"):
-            S[i, j] = A[i, j] * scale
-    for i in T.thread_binding(n, thread="blockIdx.x"):
-        for j in T.thread_binding(32, thread="threadIdx.x"):
-            B[i, j] = S[n - 1 - i, 31 - j]
-
-
-@T.prim_func
-def gather(A: T.Buffer((8,)), N: T.Buffer((64,), "int32"), B: T.Buffer((64,))):
-    for i in T.thread_binding(64, thread="threadIdx.x"):
-        B[i] = A[N[i]]
-
-
-def arguments(rows=3):
-    a = np.arange(rows * 32, dtype="float32").reshape(rows, 32)
-    return a, 2.0, np.zeros_like(a)
+from support.runtime_programs import arguments, gather, two_steps
 
 
 def reversal(size):
@@ -308,11 +283,8 @@ def test_an_exported_kernel_survives_a_failure_at_each_step_of_setting_up(tmp_pa
     calls += ["cuMemPoolCreate", "cuMemPoolSetAttribute", "cuModuleLoadDataEx"]
     calls += ["cuModuleGetFunction"]
     tb.compile(two_steps, "cuda").export(tmp_path / "k.so")
-    command = [sys.executable, "-c", FIRST_CALLS, mock_cuda.build_driver().name, tmp_path / "k.so"]
-    environment = {**os.environ, "PYTHONPATH": str(TESTS)}
-    done = subprocess.run([*command, *calls], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    *errors, counts, has_mlir = done.stdout.splitlines()
+    printed = run_python(FIRST_CALLS, mock_cuda.build_driver().name, tmp_path / "k.so", *calls)
+    *errors, counts, has_mlir = printed.splitlines()
     for call, error in zip(calls, errors, strict=True):
         assert f"{call} failed with CUDA_ERROR_NO_DEVICE" in error
     assert "what the assembler said" in errors[calls.index("cuModuleLoadDataEx")]

@@ -3,17 +3,13 @@
 No GPU runs these. The GPU kit has their counterparts for one.
 """
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from mlir.passmanager import PassManager
 
 import tirbridge as tb
-from runtime.test_cuda_host import arguments, gather, two_steps
 from support import mock_cuda
+from support.children import run_python
 from support.mock_cuda import (
     DeviceArray,
     capturing,
@@ -22,8 +18,8 @@ from support.mock_cuda import (
     take_history,
     with_mock_driver,
 )
-from support.paths import TESTS
 from support.running import script
+from support.runtime_programs import arguments, gather, two_steps
 from tirbridge.simulate.gpu.host import simulate
 
 WAITS = ("cuStreamSynchronize", "cuCtxSynchronize")
@@ -173,10 +169,7 @@ def test_a_graph_captures_the_first_call_of_a_process(tmp_path):
     paths = [tmp_path / f"{at}.so" for at in range(len(kernels))]
     for (program, debug), path in zip(kernels, paths):
         tb.compile(program, "cuda", debug=debug).export(path)
-    command = [sys.executable, "-c", FIRST_CALLS, mock_cuda.build_driver().name, *paths]
-    environment = {**os.environ, "PYTHONPATH": str(TESTS)}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "10 0\n"), done.stderr
+    assert run_python(FIRST_CALLS, mock_cuda.build_driver().name, *paths) == "10 0\n"
 
 
 @with_mock_driver

@@ -25,37 +25,16 @@ from support.mock_cuda import (
 )
 from support.paths import ROOT
 from support.running import DTYPES, numpy_type, script
+from support.runtime_programs import TWO_CPUS, check_diamond, diamond
 from tirbridge import script as T
 
 EXAMPLE = ROOT / "docs/examples/devices.py"
 CORES = sorted(os.sched_getaffinity(0))
 IS_X86 = platform.machine() == "x86_64"
-TWO_CPUS = {"a": "cpu", "b": "cpu -mcpu=generic"}
 
 
 def on_cores(*cores):
     return tb.Device("cpu", cores=cores)
-
-
-@T.prim_func
-def diamond(X: T.Buffer(("n",)), scale: T.float32, Y: T.Buffer(("n",))):
-    P = T.alloc_buffer((n,))
-    Q = T.alloc_buffer((n,))
-    with T.on_device("a"):
-        for i in T.parallel(n):
-            P[i] = X[i] * scale
-    with T.on_device("b"):
-        for i in T.parallel(n):
-            Q[i] = X[n - 1 - i] + 1
-    with T.on_device("a"):
-        for i in range(n):
-            Y[i] = P[i] - Q[i]
-
-
-def check_diamond(kernel, size=100, wrap=lambda array: array):
-    x, y = np.arange(size, dtype="float32"), np.zeros(size, "float32")
-    kernel(wrap(x), 3.0, wrap(y))
-    np.testing.assert_array_equal(y, x * 3 - (x[::-1] + 1))
 
 
 @pytest.fixture(scope="module")

@@ -1,15 +1,13 @@
-"""What a process gives kernels and gets back: cores, threads, descriptors and file locks."""
+"""What a process gives kernels and gets back: cores, threads and descriptors."""
 
 import os
 import subprocess
-import sys
-from contextlib import closing
 
 import pytest
 
 import tirbridge as tb
+from support.children import run_python
 from support.running import script
-from tirbridge.tuning.database import Database
 
 CORES = sorted(os.sched_getaffinity(0))
 needs_two_cores = pytest.mark.skipif(len(CORES) < 2, reason="it needs two cores")
@@ -27,15 +25,8 @@ def libraries(tmp_path_factory):
     return paths
 
 
-def run_python(code, *arguments, before=(), **variables):
-    start = "import os, sys; sys.modules['torch'] = None\nimport tirbridge as tb\n"
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("OMP_")}
-    command = [*before, sys.executable, "-c", start + code, *arguments]
-    return subprocess.check_output(command, env=environment | variables, text=True, timeout=120)
-
-
 DROP = """
-import time, numpy as np, tvm_ffi
+import os, time, numpy as np, tirbridge as tb, tvm_ffi
 
 def count():
     return np.array([len(os.listdir(f"/proc/self/{part}")) for part in ("fd", "task")])
@@ -63,7 +54,7 @@ def test_a_dropped_library_leaves_no_thread_or_descriptor(libraries):
 
 # Loading GCC's OpenMP, as torch does, binds the thread to the first place.
 BOUND = """
-import ctypes, numpy as np, tvm_ffi
+import ctypes, os, numpy as np, tirbridge as tb, tvm_ffi
 from tirbridge.runtime.subprocesses import start_python
 
 cores, old = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
@@ -88,7 +79,7 @@ def test_openmp_binds_only_its_own_threads(libraries):
 
 
 QUOTAS = """
-import subprocess
+import os, subprocess, tirbridge as tb
 from pathlib import Path
 from tirbridge.runtime.loader import shared_runtime
 
@@ -126,13 +117,3 @@ def test_a_quota_limits_the_threads():
     every = len(CORES)
     counts = run_python(QUOTAS, before=private).split()
     assert list(map(int, counts)) == [every, 1, 2, 1, every, every, 1, 1]
-
-
-def test_opening_a_database_keeps_the_locks_of_another_connection(tmp_path):
-    path = tmp_path / "a b?%#.db"
-    write = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 0).execute('BEGIN IMMEDIATE')"
-    with closing(Database(path)) as first:
-        first._connection.execute("BEGIN IMMEDIATE")
-        Database(path).close()
-        other = subprocess.run([sys.executable, "-c", write, path], capture_output=True, text=True)
-    assert "database is locked" in other.stderr

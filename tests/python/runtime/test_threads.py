@@ -1,8 +1,6 @@
 """The pool that runs parallel loops, Python's threads, and forks."""
 
 import ctypes
-import os
-import subprocess
 import sys
 import time
 import warnings
@@ -12,20 +10,11 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
-from support.paths import TESTS
+from support.children import run_python
 from support.running import script
+from support.runtime_programs import is_right, reverse_rows
 from tirbridge import script as T
 from tirbridge.runtime.binaries import find_binary
-
-
-@T.prim_func
-def reverse_rows(A: T.Buffer(("n", 500), "int32"), B: T.Buffer(("n", 500), "int32")):
-    for i in T.parallel(n):
-        row = T.alloc_buffer((500,), "int32")
-        for j in range(500):
-            row[j] = A[i, j]
-        for j in T.parallel(500):
-            B[i, j] += row[499 - j]
 
 
 @pytest.fixture(scope="module")
@@ -38,13 +27,6 @@ def _keep_the_count():
     count = tb.get_num_threads()
     yield
     tb.set_num_threads(count)
-
-
-def is_right(kernel, rows):
-    a = np.arange(rows * 500, dtype="int32").reshape(rows, 500)
-    b = np.zeros_like(a)
-    kernel(a, b)
-    return np.array_equal(b, a[:, ::-1])
 
 
 @pytest.mark.parametrize("count", [1, 2, 7])
@@ -71,12 +53,6 @@ def test_a_bad_count_changes_nothing(count, kind):
     assert tb.get_num_threads() == 2
 
 
-def run_python(code, **variables):
-    environment = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
-    command = [sys.executable, "-c", code]
-    return subprocess.check_output(command, env=environment | variables, text=True, timeout=120)
-
-
 def test_the_default_count():
     code = "import tirbridge as tb; print(tb.get_num_threads())"
     assert run_python(code, OMP_NUM_THREADS="5") == "5\n"
@@ -88,7 +64,7 @@ def test_the_default_count():
 FORK = """
 import os, signal
 import tirbridge as tb
-from runtime.test_threads import is_right, reverse_rows
+from support.runtime_programs import is_right, reverse_rows
 
 kernel = tb.compile(reverse_rows)
 tb.set_num_threads(3)
@@ -103,7 +79,7 @@ print(os.waitpid(child, 0)[1], is_right(kernel, 100))
 
 
 def test_a_forked_child_starts_threads_of_its_own():
-    output = run_python(FORK, PYTHONPATH=str(TESTS))
+    output = run_python(FORK)
     assert output.splitlines() == ["True 3", "True", "0 True"]
 
 
@@ -165,10 +141,8 @@ def test_a_running_kernel_releases_the_gil():
 
 BUSY_FORK = """
 import os, signal, sys, threading
-sys.modules["torch"] = None
 import tirbridge as tb
-from runtime.test_executor import TWO_CPUS, check_diamond, diamond
-from runtime.test_threads import is_right, reverse_rows
+from support.runtime_programs import TWO_CPUS, check_diamond, diamond, is_right, reverse_rows
 from tirbridge.analysis.accesses import Analysis
 
 spread, unloaded = tb.compile(diamond, devices=TWO_CPUS), tb.compile(reverse_rows)
@@ -207,8 +181,7 @@ os._exit(0)
 
 
 def test_a_fork_while_other_threads_call_and_compile():
-    folder = str(TESTS)
-    assert run_python(BUSY_FORK, PYTHONPATH=folder, TIRBRIDGE_CACHE_SIZE="0") == "0\n"
+    assert run_python(BUSY_FORK, TIRBRIDGE_CACHE_SIZE="0") == "0\n"
 
 
 FIRST_CALL = """

@@ -1,9 +1,5 @@
-"""Random steps on random programs whose accesses go through views, vectors, loops and calls.
+"""Random steps on random programs whose accesses go through views, vectors, loops and calls."""
 
-For a longer run, set TIRBRIDGE_RANDOM_EXAMPLES, and TIRBRIDGE_RANDOM_SEED for other draws.
-"""
-
-import os
 import random
 import re
 from collections import Counter
@@ -13,10 +9,9 @@ import tirbridge as tb
 from support import random_steps
 from support.random_programs import Program
 from support.scheduling import assert_same_results
+from support.seeds import seeds
 from tirbridge.simulate.control import Control
 
-EXAMPLES = int(os.environ.get("TIRBRIDGE_RANDOM_EXAMPLES", "10"))
-SEED = int(os.environ.get("TIRBRIDGE_RANDOM_SEED", "0"))
 ACCESS = re.compile(
     r"(?:(%\w+) = memref.load|memref.store (%\w+),) (%\w+)\[(.+)\] : (memref<\S+x(\w+)>)$", re.M
 )
@@ -80,7 +75,7 @@ def test_steps_keep_the_result(monkeypatch):
 
     monkeypatch.setattr(random_steps, "a_layout_target", a_layout_target)
     monkeypatch.setattr(Control, "_range", backwards)
-    for seed in range(SEED * EXAMPLES, (SEED + 1) * EXAMPLES):
+    for seed in (drawn := seeds(4, 200)):
         rng = random.Random(seed)
         program = Program(rng)
         original = program.function()
@@ -93,4 +88,4 @@ def test_steps_keep_the_result(monkeypatch):
             steps = [line for line in sch.trace.as_python() if ".get_" not in line]
             error.add_note("\n".join([f"seed {seed}", *steps, str(sch.func)]))
             raise
-    assert sum(count for (_, fate), count in tally.items() if fate == "accepted") > EXAMPLES
+    assert sum(count for (_, fate), count in tally.items() if fate == "accepted") > len(drawn)

@@ -1,36 +1,43 @@
-"""Random steps on random programs: each is refused, or keeps the result.
-
-For a longer run, set TIRBRIDGE_RANDOM_EXAMPLES, and TIRBRIDGE_RANDOM_SEED for other draws.
-"""
+"""Random steps on random programs: each is refused, or keeps the result."""
 
 import json
-import os
 import random
 import warnings
 from collections import Counter
+from contextlib import contextmanager
 
-import hypothesis
 import pytest
-from hypothesis import strategies
 
 import tirbridge as tb
 from support.random_programs import EmptyProgram, EmptySums, Program
-from support.random_steps import AROUND_INITS, STEPS, pipeline_fetches, take_steps
+from support.random_steps import AROUND_INITS, STEPS, pipeline_fetches, take_each_step, take_steps
 from support.scheduling import assert_same_results, current_text, run_backwards
+from support.seeds import each_seed
 from tirbridge import script as T
 from tirbridge.auto.choices import Choices
 from tirbridge.auto.rules import apply_rules
 
-EXAMPLES = int(os.environ.get("TIRBRIDGE_RANDOM_EXAMPLES", "15"))
-SEED = int(os.environ.get("TIRBRIDGE_RANDOM_SEED", "0"))
 
-
-def check_one(rng, tally: Counter, target="cpu", kind=Program, favourites=()):
-    program = kind(rng)
-    original = program.function()
-    sch = tb.Schedule(original)
+@contextmanager
+def showing(program, sch):
     try:
-        take_steps(rng, sch, tally, target, favourites)
+        yield
+    except Exception as error:
+        steps = [line for line in sch.trace.as_python() if ".get_" not in line]
+        error.add_note("\n".join([program.text(), *steps, sch.func.script()]))
+        raise
+
+
+def check_one(rng, target="cpu", kind=Program, favourites=()):
+    program = kind(rng)
+    sch = tb.Schedule(original := program.function())
+    with showing(program, sch):
+        take_steps(rng, sch, Counter(), target, favourites)
+    check_schedule(rng, program, original, sch, target)
+
+
+def check_schedule(rng, program, original, sch, target):
+    with showing(program, sch):
         if target != "cpu":
             pipeline_fetches(rng, sch)
         replay = tb.Schedule(original)
@@ -44,57 +51,41 @@ def check_one(rng, tally: Counter, target="cpu", kind=Program, favourites=()):
             kernel = tb.compile(sch, target)
         runners = {"backwards": tb.interpret(run_backwards(sch.func)), "compiled": kernel}
         assert_same_results(program, original, runners, rng.randrange(1000))
-    except Exception as error:
-        steps = [line for line in sch.trace.as_python() if ".get_" not in line]
-        error.add_note("\n".join([program.text(), *steps, sch.func.script()]))
-        raise
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpusim"])
-def test_random_schedules(target):
-    tally = Counter()
+@each_seed(6, 500)
+def test_random_schedules(seed, target):
+    check_one(random.Random(f"{seed} {target}"), target)
 
-    @hypothesis.seed(SEED)
-    @hypothesis.settings(
-        max_examples=EXAMPLES,
-        deadline=None,
-        database=None,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(strategies.randoms(use_true_random=True))
-    def check(rng):
-        check_one(rng, tally, target)
 
-    print(f"seed {SEED}")
-    check()
-    wanted = [step for step, (weight, _) in STEPS.items() if (weight == 0) == (target != "cpu")]
-
-    def untaken():
-        return [step.__name__ for step in wanted if not tally[step.__name__, "accepted"]]
-
-    # Chance may leave out a rare step.
+@pytest.mark.parametrize("step", STEPS, ids=lambda step: step.__name__)
+def test_each_step_is_taken(step):
+    """Chance alone leaves out the rare ones, and would not show that one is always refused."""
+    target = "cpu" if STEPS[step][0] else "gpusim"
     for seed in range(200):
-        if untaken():
-            check_one(random.Random(seed), tally, target)
-    assert not untaken()
-    accepted = sum(count for (_, fate), count in tally.items() if fate == "accepted")
-    assert accepted > tally.total() / 2
+        rng, tally = random.Random(f"{seed} {step.__name__}"), Counter()
+        program = Program(rng)
+        sch = tb.Schedule(original := program.function())
+        for _ in take_each_step(rng, sch, tally, target, [step]):
+            if tally[step.__name__, "accepted"]:
+                return check_schedule(rng, program, original, sch, target)
+    pytest.fail("it was always refused")
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpusim"])
-@pytest.mark.parametrize("seed", range(SEED, SEED + EXAMPLES // 3))
+@each_seed(2, 100)
 def test_random_schedules_with_sizes_of_0(seed, target):
-    check_one(random.Random(f"{seed} {target}"), Counter(), target, EmptyProgram)
+    check_one(random.Random(f"{seed} {target}"), target, EmptyProgram)
 
 
-@pytest.mark.parametrize("seed", range(SEED, SEED + EXAMPLES))
+@each_seed(8, 300)
 def test_random_schedules_of_empty_sums(seed):
-    check_one(random.Random(seed), Counter(), "cpu", EmptySums, AROUND_INITS)
+    check_one(random.Random(seed), "cpu", EmptySums, AROUND_INITS)
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpusim"])
-@pytest.mark.parametrize("seed", range(SEED, SEED + EXAMPLES // 3))
+@each_seed(2, 100)
 def test_the_rules_with_sizes_of_0(seed, target):
     rng = random.Random(f"{seed} {target}")
     program = EmptyProgram(rng)

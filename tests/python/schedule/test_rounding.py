@@ -1,6 +1,5 @@
 """A schedule keeps every bit, but for a sum's order and its own multiply and add."""
 
-import os
 import random
 import re
 import warnings
@@ -15,9 +14,8 @@ from support.random_programs import RoundingProgram
 from support.random_steps import take_steps
 from support.running import FLOATS, assert_round_trips, numpy_type, script
 from support.scheduling import parameter_names, run_packed
+from support.seeds import each_seed
 
-EXAMPLES = int(os.environ.get("TIRBRIDGE_RANDOM_EXAMPLES", "12"))
-SEED = int(os.environ.get("TIRBRIDGE_RANDOM_SEED", "0"))
 HASWELL = "cpu -mtriple=x86_64-linux-gnu -mcpu=haswell"
 NEOVERSE = "cpu -mtriple=aarch64-linux-gnu -mcpu=neoverse-v1"
 FUSED = re.compile(r"\t(vfn?m(add|sub)|fml[as]|fn?m(add|sub)|fma\.rn)")
@@ -61,10 +59,9 @@ def check_one(rng, target):
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpusim"])
-def test_random_schedules_keep_every_bit(target):
-    for number in range(EXAMPLES):
-        print(f"example {number} of seed {SEED}")
-        check_one(random.Random(f"{SEED} {number} {target}"), target)
+@each_seed(4, 200)
+def test_random_schedules_keep_every_bit(seed, target):
+    check_one(random.Random(f"{seed} {target}"), target)
 
 
 def elementwise(formula, dtype="float32", size=64):

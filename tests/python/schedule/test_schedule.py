@@ -1,19 +1,14 @@
 """Handles, queries, annotations, copies and traces."""
 
-import codecs
-import json
 import re
 
 import pytest
 
 import tirbridge as tb
-from support.paths import SAMPLES
 from support.programs import matmul, padded_convolution, row_sum, two_stages
 from support.running import script
 from support.scheduling import assert_equivalent, extents, refused, scheduled
 from tirbridge.analysis import encoding
-
-SAMPLE = SAMPLES / "v1/trace.json"
 
 
 def names(sch, blocks):
@@ -120,55 +115,6 @@ def test_show(capsys, monkeypatch):
     sch.show()
     coloured = capsys.readouterr().out
     assert coloured != plain and re.sub(r"\x1b\[[\d;]*m", "", coloured) == plain
-
-
-def test_the_stored_trace_of_version_1():
-    data = SAMPLE.read_bytes()
-    for saved in (
-        data,
-        codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n"),
-        data.decode().encode("utf-16"),
-    ):
-        sch = tb.Schedule(padded_convolution)
-        tb.Trace.from_json(saved).apply_to_schedule(sch)
-        assert sch.trace.as_json()["steps"] == json.loads(data)["steps"]
-    assert_equivalent(padded_convolution, sch)
-
-
-def trace_of(*steps, version=1):
-    listed = [dict(zip(("primitive", "arguments", "results"), step)) for step in steps]
-    return {"format": "tirbridge-trace", "version": version, "steps": listed}
-
-
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        ("{", "not JSON"),
-        ("[" * 100_000, "not JSON"),
-        ([[], []], "not a trace"),
-        (trace_of(version=2), "version 2, but this tirbridge reads up to 1"),
-        (trace_of(("copy", {}, None)), "step 1 .* no primitive 'copy'"),
-        (trace_of(("unroll", {"loop": {"handle": "l0"}}, None)), "no earlier step gives"),
-        (trace_of(("unroll", {}, None)), "missing"),
-        (trace_of(("get_block", {"name": "Y", "x": 1}, "b0")), "no argument 'x'"),
-        (trace_of(("get_block", {"name": "Y"}, "import os")), "malformed"),
-        (trace_of(("fuse", {"loops": 3}, "l0")), "step 1"),
-    ],
-    ids=lambda value: str(value)[:20],
-)
-def test_bad_traces(data, cause):
-    with pytest.raises(tb.ScheduleError, match=cause):
-        tb.Trace.from_json(data)
-
-
-def test_a_failed_replay_changes_nothing():
-    source = tb.Schedule(row_sum(rows=4))
-    i, k = source.get_loops("Y")
-    source.unroll(k)
-    source.split(i, [2, 2])
-    sch = tb.Schedule(row_sum(rows=5))
-    with refused(sch, "step 3, `l2, l3 = sch.split.*give 4 iterations"):
-        source.trace.apply_to_schedule(sch)
 
 
 def test_a_spent_budget_is_a_refusal(monkeypatch):

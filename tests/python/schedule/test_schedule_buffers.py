@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
-from support.programs import matmul, padded_convolution, reduction, row_sum, stages, two_stages
+from support.programs import (
+    matmul,
+    padded_convolution,
+    reduction,
+    row_sum,
+    stages,
+    two_stages,
+)
+from support.running import script
 from support.scheduling import block_names, extents, refused, scheduled
 
 
@@ -165,3 +173,30 @@ def test_a_parameter_keeps_its_storage():
     sch = tb.Schedule(two_stages())
     with refused(sch, "it is a parameter"):
         sch.storage_align("Y", 0, 0, 8, 0)
+
+
+SUM = reduction("Y[vi]", 0, "Y[vi] + X[vi, vk]")
+
+
+def test_padding_is_not_asserted_on():
+    def prepare(x, y):
+        x[...] = abs(x) + 1
+
+    function = stages("X[5, 9] Y[5]", ("Y", "i:5 k!9", f"assert X[vi, vk] > 0\n{SUM}"))
+    with scheduled(function, prepare=prepare) as sch:
+        sch.pad_einsum("Y", [4, 4])
+    with pytest.raises(RuntimeError):
+        tb.compile(sch)(np.zeros((5, 9), "float32"), np.zeros(5, "float32"))
+
+
+def test_padded_copies_may_not_race():
+    body = """
+        for b in T.parallel(4):
+            for i in range(9):
+                with T.block("Y"):
+                    vi = T.axis.spatial(9, i)
+                    Y[b, vi] = X[b, vi] + 1
+        """
+    sch = tb.Schedule(script("X: T.Buffer((4, 9)), Y: T.Buffer((4, 9))", body))
+    with refused(sch, "loop `b` is parallel"):
+        sch.pad_einsum("Y", [8])

@@ -10,6 +10,7 @@ import pytest
 import schedules
 import tirbridge as tb
 import workloads
+from support.programs import stages
 from support.running import assert_round_trips, script
 from support.scheduling import block_names, extents, refused, scheduled
 from tirbridge import script as T
@@ -384,3 +385,11 @@ def test_the_blocked_convolution_has_no_division_in_its_loops(size, tile):
     kernel(*packed)
     np.testing.assert_array_equal(kernel.layouts["Y"].unmap_array(packed[2]), expected)
     assert not re.search(r"llvm\.([su]div|[su]rem|[al]shr)\b", kernel.source("mlir"))
+
+
+@pytest.mark.parametrize("pad", [0, lambda at: at])
+def test_a_symbolic_layout_packs_to_the_kernels_shape(pad):
+    function = stages("X[n]:int32 Y[n]:int32 Z[n]:int32", ("Y", "i:n", "Y[vi] = X[vi] + Z[vi]"))
+    with scheduled(function, sizes=(1, 4, 5, 11)) as sch:
+        for name in "XY":
+            sch.transform_layout("Y", name, lambda i: i // 4 * 5 + i % 4, pad_value=pad)

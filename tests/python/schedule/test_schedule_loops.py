@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
-from support.programs import argmax, matmul, reduction, row_sum, stages
+from support.programs import argmax, matmul, reduction, row_sum, stages, with_line_moved
 from support.running import script
 from support.scheduling import extents, refused, scheduled
 
@@ -252,3 +252,31 @@ def test_add_unit_loop():
         sch.add_unit_loop(sch.get_loops("Y")[1])
         sch.parallel(sch.add_unit_loop(sch.get_block("Y")))
         assert extents(sch, "Y") == [5, 1, 11, 1]
+
+
+def test_fusing_across_a_division_that_cannot_be_speculated():
+    lines = "%d = arith.addi %i, %c1 : index\n%q = arith.divsi %i, %d : index"
+    text = with_line_moved(row_sum(), lines, "tir.for").replace("%X[%vi,", "%X[%q,")
+    assert "%X[%q," in text
+    with scheduled(tb.parse(text)["main"]) as sch:
+        sch.fuse(*sch.get_loops("Y"))
+
+
+def test_a_size_that_no_output_has_may_be_zero():
+    body = """
+    for i, j in T.grid(n, m):
+        with T.block("last"):
+            Y[i] = X[i, j]
+    for i in range(n):
+        with T.block("none"):
+            if m == 0:
+                Y[0] += Y[i]
+    """
+    sch = tb.Schedule(script('X: T.Buffer(("n", "m")), Y: T.Buffer("n")', body))
+    with refused(sch, r"Y\[0\].*m=0"):
+        sch.parallel(*sch.get_loops("none"))
+    sch.cache_write("last", 0, "global")
+    for m in (0, 2):
+        x, y = np.full((1, m), 3, "float32"), np.full(1, 5, "float32")
+        tb.compile(sch)(x, y)
+        assert y.tolist() == [3 if m else 10]

@@ -3,7 +3,14 @@
 import pytest
 
 import tirbridge as tb
-from support.programs import matmul, padded_convolution, reduction, stages, two_stages
+from support.programs import (
+    matmul,
+    padded_convolution,
+    reduction,
+    stages,
+    two_stages,
+    with_line_moved,
+)
 from support.running import script
 from support.scheduling import block_names, extents, refused, scheduled
 
@@ -276,3 +283,23 @@ def test_an_update_that_a_loop_repeats_is_not_moved():
         sch.reverse_compute_at("Y", *sch.get_loops("P"))
     with refused(sch, "would move past"):
         sch.reverse_compute_inline("Y")
+
+
+def test_a_read_does_not_move_past_a_free():
+    copies = [(b, "i:8", f"{b}[vi] = {a}[7 - vi]") for a, b in ("XQ", "QP", "PY")]
+    function = stages("X[8] Y[8]", *copies, scratch="Q[8] P[8]")
+    text = with_line_moved(function, "memref.dealloc %Q : memref<8xf32>", "tir.for")
+    sch = tb.Schedule(tb.parse(text.replace("%Q = tir.alloc", "%Q = memref.alloc")))
+    sch.parallel(sch.get_loops("P")[0])
+    with refused(sch, "used after it is freed"):
+        sch.compute_inline("P")
+
+
+def test_inlining_a_block_whose_own_loop_reads_it():
+    text = two_stages().script()
+    function = tb.script.from_source(
+        text.replace("X[vi] * 3.0\n", "X[vi] * 3.0\n        last = P[i]\n")
+    )
+    assert "last" in function.script()
+    with scheduled(function) as sch:
+        sch.compute_inline("P")

@@ -1,9 +1,11 @@
 """decompose_reduction, rfactor and blockize."""
 
+import numpy as np
 import pytest
 
 import tirbridge as tb
-from support.programs import argmax, matmul, reduction, row_sum, stages, two_stages
+from support.programs import argmax, matmul, reduction, row_sum, stages, two_stages, with_line_moved
+from support.running import script
 from support.scheduling import block_names, extents, refused, scheduled
 
 
@@ -152,3 +154,61 @@ def test_blockize_several_blocks():
         both = sch.blockize(["P", "Y"])
         assert block_names(sch, both) == ["P", "Y"]
         assert sch.get_loops(both) == [outer]
+
+
+SUM = reduction("Y[vi]", 0, "Y[vi] + X[vi, vk]")
+
+
+@pytest.mark.parametrize("test", ["i < 4 and I[i] > 0", "i >= 4 or I[i] > 0"])
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda sch, loop: sch.decompose_reduction("Y", loop),
+        lambda sch, loop: sch.blockize(loop),
+        lambda sch, loop: sch.rfactor(loop, 0),
+    ],
+)
+def test_a_guarded_load_stays_in_bounds(test, take):
+    function = stages("I[4]:int32 X[6, 8] Y[6]", ("Y", "i:6 k!8", f"T.where({test})\n{SUM}"))
+    with scheduled(function) as sch:
+        take(sch, sch.get_loops("Y")[1])
+
+
+def test_a_binding_under_an_if_stays_in_bounds():
+    body = """
+        for i, j in T.grid(6, 8):
+            if i < 4:
+                with T.block("Y"):
+                    v = T.axis.spatial(64, I[i] + i * 8 + j + 4)
+                    Y[v] = 1
+        """
+    with scheduled(script('I: T.Buffer((4,), "int32"), Y: T.Buffer((64,))', body)) as sch:
+        sch.blockize(sch.get_loops("Y")[1])
+
+
+def test_an_accumulator_that_is_read_before_its_init():
+    body = "y = Y[vi]\n" + reduction("Y[vi]", 100, "y + X[vi, vk]")
+    function = stages("X[4, 8] Y[4]", ("Y", "i:4 k!8", body))
+    sch = tb.Schedule(tb.parse(with_line_moved(function, '"y"', "tir.init")))
+    with refused(sch, "read before the init"):
+        sch.rfactor(sch.get_loops("Y")[1], 0)
+
+
+def test_a_decomposed_init_runs_for_an_empty_row():
+    body = """
+    for i in range(3):
+        for at in range(C[i], C[i + 1]):
+            with T.block("Y"):
+                vi, vk = T.axis.remap("SR", [i, at])
+                with T.init():
+                    Y[vi] = 0
+                Y[vi] += X[vk]
+    """
+    sch = tb.Schedule(script('C: T.Buffer(4, "int32"), X: T.Buffer(3), Y: T.Buffer(3)', body))
+    outer, inner = sch.split(sch.get_loops("Y")[1], [None, 2])
+    with refused(sch, "may be empty"):
+        sch.decompose_reduction("Y", inner)
+    sch.decompose_reduction("Y", outer)
+    y = np.full(3, 7, "float32")
+    tb.compile(sch)(np.int32([0, 2, 2, 3]), np.float32([1, 2, 4]), y)
+    assert y.tolist() == [3, 0, 4]

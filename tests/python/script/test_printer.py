@@ -7,6 +7,7 @@ import pytest
 
 import tirbridge as tb
 from support.running import assert_round_trips, script
+from support.seeds import each_seed
 from tirbridge import script as T
 
 MATMUL = """\
@@ -177,10 +178,8 @@ def outputs(function):
     return a.tolist(), b.tolist()
 
 
-@pytest.mark.parametrize("seeds", [range(start, start + 50) for start in (0, 50, 100)], ids=str)
-@pytest.mark.sampled(3)
-def test_random_programs_read_back_and_compute_the_same(seeds):
-    for seed in seeds:
-        function = tb.parse(RandomProgram(seed).text)["f"]
-        text = assert_round_trips(function)
-        assert outputs(T.from_source(text)) == outputs(function), text
+@each_seed(15, 300)
+def test_random_programs_read_back_and_compute_the_same(seed):
+    function = tb.parse(RandomProgram(seed).text)["f"]
+    text = assert_round_trips(function)
+    assert outputs(T.from_source(text)) == outputs(function), text

@@ -1,20 +1,14 @@
-"""Random bodies give the same results as kernels and as plain Python on NumPy's values.
+"""Random bodies give the same results as kernels and as plain Python on NumPy's values."""
 
-TIRBRIDGE_SCRIPT_EXAMPLES and TIRBRIDGE_RANDOM_SEED make a longer run.
-"""
-
-import os
 import random
 import textwrap
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 
 from support.running import assert_round_trips, run_both, script
+from support.seeds import each_seed
 
-EXAMPLES = int(os.environ.get("TIRBRIDGE_SCRIPT_EXAMPLES", "8"))
-SEED = int(os.environ.get("TIRBRIDGE_RANDOM_SEED", "0"))
 ROWS, RESULTS = 48, 6
 INTEGERS = {"S8": "int8", "U8": "uint8", "S16": "int16", "S32": "int32", "U32": "uint32"}
 
@@ -171,7 +165,7 @@ def run_python(text, names, first, wraps):
     return finished
 
 
-@pytest.mark.parametrize("seed", range(SEED * 10**6, SEED * 10**6 + EXAMPLES))
+@each_seed(8, 500)
 def test_a_body_means_what_it_does_in_python(seed):
     real, wraps = ("float64", "float32", "float64", "float16")[seed % 4], seed % 8 in (2, 5)
     parts = Body(seed, real, wraps).parts

@@ -1,4 +1,4 @@
-"""The child that tries spoiled inputs: `fuzzing.py KIND SEED FIRST STOP [SECONDS]`.
+"""The child that tries spoiled inputs: `python -m support.fuzzing KIND SEED FIRST STOP`.
 
 It writes a line of JSON as each case starts and ends, so its parent knows which one killed it.
 """
@@ -10,7 +10,6 @@ import random
 import resource
 import signal
 import sys
-import time
 import traceback
 import warnings
 from contextlib import suppress
@@ -113,16 +112,15 @@ def make_case(kind, seed, number):
     return KINDS[kind][0](random.Random(f"{kind} {seed} {number}"))
 
 
-def main(kind, seed, first, stop, seconds="inf"):
+def main(kind, seed, first, stop):
     resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # tvm-ffi imports torch if it can, which takes seconds.
+    sys.modules["torch"] = None
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
     warnings.simplefilter("ignore")
-    deadline = time.monotonic() + float(seconds)
     for number in range(int(first), int(stop)):
-        if time.monotonic() > deadline:
-            break
         case = make_case(kind, seed, number)
         print(json.dumps([number, "started"]), flush=True)
         # Processor time, which a busy machine does not stretch. The signal ends the process.

@@ -96,3 +96,11 @@ def argmax(X: T.Buffer((9, 7), "float32"), At: T.Buffer((9,), "int32")):
             best: T.float32 = T.Select(Best[vi] >= X[vi, vk], Best[vi], X[vi, vk])
             At[vi] = at
             Best[vi] = best
+
+
+def with_line_moved(function, line, before):
+    """`function`, with a line of its MLIR, or a new one, in front of the last that has `before`."""
+    lines = str(function).splitlines()
+    line = next((lines.pop(at) for at, each in enumerate(lines) if line in each), line)
+    lines.insert(max(at for at, each in enumerate(lines) if before in each), line)
+    return "\n".join(lines)

@@ -288,6 +288,12 @@ def count_instances(sch, scope):
 
 
 def take_steps(rng, sch, tally, target="cpu", favourites=()):
+    for _ in take_each_step(rng, sch, tally, target, favourites):
+        pass
+
+
+def take_each_step(rng, sch, tally, target, favourites):
+    """Yields after each step that is accepted."""
     weights = [
         10 if take in favourites else weight or 6 * (target != "cpu")
         for take, (weight, _) in STEPS.items()
@@ -306,3 +312,4 @@ def take_steps(rng, sch, tally, target="cpu", favourites=()):
             tally[take.__name__, "refused"] += 1
         else:
             tally[take.__name__, "accepted"] += 1
+            yield

@@ -1,0 +1,97 @@
+"""Traces: the stored sample, bad ones, and what they print."""
+
+import ast
+import codecs
+import json
+
+import pytest
+
+import tirbridge as tb
+from support.paths import SAMPLES
+from support.programs import padded_convolution, row_sum
+from support.scheduling import assert_equivalent, refused
+
+SAMPLE = SAMPLES / "v1/trace.json"
+
+
+def test_the_stored_trace_of_version_1():
+    data = SAMPLE.read_bytes()
+    for saved in (
+        data,
+        codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n"),
+        data.decode().encode("utf-16"),
+    ):
+        sch = tb.Schedule(padded_convolution)
+        tb.Trace.from_json(saved).apply_to_schedule(sch)
+        assert sch.trace.as_json()["steps"] == json.loads(data)["steps"]
+    assert_equivalent(padded_convolution, sch)
+
+
+def trace_of(*steps, version=1):
+    listed = [dict(zip(("primitive", "arguments", "results"), step)) for step in steps]
+    return {"format": "tirbridge-trace", "version": version, "steps": listed}
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("{", "not JSON"),
+        ("[" * 100_000, "not JSON"),
+        ([[], []], "not a trace"),
+        (trace_of(version=2), "version 2, but this tirbridge reads up to 1"),
+        (trace_of(("copy", {}, None)), "step 1 .* no primitive 'copy'"),
+        (trace_of(("unroll", {"loop": {"handle": "l0"}}, None)), "no earlier step gives"),
+        (trace_of(("unroll", {}, None)), "missing"),
+        (trace_of(("get_block", {"name": "Y", "x": 1}, "b0")), "no argument 'x'"),
+        (trace_of(("get_block", {"name": "Y"}, "import os")), "malformed"),
+        (trace_of(("fuse", {"loops": 3}, "l0")), "step 1"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_traces(data, cause):
+    with pytest.raises(tb.ScheduleError, match=cause):
+        tb.Trace.from_json(data)
+
+
+def test_a_failed_replay_changes_nothing():
+    source = tb.Schedule(row_sum(rows=4))
+    i, k = source.get_loops("Y")
+    source.unroll(k)
+    source.split(i, [2, 2])
+    sch = tb.Schedule(row_sum(rows=5))
+    with refused(sch, "step 3, `l2, l3 = sch.split.*give 4 iterations"):
+        source.trace.apply_to_schedule(sch)
+
+
+def trace_with(value, results=None):
+    arguments = {"block_or_loop": "B", "ann_key": "k", "ann_val": value}
+    step = {"primitive": "annotate", "arguments": arguments, "results": results}
+    return json.dumps({"format": "tirbridge-trace", "version": 1, "steps": [step]})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        trace_with({"index_map": "lambda i: print(i)"}),
+        trace_with({"float": "inf", "index_map": "print(1)"}),
+        trace_with({"float": '1") or print("', "dict": {}}),
+        trace_with({"handle": "print(1)"}),
+        trace_with(1, results="print(1); x"),
+        trace_with(1, results="sch"),
+        trace_with(1).replace("annotate", "__init__"),
+    ],
+)
+def test_a_trace_cannot_hold_code(text, capsys):
+    with pytest.raises(tb.ScheduleError, match="step 1"):
+        tb.Trace.from_json(text)
+    assert not capsys.readouterr().out
+
+
+def test_a_bare_nan_in_a_trace_prints_as_python():
+    assert 'float("nan")' in str(tb.Trace.from_json(trace_with(float("nan"))))
+
+
+def test_a_trace_prints_only_the_map_that_it_read():
+    text = trace_with({"index_map": "lambda i, j: (i, print(1).AXIS_SEPARATOR, j)  # )"})
+    python = str(tb.Trace.from_json(text))
+    assert sum(isinstance(node, ast.Call) for node in ast.walk(ast.parse(python))) == 1
