@@ -20,7 +20,11 @@ from tirbridge import script as T
 
 DOCS = ROOT / "docs"
 INDEX = DOCS / "reference/README.md"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md")), INDEX]
+PAGES = [
+    *(ROOT / name for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")),
+    *sorted(DOCS.glob("*.md")),
+    INDEX,
+]
 ENDINGS = {
     "matmul.py": "agrees with NumPy",
     "torch_op.py": "passes opcheck",
@@ -43,9 +47,11 @@ def test_the_blocks_of_a_page_run_in_order(page, tmp_path):
     file = tmp_path / f"{page.stem}_page.py"
     file.write_text("\n".join(blocks_of(page, "python")))
     printed = run([sys.executable, file], tmp_path)
-    if page.name == "tutorial.md":
-        for shown in blocks_of(page, "text"):
-            assert shown.splitlines()[0] in printed
+    if page.name == "primitives.md":
+        assert printed == "".join(f"{shown}\n" for shown in blocks_of(page, "text"))
+    # Text right after code is its output. The later lines of an error name the page's own file.
+    for first_line in re.findall(r"^```\n\n```text\n(.*)", page.read_text(), re.M):
+        assert first_line in printed
 
 
 @each_page(sorted(DOCS.glob("examples/*.py")))
