@@ -3,6 +3,7 @@
 import io
 import itertools
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 
 from tirbridge.errors import Error
 from tirbridge.runtime.files import is_file_in_folder, write_atomically
@@ -15,6 +16,8 @@ def check_plot(path: str) -> None:
         raise Error(f"the plot {path} must end in .svg, .png or .pdf")
     if not is_file_in_folder(path):
         raise Error(f"cannot write the plot to {path}, which is not a file in a folder")
+    if not find_spec("matplotlib"):
+        raise Error("a plot needs matplotlib: pip install 'tirbridge[plot]'")
 
 
 def write_plot(path: str, histories: Mapping[str, Sequence[Trial]]) -> None:

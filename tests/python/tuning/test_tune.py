@@ -320,6 +320,13 @@ def test_bad_options(options, cause):
     assert not os.listdir()
 
 
+def test_a_plot_without_matplotlib_is_refused_before_tuning(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(tb.Error, match=r"pip install 'tirbridge\[plot\]'"):
+        tb.tune(gather, plot="p.svg")
+    assert not os.listdir()
+
+
 def test_the_commands_apply_the_rules_and_keep_their_input(capsys):
     Path("k.py").write_text(SOURCE)
     assert main(["compile", "k.py", "--auto", "--emit", "script"]) == 0
