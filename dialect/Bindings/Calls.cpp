@@ -4,9 +4,12 @@
 // Nothing here has a destructor. A daemon thread that asks for the GIL at exit
 // is unwound, and must not touch an object on its way out.
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <dlpack/dlpack.h>
+#include <tvm/ffi/c_api.h>
 
+#include <algorithm>
+#include <dlfcn.h>
 #include <unistd.h>
 #include <utility>
 
@@ -20,7 +23,7 @@ unsigned long exitingThread = 0;
 
 struct {
   PyObject *entry, *outputs, *checkTensors, *noteWritten, *recover,
-      *requiresGrad, *exchange;
+      *requiresGrad, *exchange, *dlpack, *function;
 } names;
 
 /// Consumes `answer`. It is -1 for a question that raised.
@@ -189,13 +192,84 @@ PyObject *call(PyObject *self, PyObject *arguments, PyObject *keywords) {
   return result;
 }
 
+/// Raises what the runtime has left with tvm-ffi's library.
+void raisePending(PyObject *packed) {
+  auto take = reinterpret_cast<decltype(&TVMFFIErrorMoveFromRaised)>(
+      dlsym(RTLD_DEFAULT, "TVMFFIErrorMoveFromRaised"));
+  auto drop = reinterpret_cast<decltype(&TVMFFIObjectDecRef)>(
+      dlsym(RTLD_DEFAULT, "TVMFFIObjectDecRef"));
+  TVMFFIObjectHandle error = nullptr;
+  take(&error);
+  // A signal's handler may have raised already.
+  if (error && !PyErr_Occurred()) {
+    TVMFFIErrorCell *cell = TVMFFIErrorGetCellPtr(error);
+    Py_XDECREF(PyObject_CallMethod(packed, "fail", "s#s#", cell->kind.data,
+                                   cell->kind.size, cell->message.data,
+                                   cell->message.size));
+  }
+  drop(error);
+}
+
+PyObject *callPacked(PyObject *, PyObject *const *given, Py_ssize_t count) {
+  constexpr Py_ssize_t kMostArguments = 256;
+  PyObject *packed = given[0], *address = given[1], *kinds = given[2];
+  given += 3, count -= 3;
+  auto kindOf = [&](PyObject *value) {
+    return PyDict_GetItem(kinds, reinterpret_cast<PyObject *>(Py_TYPE(value)));
+  };
+  if (count > kMostArguments || !std::all_of(given, given + count, kindOf)) {
+    PyObject *function = PyObject_GetAttr(packed, names.function);
+    PyObject *arguments = function ? PyTuple_New(count) : nullptr;
+    for (Py_ssize_t at = 0; arguments && at < count; ++at)
+      PyTuple_SetItem(arguments, at, Py_NewRef(given[at]));
+    PyObject *result =
+        arguments ? PyObject_Call(function, arguments, nullptr) : nullptr;
+    Py_XDECREF(function);
+    Py_XDECREF(arguments);
+    return result;
+  }
+
+  TVMFFIAny values[kMostArguments], result{};
+  PyObject *capsules[kMostArguments];
+  Py_ssize_t held = 0;
+  for (Py_ssize_t at = 0; at < count && !PyErr_Occurred(); ++at) {
+    TVMFFIAny &value = values[at] = {};
+    value.type_index = static_cast<int32_t>(PyLong_AsLong(kindOf(given[at])));
+    if (value.type_index == kTVMFFIFloat) {
+      value.v_float64 = PyFloat_AsDouble(given[at]);
+    } else if (value.type_index != kTVMFFIDLTensorPtr) {
+      value.v_int64 = PyLong_AsLongLong(given[at]);
+    } else if (PyObject *capsule = callMethod(given[at], names.dlpack)) {
+      capsules[held++] = capsule;
+      // A DLManagedTensor starts with its DLTensor.
+      value.v_ptr = PyCapsule_GetPointer(capsule, "dltensor");
+    }
+  }
+  if (!PyErr_Occurred()) {
+    auto entry =
+        reinterpret_cast<TVMFFISafeCallType>(PyLong_AsVoidPtr(address));
+    PyThreadState *state = PyEval_SaveThread();
+    int status = entry(nullptr, values, static_cast<int32_t>(count), &result);
+    PyEval_RestoreThread(state);
+    if (status != 0)
+      raisePending(packed);
+  }
+  while (held > 0)
+    Py_DecRef(capsules[--held]);
+  return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
+}
+
 PyObject *stopOtherThreads(PyObject *, PyObject *) {
   exitingThread = PyThread_get_thread_ident();
   return PyLong_FromLong(running);
 }
 
 PyMethodDef functions[] = {
-    {"stop_other_threads", stopOtherThreads, METH_NOARGS, nullptr}, {}};
+    {"call_packed",
+     reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(callPacked)),
+     METH_FASTCALL, nullptr},
+    {"stop_other_threads", stopOtherThreads, METH_NOARGS, nullptr},
+    {}};
 PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void *>(call)}, {}};
 PyType_Spec caller = {"tirbridge._calls.Caller", sizeof(PyObject), 0,
                       Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
@@ -212,6 +286,8 @@ PyMODINIT_FUNC PyInit__calls() {
                             {&names.noteWritten, "_note_written"},
                             {&names.recover, "_recover"},
                             {&names.requiresGrad, "requires_grad"},
+                            {&names.dlpack, "__dlpack__"},
+                            {&names.function, "function"},
                             {&names.exchange, "__dlpack_c_exchange_api__"}}) {
     *name = PyUnicode_InternFromString(text);
     if (!*name)

@@ -3,6 +3,9 @@ OTHER_TYPES: set[type]
 PLAIN_TYPES: set[type]
 """Those of tensors that may be asked for their address."""
 
+def call_packed(packed: object, address: int, kinds: dict[type, int], /, *values: object) -> object:
+    """Calls `address` if `kinds` has the type of each value, and otherwise `packed.function`."""
+
 def stop_other_threads() -> int:
     """From now on, a call on another thread waits forever. Gives the number still under way."""
 

@@ -1,15 +1,18 @@
 """Calling compiled code through tvm-ffi, with no copies."""
 
+import builtins
 import ctypes
 import numbers
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache, partial
+from importlib.util import find_spec
 from numbers import Integral
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-from tirbridge._calls import Caller
+from tirbridge._calls import Caller, call_packed
 from tirbridge.errors import BoundsError, DeviceError
 from tirbridge.runtime import forks  # noqa: F401 - it guards the first call
 from tirbridge.runtime.tensors import find_flaw, find_version_bumper, is_tensor
@@ -129,15 +132,57 @@ def address_of(function: Any) -> int:
     return int(ctypes.cast(function, ctypes.c_void_p).value or 0)
 
 
+@cache
+def load_ffi_library() -> None:
+    """The runtime reports errors and hears signals through it."""
+    package = find_spec("tvm_ffi")
+    assert package and package.origin
+    path = os.path.join(os.path.dirname(package.origin), "lib", "libtvm_ffi.so")
+    library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+    for name in "PyErr_CheckSignals", "PyGILState_Ensure", "PyGILState_Release":
+        library.TVMFFIEnvRegisterCAPI(name.encode(), getattr(ctypes.pythonapi, name))
+
+
+@cache
+def _list_plain_types() -> dict[type, int]:
+    """With the index that tvm-ffi's C interface gives each."""
+    import numpy
+
+    integers = [int, *(numpy.dtype(code).type for code in "bBhHiIlLqQ")]
+    floats = [float, numpy.float16, numpy.float32, numpy.float64]
+    return dict.fromkeys(integers, 1) | dict.fromkeys(floats, 3) | {bool: 2, numpy.ndarray: 7}
+
+
+class _Packed:
+    """tvm-ffi's Python package imports torch, so it is left out while only NumPy is passed."""
+
+    def __init__(self, address: int, owner: object) -> None:
+        self._address, self._owner = address, owner
+
+    @cached_property
+    def function(self) -> Entry:
+        import tvm_ffi
+
+        tvm_ffi.register_error("tirbridge.DeviceError", DeviceError)
+        entry = tvm_ffi.Function.__from_extern_c__(self._address, keep_alive_object=self._owner)
+        # The default comes from the environment.
+        entry.release_gil = True
+        return entry
+
+    def fail(self, kind: str, message: str) -> NoReturn:
+        error: Any = getattr(builtins, kind, DeviceError)(message)
+        error.__tvm_ffi_error__ = None
+        try:
+            raise error
+        finally:
+            # Its traceback holds this frame.
+            del error
+
+
 def entry_at(address: int, owner: object) -> Entry:
     """The packed function at `address`, whose code `owner` keeps in memory."""
-    import tvm_ffi
-
-    tvm_ffi.register_error("tirbridge.DeviceError", DeviceError)
-    entry = tvm_ffi.Function.__from_extern_c__(address, keep_alive_object=owner)
-    # The default comes from the environment.
-    entry.release_gil = True
-    return entry
+    load_ffi_library()
+    return partial(call_packed, _Packed(address, owner), address, _list_plain_types())
 
 
 def _is_from_runtime(error: Exception) -> bool:
@@ -146,7 +191,7 @@ def _is_from_runtime(error: Exception) -> bool:
 
 
 class Function(Caller):
-    """A packed entry point. tvm-ffi imports torch, so it is loaded by the first call."""
+    """A packed entry point, which the first call loads."""
 
     def __init__(self, signature: Signature | None, load: Callable[[], Entry]) -> None:
         self._signature, self._load = signature, load
@@ -214,7 +259,6 @@ class Function(Caller):
 
 def _adapt(signature: Signature, parameter: Parameter, value: Any) -> object:
     import numpy
-    import tvm_ffi
 
     if not parameter.is_buffer:
         number = signature.read_scalar(parameter, value)
@@ -226,6 +270,8 @@ def _adapt(signature: Signature, parameter: Parameter, value: Any) -> object:
         signature.check_numpy(parameter, value)
         is_bfloat = parameter.dtype == "bfloat16"
         return _export(value, is_bfloat) if is_bfloat or not value.flags.writeable else value
+    import tvm_ffi
+
     if hasattr(value, "__dlpack__"):
         with suppress(Exception):
             tvm_ffi.from_dlpack(value)

@@ -29,7 +29,7 @@ def _open_locks() -> None:
 
 
 def _finish_imports() -> None:
-    """A first call imports tvm-ffi, and with it torch, which is a long time to hold a lock."""
+    """A first call may import tvm-ffi, and with it torch, which is a long time to hold a lock."""
     modules = sys.modules.copy()
     for unfinished in (name for name in modules if name.startswith(("tirbridge.", "tvm_ffi"))):
         if getattr(getattr(modules[unfinished], "__spec__", None), "_initializing", False):

@@ -211,8 +211,28 @@ def test_a_size_that_a_scalar_gives(make):
 def test_a_refusal_has_no_backtrace_to_look_up():
     """The first would take seconds."""
     with pytest.raises(ValueError, match="must have shape") as caught:
-        tb.compile(axpy)(matrix(2), matrix(), 2, matrix())
+        tb.compile(axpy)(torch.zeros(2, 4), matrix(), 2, matrix())
     assert caught.value.__tvm_ffi_error__.backtrace == ""
+
+
+def test_calls_on_numpy_arrays_do_not_import_torch(tmp_path):
+    tb.compile(axpy).export(tmp_path / "axpy.so")
+    code = """
+import sys, numpy as np, tirbridge as tb
+kernel, (a, c) = tb.load("axpy.so"), np.ones((2, 3, 4), "float32")
+kernel(a, a, np.int8(2), c)
+try:
+    kernel(a, a[1:], 2, c)
+except ValueError as error:
+    print(error)
+print(c[2, 3], "torch" in sys.modules)
+import torch
+kernel(a, torch.ones(3, 4), 5, c)
+print(c[2, 3])
+"""
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert output.startswith("axpy: `B` must have shape")
+    assert output.splitlines()[1:] == ["3.0 False", "6.0"]
 
 
 def test_a_call_keeps_no_reference(run):

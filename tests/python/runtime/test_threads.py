@@ -190,7 +190,8 @@ import numpy as np, tirbridge as tb
 from tirbridge import script as T
 
 kernel, a = tb.compile(T.from_source("def f(A: T.Buffer((1,))): A[0] = 1")), np.zeros(1, "float32")
-threading.Thread(target=kernel, args=(a.copy(),)).start()
+# Only an array of another type needs tvm-ffi.
+threading.Thread(target=kernel, args=(a.copy().view(np.recarray),)).start()
 while "tvm_ffi" not in sys.modules:
     time.sleep(0.001)
 if not (child := os.fork()):
