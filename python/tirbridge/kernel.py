@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn, Self
 
-from tirbridge.errors import CompileError
+from tirbridge.errors import CompileError, Error
 from tirbridge.runtime.calls import Function, Signature
 from tirbridge.runtime.code import Code
 from tirbridge.runtime.devices import Device
@@ -118,8 +118,30 @@ class Kernel(Function):
                 raise CompileError(f"cannot export {name!r:.60}: a linker reads `@` as a version")
             write_atomically(path, self._code.library(self._signatures), 0o777)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        import pickle
+
+        return _unpickle, (_version(), pickle.dumps((type(self), self._code, self._signatures)))
+
     def __repr__(self) -> str:
         return f"<Kernel {', '.join(self._signatures)} for {self._code}>"
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("tirbridge")
+
+
+def _unpickle(version: str, data: bytes) -> Kernel:
+    """Unlike an exported library, a pickle does not bring the runtime that its code calls."""
+    import pickle
+
+    if version != _version():
+        raise Error(f"tirbridge {version} pickled this kernel; compile it again, or export it")
+    kind, code, signatures = pickle.loads(data)
+    kernel: Kernel = kind(code, signatures)
+    return kernel
 
 
 def load(path: str | os.PathLike[str]) -> Kernel:

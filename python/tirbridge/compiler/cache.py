@@ -159,4 +159,7 @@ def _restore(
 ) -> MachineCode | SimulatedCode | None:
     if target.kind == "gpusim":
         return SimulatedCode(parts[0], target, signatures)
-    return (CudaCode if target.kind == "cuda" else MachineCode).restore(parts, target)
+    if target.kind != "cuda":
+        return MachineCode.restore(parts, target)
+    code = CudaCode.restore(parts, target)
+    return None if code.has_other_libdevice() else code

@@ -93,12 +93,15 @@ class MachineCode(Code):
             return [to_bytecode(self._module.operation), self.object_code]
 
     @classmethod
-    def restore(cls, parts: Sequence[bytes], target: Target) -> Self | None:
-        """From what `save` gave, unless something that went into it has changed since."""
+    def restore(cls, parts: Sequence[bytes], target: Target) -> Self:
+        """From what `save` gave."""
         code = cls.__new__(cls)
         code._start(target)
         code._bytecode, code.object_code = parts[:2]
         return code
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self.restore, (self.save(), self.target)
 
     @cached_property
     def _module(self) -> ir.Module:
@@ -176,11 +179,13 @@ class CudaCode(MachineCode):
         return [*super().save(), self._ptx.encode(), self._libdevice.encode()]
 
     @classmethod
-    def restore(cls, parts: Sequence[bytes], target: Target) -> Self | None:
+    def restore(cls, parts: Sequence[bytes], target: Target) -> Self:
         code = super().restore(parts, target)
-        assert code is not None
         code._ptx, code._libdevice = (part.decode() for part in parts[2:])
-        return None if code._libdevice and code._libdevice != stamp(find_libdevice()) else code
+        return code
+
+    def has_other_libdevice(self) -> bool:
+        return bool(self._libdevice) and self._libdevice != stamp(find_libdevice())
 
     def _emit_kernels(self, kernels: ir.OpView, form: str) -> str:
         if library := _choose_library(kernels):

@@ -15,7 +15,7 @@ from tirbridge.compiler.machine_code import MachineCode
 from tirbridge.compiler.options import Options
 from tirbridge.compiler.planning import Devices, complete_devices, plan_devices
 from tirbridge.errors import CompileError, DeviceError, SimulationError
-from tirbridge.ir.context import copy_module, reported_as
+from tirbridge.ir.context import copy_module, create_context, reported_as, to_bytecode
 from tirbridge.ir.devices import DEVICE, DEVICES, device_fields
 from tirbridge.ir.signature import signature_of, strided_layout
 from tirbridge.ir.structure import body_of, collect, is_buffer, name_of
@@ -114,7 +114,7 @@ class _Compiled(SpreadCode):
         options: Options,
     ) -> None:
         spelled = {name: target._in_full() for name, target in targets.items()}
-        super().__init__(plans, spelled, shared_runtime())
+        super().__init__(plans, spelled)
         self._machines, self._planned = targets, planned
         self.target = next(iter(targets.values()))
         # The module's context is not safe for threads.
@@ -137,6 +137,18 @@ class _Compiled(SpreadCode):
         code = compile_module(host, signatures, Target("cpu -mcpu=generic"), Options())
         assert isinstance(code, MachineCode)
         self._host = code
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return vars(self) | {"_planned": to_bytecode(self._planned.operation), "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        planned = ir.Module.parse(state["_planned"], create_context())
+        vars(self).update(state, _planned=planned, _lock=create_lock())
+
+    @property
+    def _runtime(self) -> ctypes.CDLL:
+        return shared_runtime()
 
     @property
     def forms(self) -> tuple[str, ...]:  # type: ignore[override]

@@ -35,6 +35,9 @@ class SimulatedCode(Code):
         with self._lock:
             return [to_bytecode(self._module.operation)]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return SimulatedCode, (*self.save(), self.target, self._signatures)
+
     def load(self, name: str) -> Entry:
         from tirbridge.simulate.gpu import simulate
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 from tirbridge.errors import DeviceError
-from tirbridge.runtime.calls import Entry, address_of, entry_at
+from tirbridge.runtime.calls import Entry, address_of, entry_at, load_ffi_library
 from tirbridge.runtime.code import Code
 from tirbridge.runtime.devices import Device, read_mapping, type_of
 from tirbridge.runtime.plan import Plan
@@ -48,13 +48,15 @@ class Linked(NamedTuple):
 class SpreadCode(Code):
     """The functions of one module, for several devices."""
 
-    def __init__(
-        self, plans: Mapping[str, Plan], targets: Mapping[str, str], runtime: ctypes.CDLL
-    ) -> None:
+    def __init__(self, plans: Mapping[str, Plan], targets: Mapping[str, str]) -> None:
         """`targets` spells the target of each device in full."""
-        self.plans, self.targets, self._runtime = plans, targets, runtime
+        self.plans, self.targets = plans, targets
         self.target = next(iter(targets.values()))
         self._hardware: Mapping[str, Device] = {}
+
+    @property
+    @abstractmethod
+    def _runtime(self) -> ctypes.CDLL: ...
 
     @abstractmethod
     def link(self, name: str) -> Linked: ...
@@ -77,8 +79,7 @@ class SpreadCode(Code):
         if device.device_type != "cuda" or device.ordinal is None or arch is None:
             return None
         # The runtime asks it for the current stream.
-        import tvm_ffi  # noqa: F401
-
+        load_ffi_library()
         kind = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_int32, ctypes.c_int64)
         check = kind(("tirbridge_check_gpu", self._runtime))
         reason = check(device.ordinal, -int(arch[1]) if arch[2] else int(arch[1]))

@@ -1,5 +1,6 @@
 """Exported libraries: their manifest, and loading them."""
 
+import ctypes
 import json
 import platform
 import re
@@ -60,6 +61,7 @@ class _Library(Code):
         self._library, self.target = library, target
 
     def load(self, name: str) -> Entry:
+        size_pool(self._library.runtime)
         entry = entry_at(address_of(self._library.runtime[f"__tvm_ffi_{name}"]), self._library)
         return on_callers_stream(entry) if self.target.startswith("cuda") else entry
 
@@ -74,10 +76,15 @@ class _SpreadLibrary(SpreadCode):
     def __init__(
         self, library: OpenLibrary, plans: Mapping[str, Plan], targets: Mapping[str, str]
     ) -> None:
-        super().__init__(plans, targets, library.runtime)
+        super().__init__(plans, targets)
         self._library = library
 
+    @property
+    def _runtime(self) -> ctypes.CDLL:
+        return self._library.runtime
+
     def link(self, name: str) -> Linked:
+        size_pool(self._runtime)
         return Linked(address_of(self._runtime[f"__tvm_ffi_{name}"]))
 
     def of_device(self, reference: object) -> Code:
@@ -133,6 +140,5 @@ def open_library(name: str) -> tuple[Code, dict[str, Signature]]:
         library = OpenLibrary(data)
     except OSError as error:
         raise DeviceError(f"cannot load {name}: {error}") from None
-    size_pool(library.runtime)
     code = _SpreadLibrary(library, plans, devices) if plans else _Library(library, target)
     return code, signatures

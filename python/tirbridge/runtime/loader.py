@@ -47,3 +47,6 @@ class OpenLibrary:
         # The first release's libraries cannot stop their threads.
         if release := getattr(self.runtime, "tirbridge_release", None):
             weakref.finalize(self, release).atexit = False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return OpenLibrary, (self.data,)
