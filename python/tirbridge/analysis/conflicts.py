@@ -22,7 +22,7 @@ from tirbridge.analysis.expr import (
     equal,
     precedes,
 )
-from tirbridge.analysis.hulls import Group, Hull
+from tirbridge.analysis.hulls import AccessGroup, Hull
 from tirbridge.analysis.reader import LOOPS
 from tirbridge.analysis.reductions import commute, find_updates
 from tirbridge.analysis.solver import Solution, find_example, is_possible
@@ -149,16 +149,16 @@ class _Suspects:
         for groups, accesses in ((sources, earlier), (sinks, later)):
             for access in accesses:
                 groups[access.buffer, access.is_write].append(access)
-        self._sources = {key: Group(each) for key, each in sources.items()}
-        self._sinks = {key: Group(each) for key, each in sinks.items()}
-        self._answers: dict[tuple[Group, Group], bool] = {}
+        self._sources = {key: AccessGroup(each) for key, each in sources.items()}
+        self._sinks = {key: AccessGroup(each) for key, each in sinks.items()}
+        self._answers: dict[tuple[AccessGroup, AccessGroup], bool] = {}
 
     def _may_conflict(self, first: Access, second: Access) -> bool:
         source, sink = Instance(first, self._frame), Instance(second, self._frame)
         conditions = [source.meets(sink), source.runs, sink.runs, self._relation(source, sink)]
         return is_possible(conditions, first.analysis.facts)
 
-    def _is_cleared(self, sources: Group, sink: Access) -> bool:
+    def _is_cleared(self, sources: AccessGroup, sink: Access) -> bool:
         """Whether a group that holds `sink` has no conflict with any of `sources`."""
         group = self._sinks[sink.buffer, sink.is_write]
         while group.halves:

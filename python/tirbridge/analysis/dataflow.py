@@ -10,7 +10,7 @@ from tirbridge.analysis.accesses import Access, describe_element
 from tirbridge.analysis.boxes import IN, SET
 from tirbridge.analysis.encoding import isl_context
 from tirbridge.analysis.regions import union
-from tirbridge.analysis.untile import Axis
+from tirbridge.analysis.untile import Dimension
 from tirbridge.ir.locations import quote
 
 
@@ -24,7 +24,7 @@ class Statement:
     relation: isl.Map
     is_write: bool
     accesses: Sequence[Access] = ()
-    axes: Sequence[Axis] = ()
+    axes: Sequence[Dimension] = ()
     skipped: int | None = None
     """For the block, how many coordinates come before its iterators."""
 

@@ -27,14 +27,14 @@ class Hull(Access):
         return self.around
 
 
-class Group:
+class AccessGroup:
     """Accesses to one buffer. Those with like indices stay together when it is halved."""
 
     def __init__(self, accesses: Sequence[Access]) -> None:
         self.accesses = accesses
 
     @cached_property
-    def halves(self) -> list["Group"]:
+    def halves(self) -> list["AccessGroup"]:
         if len(self.accesses) < _FEWEST:
             return []
         forms: dict[object, list[Access]] = {}
@@ -43,9 +43,12 @@ class Group:
             forms.setdefault(form, []).append(access)
         if len(forms) > 1:
             parts, middle = list(forms.values()), len(forms) // 2
-            return [Group([*chain(*side)]) for side in (parts[:middle], parts[middle:])]
+            return [AccessGroup([*chain(*side)]) for side in (parts[:middle], parts[middle:])]
         ordered = sorted(self.accesses, key=lambda a: [index.constant for index in a.indices])
-        return [Group(ordered[: len(ordered) // 2]), Group(ordered[len(ordered) // 2 :])]
+        return [
+            AccessGroup(ordered[: len(ordered) // 2]),
+            AccessGroup(ordered[len(ordered) // 2 :]),
+        ]
 
     @cached_property
     def members(self) -> frozenset[Access]:
@@ -72,7 +75,7 @@ class Group:
         around = replace(site, conditions=(*site.conditions, all_of(tests)))
         return Hull(first.op, first.buffer, first.is_write, first.analysis, footprint, around)
 
-    def search(self, is_suspect: Callable[["Group"], bool]) -> Iterator[Access]:
+    def search(self, is_suspect: Callable[["AccessGroup"], bool]) -> Iterator[Access]:
         """The accesses that lie only in suspect groups."""
         if not self.halves:
             yield from self.accesses

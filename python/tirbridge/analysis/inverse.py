@@ -14,7 +14,7 @@ from tirbridge.dialects import tir
 from tirbridge.ir.structure import value_name
 
 
-class Inverse:
+class SubscriptInverse:
     """From an element to the instance of `block` whose `access` touches it, in a run of `frame`.
 
     Results can be turned into code anywhere from `first` on. `others` are accesses that

@@ -35,7 +35,7 @@ from tirbridge.analysis.expr import Condition, all_equal, all_of, lift, precedes
 from tirbridge.analysis.reductions import find_reducers
 from tirbridge.analysis.regions import Model, union
 from tirbridge.analysis.solver import find_example, is_possible
-from tirbridge.analysis.untile import Axis, Nest, in_loop_terms
+from tirbridge.analysis.untile import Dimension, PointSet, in_loop_terms
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import ancestors, collect, name_of, owner_of
 
@@ -66,11 +66,11 @@ def find_disorder(analysis: Analysis, block: tir.BlockOp, frame: Site) -> Confli
     return next(found, None)
 
 
-def _ordered(nest: Nest) -> list[Axis]:
+def _ordered(nest: PointSet) -> list[Dimension]:
     return [axis for axis in nest.axes if axis.role == "ordered"]
 
 
-def _time(axes: Sequence[Axis], position: int) -> list[int | None]:
+def _time(axes: Sequence[Dimension], position: int) -> list[int | None]:
     return [*(part for axis in axes for part in (axis.position, None)), position]
 
 

@@ -28,7 +28,7 @@ from tirbridge.analysis.expr import (
     lower_bound,
     within,
 )
-from tirbridge.analysis.untile import Axis, Nest, untile
+from tirbridge.analysis.untile import Dimension, PointSet, untile
 from tirbridge.ir.structure import is_argument, name_of, owner_of
 
 # A product with a loop of at most this extent is spelled out case by case.
@@ -67,17 +67,17 @@ class Model:
         self.frame = frame
         self.names = Names()
         self._before, self._team = before, team
-        self._axes: dict[Atom, Axis] = {}
+        self._axes: dict[Atom, Dimension] = {}
         self._fixed: dict[Atom, bool] = {}
 
-    def _axes_of(self, loop: ir.OpView, role: str) -> Iterator[Axis]:
+    def _axes_of(self, loop: ir.OpView, role: str) -> Iterator[Dimension]:
         position = self.analysis.position(loop, 0)
         for variable, start, extent, step in self.analysis.ranges(loop):
             if extent is None and role == "ordered":
                 raise UndecidedError(f"the iterations of `{name_of(loop)}` cannot be counted")
             size = extent if (start.number, step.number) == (0, 1) else None
             (atom,) = variable.terms
-            yield Axis(atom, role, position, size, size, loop in self._team)
+            yield Dimension(atom, role, position, size, size, loop in self._team)
 
     def nest(
         self,
@@ -85,7 +85,7 @@ class Model:
         indices: Sequence[Expr] = (),
         ordered: Collection[ir.OpView] = (),
         within_site: Site | None = None,
-    ) -> Nest:
+    ) -> PointSet:
         """The values of `indices` at `site`, for each iteration of the loops `ordered`.
 
         With `within_site`, what lies between the frame and that body is left out.
@@ -94,17 +94,17 @@ class Model:
         axes = [axis for loop in self.frame.loops for axis in self._axes_of(loop, "fixed")]
         for loop in site.loops[len(start.loops) :]:
             axes += self._axes_of(loop, "ordered" if loop in ordered else "hidden")
-        axes += [Axis(lane, "hidden", 0, size, size) for lane, size in site.lanes]
-        return Nest(tuple(axes), all_of(site.conditions[len(start.bodies) :]), tuple(indices))
+        axes += [Dimension(lane, "hidden", 0, size, size) for lane, size in site.lanes]
+        return PointSet(tuple(axes), all_of(site.conditions[len(start.bodies) :]), tuple(indices))
 
     def touches(
         self, access: Access, ordered: Collection[ir.OpView] = (), within_site: Site | None = None
-    ) -> Nest:
+    ) -> PointSet:
         """The elements that `access` touches."""
         nest = self.nest(access.site, access.indices, ordered, within_site)
         return replace(nest, shape=tuple(self.analysis.reader.shape(access.buffer)))
 
-    def prepare(self, nests: Sequence[Nest]) -> list[Nest]:
+    def prepare(self, nests: Sequence[PointSet]) -> list[PointSet]:
         """Untile `nests` together, and settle the parameters."""
         around = replace(self.nest(self.frame), condition=all_of(self.frame.conditions))
         around, *prepared = untile([around, *nests])
@@ -169,7 +169,7 @@ class Model:
 
         return is_given(atom) or all(is_given(each) or is_affine(each) for each in atom.atoms)
 
-    def is_exact(self, nest: Nest, inputs: Collection[Atom] = ()) -> bool:
+    def is_exact(self, nest: PointSet, inputs: Collection[Atom] = ()) -> bool:
         return all(self._is_exact(atom, inputs) for atom in nest.atoms())
 
     def _certain(self, condition: Condition, inputs: Collection[Atom]) -> Condition:
@@ -187,7 +187,7 @@ class Model:
         return f"exists ({self.names.listing(inner)} : {text})" if inner else text
 
     def relation(
-        self, nest: Nest, must: bool = False, inputs: Sequence[Atom] | None = None
+        self, nest: PointSet, must: bool = False, inputs: Sequence[Atom] | None = None
     ) -> isl.Map:
         """From the ordered axes of a prepared nest, or from `inputs`, to its indices."""
         if inputs is None:
@@ -209,10 +209,10 @@ class Model:
     def bounds(self, shape: Sequence[Expr]) -> isl.Set:
         """Every point of a shape that a prepared nest had."""
         point = [Atom("axis", key=("point", at)) for at in range(len(shape))]
-        nest = Nest((), TRUE, tuple(atom.expr for atom in point), tuple(shape))
+        nest = PointSet((), TRUE, tuple(atom.expr for atom in point), tuple(shape))
         return self.relation(nest, inputs=point).range()
 
-    def elements(self, nests: Sequence[Nest], must: bool = False) -> isl.Set:
+    def elements(self, nests: Sequence[PointSet], must: bool = False) -> isl.Set:
         """All the points of some prepared nests."""
         return union(self.relation(nest, must, []) for nest in nests).range()
 

@@ -75,7 +75,7 @@ def _sides(atoms: Iterable[Atom]) -> list[tuple[Expr, Expr, Expr]]:
     return [(a.operands[at], a.operands[1 - at], a.expr) for a in products for at in (0, 1)]
 
 
-class _Search:
+class _CaseSplitter:
     def __init__(self, conditions: Sequence[Condition], facts: Sequence[Condition]) -> None:
         whole = all_of(conditions)
         whole = all_of([whole, *relevant(facts, whole.atoms)])
@@ -146,13 +146,13 @@ def is_possible(conditions: Sequence[Condition], facts: Sequence[Condition]) -> 
     goal = presolve(all_of([whole, *relevant(facts, whole.atoms)]))
     if goal in (TRUE, FALSE):
         return goal == TRUE
-    search = _Search([goal], facts)
+    search = _CaseSplitter([goal], facts)
     return search.solve(None, search.goal, []) is not None
 
 
 def find_example(conditions: Sequence[Condition], facts: Sequence[Condition]) -> Solution:
     """A solution of possible conditions, with numbers as small as is cheap to get."""
-    search = _Search(conditions, facts)
+    search = _CaseSplitter(conditions, facts)
     found = search.solve(None, search.goal, [])
     assert found is not None
     goal, best = search.goal, found[1]

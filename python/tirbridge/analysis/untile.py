@@ -26,7 +26,7 @@ from tirbridge.analysis.expr import (
 
 
 @dataclass(frozen=True)
-class Axis:
+class Dimension:
     """A loop, or what untiling made of loops."""
 
     atom: Atom
@@ -42,10 +42,10 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Nest:
+class PointSet:
     """The points `indices`, for the values of `axes` at which `condition` holds."""
 
-    axes: tuple[Axis, ...]
+    axes: tuple[Dimension, ...]
     condition: Condition
     indices: tuple[Expr, ...] = ()
     shape: tuple[Expr, ...] = ()
@@ -62,15 +62,15 @@ class Nest:
         yield from (e for atom in self.atoms() for e in atom.operands if isinstance(e, Expr))
 
 
-def untile(nests: list[Nest]) -> list[Nest]:
+def untile(nests: list[PointSet]) -> list[PointSet]:
     """The same points, over simpler axes. Nests that shared an axis still do."""
     while changed := next(filter(None, _changes(nests)), None):
         nests = changed
     return nests
 
 
-def _changes(nests: list[Nest]) -> Iterator[list[Nest] | None]:
-    tried: set[tuple[Axis, Axis]] = set()
+def _changes(nests: list[PointSet]) -> Iterator[list[PointSet] | None]:
+    tried: set[tuple[Dimension, Dimension]] = set()
     for nest in nests:
         axes = {axis.atom: axis for axis in nest.axes}
         for expr in nest.sums():
@@ -85,7 +85,7 @@ def _changes(nests: list[Nest]) -> Iterator[list[Nest] | None]:
                 yield _unfuse(nests, axes[atom.operands[0].atom], atom.operands[1])
 
 
-def _split_pairs(expr: Expr, axes: dict[Atom, Axis]) -> Iterator[tuple[Axis, Axis]]:
+def _split_pairs(expr: Expr, axes: dict[Atom, Dimension]) -> Iterator[tuple[Dimension, Dimension]]:
     if len(expr.terms) < 2:
         return
     present = [axes[atom] for atom in expr.atoms if atom in axes]
@@ -103,17 +103,17 @@ def _new_axis(meaning: Expr) -> Atom:
 
 
 def _rewrite(
-    nest: Nest,
-    old: list[Axis],
-    new: list[Axis],
+    nest: PointSet,
+    old: list[Dimension],
+    new: list[Dimension],
     bound: Callable[[Condition], Condition | None],
     replacement: Replacement,
-) -> Nest:
+) -> PointSet:
     """Put `new` where the first of `old` was. `bound` may rewrite a comparison by itself."""
     if old[0] not in nest.axes:
         return nest
     axes = [each for axis in nest.axes for each in (new if axis == old[0] else [axis])]
-    return Nest(
+    return PointSet(
         tuple(axis for axis in axes if axis not in old),
         nest.condition.map(lambda each: bound(each) or each.replace(replacement)),
         tuple(index.replace(replacement) for index in nest.indices),
@@ -121,7 +121,7 @@ def _rewrite(
     )
 
 
-def _merge(nests: list[Nest], outer: Axis, inner: Axis) -> list[Nest] | None:
+def _merge(nests: list[PointSet], outer: Dimension, inner: Dimension) -> list[PointSet] | None:
     extent = inner.extent
     assert extent is not None
     if (outer.role, outer.is_team) != (inner.role, inner.is_team):
@@ -183,7 +183,7 @@ def _quotient(product: Expr, factor: Expr) -> Expr | None:
     return next((each for each in candidates if each * factor == product), None)
 
 
-def _unfuse(nests: list[Nest], axis: Axis, divisor: Expr) -> list[Nest] | None:
+def _unfuse(nests: list[PointSet], axis: Dimension, divisor: Expr) -> list[PointSet] | None:
     if any(atom.kind in ("loop", "lane", "axis", "data") for atom in divisor.atoms):
         return None
     core = None if axis.core is None else _quotient(axis.core, divisor)

@@ -17,7 +17,7 @@ _LEAST_ELEMENTS = 256
 
 
 @dataclass
-class Group:
+class FusionGroup:
     """Stages whose results are divided alike by some axes of the last."""
 
     root: Nest
@@ -49,10 +49,10 @@ def _follow(producer: Nest, readers: list[tuple[Use, dict[int, int]]], axis: int
     return next(own, None)
 
 
-def find_groups(nests: list[Nest]) -> list[Group]:
+def find_groups(nests: list[Nest]) -> list[FusionGroup]:
     """Every plain stage is in one group, which may have no other member."""
-    groups: list[Group] = []
-    home: dict[Nest, Group] = {}
+    groups: list[FusionGroup] = []
+    home: dict[Nest, FusionGroup] = {}
     for position in reversed(range(len(nests))):
         nest = nests[position]
         if not nest.is_plain or nest.is_nested:
@@ -78,12 +78,12 @@ def find_groups(nests: list[Nest]) -> list[Group]:
                 home[nest] = group
                 continue
         shared = [at for at in nest.spatial if nest.axes[at].size > 1]
-        home[nest] = Group(nest, shared, [(nest, {at: at for at in shared})])
+        home[nest] = FusionGroup(nest, shared, [(nest, {at: at for at in shared})])
         groups.append(home[nest])
     return groups
 
 
-def _least_step(machine: Machine, group: Group, axis: int) -> int:
+def _least_step(machine: Machine, group: FusionGroup, axis: int) -> int:
     """The fewest steps of `axis` that the stages can do well by themselves."""
     least = 1
     for nest, axes in group.members:
@@ -110,7 +110,7 @@ def _move_in(machine: Machine, stages: list[Nest], loop: Loop, has_subgroups: bo
                 stages = [nest for nest in stages if all(nest is not n for n, _ in inner.members)]
 
 
-def _choose_steps(machine: Machine, group: Group, is_heavy: bool) -> dict[int, int]:
+def _choose_steps(machine: Machine, group: FusionGroup, is_heavy: bool) -> dict[int, int]:
     """How much of each shared axis one iteration takes, for those that it does not take whole."""
     root = group.root
     room = machine.target.caches.l2 // 4 if is_heavy else machine.target.caches.l1 // 2
@@ -139,7 +139,7 @@ def _choose_steps(machine: Machine, group: Group, is_heavy: bool) -> dict[int, i
     return steps
 
 
-def fuse(machine: Machine, group: Group) -> tuple[list[Loop], list[int]] | None:
+def fuse(machine: Machine, group: FusionGroup) -> tuple[list[Loop], list[int]] | None:
     """Move the stages into the root's outer loops. Returns those to share out, and their sizes."""
     sch, root = machine.sch, group.root
     is_heavy = any(nest.is_contraction for nest, _ in group.members)

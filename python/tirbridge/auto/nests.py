@@ -32,7 +32,7 @@ _DIVISIONS = ("arith.divf", "arith.remf", "tir.floordiv", "tir.floormod")
 
 
 @dataclass(frozen=True)
-class Axis:
+class NestLoop:
     """A loop that runs nothing but the block."""
 
     loop: Loop
@@ -86,7 +86,7 @@ class Use:
 class Nest:
     block: Block
     name: str
-    axes: tuple[Axis, ...]
+    axes: tuple[NestLoop, ...]
     iterated: tuple[int | None, ...]
     """The axis that each iterator is bound to, if it is bound to just one."""
     outputs: tuple[Use, ...]
@@ -194,7 +194,7 @@ def read_nest(sch: Schedule, block: Block) -> Nest:
             _, extent, stride = analysis.reader.bounds(loop)
             (counter,) = analysis.variable(loop).terms
             count = extent.ceildiv(stride)
-            axes.append(Axis(handle, _guess(count), not count.terms, counter in reducing))
+            axes.append(NestLoop(handle, _guess(count), not count.terms, counter in reducing))
             values[counter] = variable(at).expr * (stride.number or 1)
         simplify = Simplifier(tuple(each.size for each in axes))
         accesses = [

@@ -3,7 +3,7 @@
 from tirbridge.auto.choices import Choices
 from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.stages import schedule_for_cpu
-from tirbridge.auto.gpu.device import Device
+from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.stages import schedule_for_gpu
 from tirbridge.auto.inlining import inline_producers
 from tirbridge.schedule.schedule import Schedule
@@ -32,5 +32,5 @@ def apply_rules(func: PrimFunc | Module, target: Target, choices: Choices) -> Sc
         if target.kind == "cpu":
             schedule_for_cpu(Machine(sch, target, choices), inline_producers(sch, blocks, choices))
         else:
-            schedule_for_gpu(Device(sch, target, choices), blocks)
+            schedule_for_gpu(Gpu(sch, target, choices), blocks)
     return sch

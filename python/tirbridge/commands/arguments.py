@@ -69,7 +69,7 @@ def read_value(parameter: Parameter, text: str) -> Array | int | float:
     return (_read_array if parameter.is_buffer else _read_scalar)(parameter, text)
 
 
-class Call:
+class CallArguments:
     """The arguments that were given, with zeros for the other buffers."""
 
     def __init__(self, kernel: tb.Kernel, options: Namespace, needs_inputs: bool) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 import tirbridge as tb
-from tirbridge.commands.arguments import Call, reporting_failures
+from tirbridge.commands.arguments import CallArguments, reporting_failures
 from tirbridge.commands.programs import load_kernel
 from tirbridge.runtime.arrays import randomize, safe_index
 
@@ -22,7 +22,7 @@ def spell_seconds(seconds: float) -> str:
     return f"{seconds * scale:.4g} {unit}"
 
 
-def _randomize(call: Call) -> None:
+def _randomize(call: CallArguments) -> None:
     random = np.random.default_rng(0)
     parameters = zip(call.signature.parameters, call.values)
     arrays = {each: array for each, array in parameters if each.is_buffer}
@@ -38,7 +38,7 @@ def main(options: Namespace) -> None:
     kernel = load_kernel(options)
     if kernel.target.kind != "cpu":
         raise tb.Error(f"bench times only CPU kernels, and this one is for {kernel.target.kind}")
-    call = Call(kernel, options, needs_inputs=False)
+    call = CallArguments(kernel, options, needs_inputs=False)
     _randomize(call)
     call()
     pairs = zip(call.signature.parameters, call.values)

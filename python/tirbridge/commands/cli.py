@@ -15,7 +15,7 @@ def tir_opt() -> NoReturn:
     os.execv(find_binary("tir-opt"), ["tir-opt", *sys.argv[1:]])
 
 
-class _Parser(ArgumentParser):
+class _OptionParser(ArgumentParser):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         # Its own pattern takes `-1e-3` and `-inf` for options.
@@ -63,7 +63,7 @@ def _add_call(parser: ArgumentParser, others: str = "or an exported library") ->
 
 
 def _make_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
-    parser = _Parser(prog="tirbridge", description=tb.__doc__)
+    parser = _OptionParser(prog="tirbridge", description=tb.__doc__)
     parser.add_argument("--version", action="version", version=f"tirbridge {tb.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 

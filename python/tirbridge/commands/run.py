@@ -8,13 +8,13 @@ from urllib.parse import quote
 import numpy as np
 
 import tirbridge as tb
-from tirbridge.commands.arguments import Call, assign
+from tirbridge.commands.arguments import CallArguments, assign
 from tirbridge.commands.programs import find_same_file, load_kernel
 from tirbridge.runtime.arrays import Array
 from tirbridge.runtime.files import is_file_in_folder, write_together
 
 
-def _choose_files(call: Call, options: Namespace) -> dict[str, str]:
+def _choose_files(call: CallArguments, options: Namespace) -> dict[str, str]:
     """Where each output goes. Every refusal comes before the first is written."""
     outputs = [each for each in call.signature.parameters if each.is_written]
     is_folder = len(options.output) == 1 and os.path.isdir(options.output[0])
@@ -43,7 +43,7 @@ def _to_npy(array: Array) -> bytes:
 
 
 def main(options: Namespace) -> None:
-    call = Call(load_kernel(options), options, needs_inputs=True)
+    call = CallArguments(load_kernel(options), options, needs_inputs=True)
     files = _choose_files(call, options)
     call()
     pairs = zip(call.signature.parameters, call.values)

@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterator
 
 from tirbridge.script.diagnostics import fail
+from tirbridge.script.hoisting import names_in
 from tirbridge.script.macros import decorators_of
-from tirbridge.script.ordering import names_in
 from tirbridge.script.source import Source
 
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef

@@ -9,7 +9,7 @@ import tirbridge as tb
 from tirbridge.commands.arguments import assign, read_sizes, read_value
 from tirbridge.commands.bench import spell_seconds
 from tirbridge.commands.programs import choose_function, read_file, read_program, set_threads
-from tirbridge.compiler.parameter_layouts import signature_with_packings
+from tirbridge.compiler.signatures import signature_with_packings
 from tirbridge.runtime.files import is_file_in_folder, write_atomically
 from tirbridge.script.program import to_laid_out
 from tirbridge.tuning.run import Run

@@ -17,7 +17,7 @@ from tirbridge.analysis.encoding import budget, is_too_deep
 from tirbridge.analysis.expr import Condition, all_of, any_of, within
 from tirbridge.analysis.regions import Model
 from tirbridge.analysis.solver import find_example, is_possible
-from tirbridge.analysis.unwritten import find_unwritten_read
+from tirbridge.analysis.uninitialized import find_unwritten_read
 from tirbridge.errors import CompileError
 from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import collect, find_writes, name_of

@@ -13,7 +13,7 @@ from tirbridge.intrinsics import find
 from tirbridge.ir.context import create_context, to_bytecode
 from tirbridge.ir.structure import collect
 from tirbridge.runtime.subprocesses import start_python
-from tirbridge.schedule.comparison import MismatchError
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.tensorized import features_of, instruction_of, mark, tensorized_blocks
 from tirbridge.target.target import Target
 

@@ -11,7 +11,7 @@ from tirbridge.compiler.instructions import check_instructions, try_intrinsics
 from tirbridge.compiler.interrupts import run_passes
 from tirbridge.compiler.machine_code import CudaCode, MachineCode
 from tirbridge.compiler.options import Options
-from tirbridge.compiler.parameter_layouts import signature_with_packings
+from tirbridge.compiler.signatures import signature_with_packings
 from tirbridge.compiler.simulated import SimulatedCode
 from tirbridge.errors import CompileError
 from tirbridge.ir.context import reported_as

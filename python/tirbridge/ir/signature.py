@@ -79,11 +79,11 @@ def reads_strides(op: ir.OpView) -> bool:
     return is_parameter(op.operands[0]) and strided_layout(op.operands[0]) is not None
 
 
-Axis = tuple[int, int]
+ParameterAxis = tuple[int, int]
 """The position of a parameter, and a position in its `declared_numbers`."""
 
 
-def axis_read_by(value: ir.Value) -> Axis | None:
+def axis_read_by(value: ir.Value) -> ParameterAxis | None:
     """The axis of a parameter whose size or stride `value` reads, if it reads one."""
     op = owner_of(value)
     if reads_strides(op):
@@ -95,7 +95,7 @@ def axis_read_by(value: ir.Value) -> Axis | None:
     return None if axis is None else (position_of(op.operands[0]), int(axis))
 
 
-def find_symbols(function: ir.OpView) -> dict[Axis, Axis]:
+def find_symbols(function: ir.OpView) -> dict[ParameterAxis, ParameterAxis]:
     """For each number that is a bare symbol, the first number that has the same symbol."""
     ties = {
         (position, axis): size
@@ -104,11 +104,11 @@ def find_symbols(function: ir.OpView) -> dict[Axis, Axis]:
         for axis, size in enumerate(declared_numbers(parameter))
         if not isinstance(size, int)
     }
-    firsts: dict[Axis, Axis] = {}
+    firsts: dict[ParameterAxis, ParameterAxis] = {}
     symbols = {}
     for axis in ties:
-        path: list[Axis] = []
-        step: Axis | None = axis
+        path: list[ParameterAxis] = []
+        step: ParameterAxis | None = axis
         while step is not None and step in ties and step not in path:
             path.append(step)
             tie = ties[step]

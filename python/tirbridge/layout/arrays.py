@@ -48,7 +48,7 @@ class _Piece(NamedTuple):
     """For each count, the step in the flat physical array."""
 
 
-class _Plan:
+class _CopyPlan:
     """How elements move between the logical array and the flat physical one."""
 
     def __init__(self, index_map: BaseMap, shape: tuple[int, ...], symbolic: Axes = ()) -> None:
@@ -104,7 +104,7 @@ def _period(expr: Expr, axis: int) -> int:
     return math.lcm(*(_period(e, axis) * c for e, c in divisions if axis in positions_in(e)))
 
 
-_plan = lru_cache(maxsize=128)(_Plan)
+_plan = lru_cache(maxsize=128)(_CopyPlan)
 
 
 def _cut(flat: Expr, shape: Sequence[int]) -> list[_Piece] | None:
@@ -204,7 +204,7 @@ def _call_pad(function: Any, places: Sequence[Array]) -> Any:
             raise LayoutError(f"{cause} ({error!s:.120})") from None
 
 
-def _pad(plan: _Plan, result: Array, pad_value: Any) -> None:
+def _pad(plan: _CopyPlan, result: Array, pad_value: Any) -> None:
     if not (callable(pad_value) or isinstance(pad_value, BaseMap)):
         value = _convert(pad_value, result.dtype)
         if value.ndim:

@@ -113,7 +113,7 @@ def _checked(expr: Expr) -> Expr:
 
 def _operator(symbol: str, reflected: bool = False) -> Callable[["Index", object], "Index"]:
     def method(self: "Index", other: object) -> "Index":
-        pair = self.expr, Reader().read(other)
+        pair = self.expr, IndexReader().read(other)
         return Index(combine(symbol, *(pair[::-1] if reflected else pair)))
 
     return method
@@ -228,7 +228,7 @@ def is_script_value(value: object) -> bool:
     return all(hasattr(value, name) for name in ("op", "operands", "attributes", "wide"))
 
 
-class Reader:
+class IndexReader:
     """Reads ints, indices, strings such as "n + 1", and the script's sizes."""
 
     def __init__(self) -> None:

@@ -23,7 +23,7 @@ from tirbridge.layout.algebra import (
 from tirbridge.layout.index import (
     HIGHEST_RANK,
     Index,
-    Reader,
+    IndexReader,
     check_size,
     count_of,
     describe,
@@ -69,7 +69,7 @@ class IndexMap(BaseMap):
             raise LayoutError("IndexMap takes two lists of indices; see IndexMap.from_func")
         if max(len(initial_indices), len(final_indices) // 2) > HIGHEST_RANK:
             raise LayoutError(f"an index map has at most {HIGHEST_RANK} axes")
-        reader = Reader()
+        reader = IndexReader()
         atoms = [reader.read(index).atom for index in initial_indices]
         inputs = [atom for atom in dict.fromkeys(atoms) if atom and not atom.operands]
         if len(inputs) != len(atoms):
@@ -160,7 +160,7 @@ class IndexMap(BaseMap):
 
     def map_indices(self, indices: Sequence[Any]) -> list[Any]:
         """Where the element at `indices` goes."""
-        given = Reader().read_all(indices, "the list of indices", self.ndim)
+        given = IndexReader().read_all(indices, "the list of indices", self.ndim)
         return [present(output) for output in apply(self, given)]
 
     def map_shape(self, shape: Sequence[Any]) -> list[Any]:
@@ -246,7 +246,7 @@ class IndexMap(BaseMap):
         return Picture(spell_lambda(self, "|"), shape, placed, self._separators)
 
     def _read_shape(self, shape: Sequence[Any]) -> list[Expr]:
-        extents = Reader().read_all(shape, "the shape", self.ndim)
+        extents = IndexReader().read_all(shape, "the shape", self.ndim)
         if any(map(has_index, extents)):
             raise LayoutError(f"the shape {spell_tuple(extents)} depends on an index")
         return extents

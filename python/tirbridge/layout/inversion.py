@@ -27,14 +27,14 @@ _EQUATIONS_PER_ATOM = 5
 """The rules can feed one another without end, but a map that they undo needs few."""
 
 
-class Unwound(NamedTuple):
+class Inversion(NamedTuple):
     indices: Sequence[Expr]
     """The inputs, in terms of the outputs."""
     facts: Sequence[Expr] = ()
     """Expressions of the outputs that are not negative for any element."""
 
 
-def unwind(outputs: Sequence[Expr], extents: Extents) -> Unwound | None:
+def unwind(outputs: Sequence[Expr], extents: Extents) -> Inversion | None:
     """The inverse, or None where these rules do not reach."""
     inputs = [variable(at).expr for at in range(len(extents))]
     used = set().union(*map(positions_in, outputs))
@@ -48,7 +48,7 @@ def unwind(outputs: Sequence[Expr], extents: Extents) -> Unwound | None:
         for at, output in enumerate(outputs):
             solver.learn(simplify(substitute(output, pinned)), variable(at).expr)
         if (found := solver.solve(pinned)) is not None:
-            return Unwound(found, solver.list_facts())
+            return Inversion(found, solver.list_facts())
     return None
 
 

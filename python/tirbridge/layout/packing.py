@@ -14,7 +14,7 @@ from tirbridge.layout.text import from_text
 from tirbridge.runtime.calls import Packing
 
 
-class _Stage(NamedTuple):
+class _AppliedMap(NamedTuple):
     index_map: IndexMap
     shape: Sequence[int]
     pad_value: Any
@@ -35,7 +35,7 @@ class ParameterLayout(IndexMap):
     def __init__(self, packings: Sequence[Packing]) -> None:
         self._packings = packings
         self._stages = [
-            _Stage(from_text(text), shape, from_text(pad) if isinstance(pad, str) else pad)
+            _AppliedMap(from_text(text), shape, from_text(pad) if isinstance(pad, str) else pad)
             for text, shape, pad in packings
         ]
         whole = self._stages[0].index_map

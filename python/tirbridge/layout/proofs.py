@@ -29,7 +29,7 @@ from tirbridge.layout.algebra import (
     with_inner_constant,
 )
 from tirbridge.layout.index import count_of
-from tirbridge.layout.inversion import Unwound, unwind
+from tirbridge.layout.inversion import Inversion, unwind
 
 # Past this many, isl takes too long over which tests of the padding follow from the others.
 _MOST_ATOMS = 48
@@ -64,9 +64,9 @@ def mapped_shape(
     extents, result = _check_shape(index_map, shape), []
     for output in index_map._outputs:
         if bounds(output, extents)[0] < 0:
-            from tirbridge.layout import relations
+            from tirbridge.layout import isl_queries
 
-            if (point := relations.find_negative(output, extents)) is not None:
+            if (point := isl_queries.find_negative(output, extents)) is not None:
                 raise LayoutError(
                     f"`{spell(output, index_map._names):.120}` is negative on the shape "
                     f"{spell_tuple(shape)}: {spell_tuple(point)} goes to {_image(index_map, point)}"
@@ -109,9 +109,9 @@ def _maximum(output: Expr, extents: Extents) -> int:
         return int(bounds(output, extents)[1])
     if (largest := digits.find_maximum(output, extents)) is not None:
         return largest
-    from tirbridge.layout import relations
+    from tirbridge.layout import isl_queries
 
-    return relations.find_maximum(output, extents)
+    return isl_queries.find_maximum(output, extents)
 
 
 def _are_independent(expr: Expr) -> bool:
@@ -164,9 +164,9 @@ def _find_collision(outputs: Sequence[Expr], extents: Extents) -> list[list[int]
         place = tuple(digits.value_at(output, point) for output in outputs)
         if seen.setdefault(place, point) != point:
             return [seen[place], point]
-    from tirbridge.layout import relations
+    from tirbridge.layout import isl_queries
 
-    return relations.find_collision(outputs, extents)
+    return isl_queries.find_collision(outputs, extents)
 
 
 def find_difference(
@@ -179,9 +179,9 @@ def find_difference(
             for unit in digits.unit_points([difference], extents):
                 if digits.value_at(difference, unit):
                     return unit
-            from tirbridge.layout import relations
+            from tirbridge.layout import isl_queries
 
-            if (point := relations.find_nonzero(difference, extents)) is not None:
+            if (point := isl_queries.find_nonzero(difference, extents)) is not None:
                 return point
     return None
 
@@ -200,14 +200,14 @@ def find_inverse(
                 f"`inverse_index_map` is not the inverse: {spell_tuple(point)} goes to "
                 f"{_image(index_map, point)}, and comes back as {spell_tuple(returned)}"
             )
-        return Inverse(outputs, Unwound(given._outputs), shape, new_shape)
+        return Inverse(outputs, Inversion(given._outputs), shape, new_shape)
     if (found := _unwind(outputs, extents)) is None:
-        from tirbridge.layout import relations
+        from tirbridge.layout import isl_queries
 
-        found = Unwound(relations.solve(outputs, extents))
+        found = Inversion(isl_queries.solve(outputs, extents))
     simplify = Simplifier(extents_of(new_shape))
     indices = [_arranged(simplify(each)) for each in found.indices]
-    return Inverse(outputs, Unwound(indices, found.facts), shape, new_shape)
+    return Inverse(outputs, Inversion(indices, found.facts), shape, new_shape)
 
 
 def _arranged(expr: Expr) -> Expr:
@@ -222,7 +222,7 @@ class Inverse:
     def __init__(
         self,
         forward: Sequence[Expr],
-        backward: Unwound,
+        backward: Inversion,
         shape: Sequence[Expr],
         new_shape: Sequence[Expr],
     ) -> None:
@@ -273,7 +273,7 @@ class Inverse:
 
     def _without_implied(self, tests: list[Expr]) -> list[Expr]:
         from tirbridge.analysis.solver import is_possible
-        from tirbridge.layout.relations import QUICK, asking
+        from tirbridge.layout.isl_queries import QUICK, asking
 
         box = [within(variable(axis).expr, 0, n) for axis, n in enumerate(self.new_shape)]
         sizes = [atom.expr for n in self.shape for atom in n.atoms if atom.kind == "size"]

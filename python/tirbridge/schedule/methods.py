@@ -10,14 +10,14 @@ from contextlib import AbstractContextManager
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from tirbridge.schedule.primitives import (
+    annotation,
+    block_layout,
     blocks,
     caches,
-    hints,
     inlining,
     instructions,
-    iteration,
-    kinds,
     layouts,
+    loop_kinds,
     loops,
     motion,
     padding,
@@ -83,13 +83,13 @@ class Primitives(ABC):
     reorder = _method(loops.reorder)
     add_unit_loop = _method(loops.add_unit_loop)
 
-    parallel = _method(kinds.parallel)
-    vectorize = _method(kinds.vectorize)
-    unroll = _method(kinds.unroll)
-    bind = _method(kinds.bind)
+    parallel = _method(loop_kinds.parallel)
+    vectorize = _method(loop_kinds.vectorize)
+    unroll = _method(loop_kinds.unroll)
+    bind = _method(loop_kinds.bind)
 
-    annotate = _method(hints.annotate)
-    unannotate = _method(hints.unannotate)
+    annotate = _method(annotation.annotate)
+    unannotate = _method(annotation.unannotate)
 
     cache_read = _method(caches.cache_read)
     cache_write = _method(caches.cache_write)
@@ -112,4 +112,4 @@ class Primitives(ABC):
 
     transform_layout = _method(layouts.transform_layout)
     set_axis_separator = _method(layouts.set_axis_separator)
-    transform_block_layout = _method(iteration.transform_block_layout)
+    transform_block_layout = _method(block_layout.transform_block_layout)

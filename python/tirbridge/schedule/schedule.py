@@ -17,11 +17,11 @@ from tirbridge.errors import LayoutError, ScheduleError
 from tirbridge.ir.display import show
 from tirbridge.schedule.handles import Block, BlockInfo, Handle, Loop, LoopInfo
 from tirbridge.schedule.methods import Primitives
-from tirbridge.schedule.primitives import instructions, kinds, placement, queries
+from tirbridge.schedule.primitives import instructions, loop_kinds, placement, queries
 from tirbridge.schedule.scratch import check_lifetimes, sink_hoisted
 from tirbridge.schedule.snapshots import Draft
 from tirbridge.schedule.step import Step, forget_ids
-from tirbridge.schedule.trace import Instruction, Trace, decode, encode
+from tirbridge.schedule.trace import Trace, TraceStep, decode, encode
 from tirbridge.script.program import Module, PrimFunc, to_laid_out
 
 # A function among these can be traced only once the primitive knows how many indices it takes.
@@ -49,7 +49,7 @@ def _check_result(step: Step, unchecked: bool) -> None:
     check_lifetimes(step)
     changed = step.changed()
     for op in (op for op in changed if op.regions):
-        kinds.check_kernels(step, op, unchecked)
+        loop_kinds.check_kernels(step, op, unchecked)
         instructions.check_tensorized(step, op)
         placement.check_places(step, op)
     for op in changed:
@@ -71,7 +71,7 @@ class Schedule(Primitives):
             for name, function in self._finished.items()
         }
         self._current = next(iter(self._drafts)) if len(self._drafts) == 1 else "main"
-        self._instructions: list[Instruction] = []
+        self._instructions: list[TraceStep] = []
         self._names: dict[Handle, str] = {}
         for draft in self._drafts.values():
             with draft.look() as function, _open(function, "schedule") as step:
@@ -150,7 +150,7 @@ class Schedule(Primitives):
     def work_on(self, func_name: str) -> None:
         """Choose the function in which blocks are looked up by name."""
         self._current = self._function_name(func_name)
-        self._instructions.append(Instruction("work_on", {"func_name": func_name}, None))
+        self._instructions.append(TraceStep("work_on", {"func_name": func_name}, None))
 
     def _name_of(self, handle: Handle) -> str:
         if handle not in self._names:
@@ -189,7 +189,7 @@ class Schedule(Primitives):
         def replayed(data: Any) -> Any:
             return data if any(data is each for each in late) else decode(data, handles.__getitem__)
 
-        call = Instruction(primitive.__name__, arguments, None)
+        call = TraceStep(primitive.__name__, arguments, None)
         positional, keywords = call.call(replayed)
 
         owners = [handle._function for handle in handles.values()]
@@ -201,7 +201,7 @@ class Schedule(Primitives):
         arguments.update({k: encode(v, note) for k, v in step.settled.items() if k in given})
         is_list = isinstance(result, list)
         results = list(map(self._enrol, result)) if is_list else result and self._enrol(result)
-        self._instructions.append(Instruction(call.primitive, arguments, results))
+        self._instructions.append(TraceStep(call.primitive, arguments, results))
         return result
 
 

@@ -20,7 +20,7 @@ from tirbridge.ir.structure import (
     scope_of,
     value_name,
 )
-from tirbridge.schedule.comparison import MismatchError, Window, compare
+from tirbridge.schedule.intrinsic_matching import MismatchError, Window, compare
 
 TENSORIZED = "tir.tensorized"
 

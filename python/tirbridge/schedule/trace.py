@@ -93,7 +93,7 @@ def _spell(data: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Instruction:
+class TraceStep:
     primitive: str
     arguments: dict[str, Any]
     """Encoded, by the names of the parameters."""
@@ -126,7 +126,7 @@ class Instruction:
 class Trace:
     """The steps that a schedule has taken. `str` gives them as Python, for a schedule `sch`."""
 
-    def __init__(self, instructions: Sequence[Instruction] = ()) -> None:
+    def __init__(self, instructions: Sequence[TraceStep] = ()) -> None:
         self._instructions = tuple(instructions)
 
     def __len__(self) -> int:
@@ -202,7 +202,7 @@ def _is_variable(name: object) -> bool:
     return is_name and name not in ("sch", "T", "float")
 
 
-def _read(number: int, step: object, known: set[str]) -> Instruction:
+def _read(number: int, step: object, known: set[str]) -> TraceStep:
     """One step of a stored trace, given the names that earlier steps define."""
 
     def require(name: str) -> None:
@@ -214,7 +214,7 @@ def _read(number: int, step: object, known: set[str]) -> Instruction:
             case {"primitive": str(primitive), "arguments": dict(arguments), "results": results}:
                 if primitive not in SIGNATURES:
                     raise ScheduleError(f"there is no primitive {primitive!r:.80}")
-                instruction = Instruction(primitive, arguments, results)
+                instruction = TraceStep(primitive, arguments, results)
                 if unknown := arguments.keys() - SIGNATURES[primitive].parameters.keys():
                     raise ScheduleError(f"`{primitive}` has no argument {min(unknown)!r:.80}")
                 positional, keywords = instruction.call(lambda data: decode(data, require))

@@ -19,10 +19,10 @@ from tirbridge.script.expressions import (
     HALVES,
     INDEX,
     WEAK_FLOAT,
-    Expr,
     Operand,
     Readable,
     TypedInt,
+    Value,
     common_lanes,
     constant,
     fits,
@@ -91,9 +91,9 @@ def _widen(
     result: Operand, values: tuple[Operand, ...], again: Callable[..., Any] | None, is_modular: bool
 ) -> Any:
     """Give integer arithmetic the form that it takes in a subscript, which `again` builds."""
-    if not isinstance(result, Expr) or is_float(result.dtype) or result.dtype in (INDEX, "bool"):
+    if not isinstance(result, Value) or is_float(result.dtype) or result.dtype in (INDEX, "bool"):
         return result
-    parts = [value for value in values if isinstance(value, Expr)]
+    parts = [value for value in values if isinstance(value, Value)]
     result.is_widened = result.dtype == "int64" and (
         any(part.is_widened for part in parts) or all(part.dtype != "int64" for part in parts)
     )
@@ -111,7 +111,7 @@ def _widen(
 
 
 def _has_index(value: Operand) -> bool:
-    return isinstance(value, Expr) and (value.dtype == INDEX or value.has_index)
+    return isinstance(value, Value) and (value.dtype == INDEX or value.has_index)
 
 
 def widens(function: Callable[[Operand, Operand], Operand]) -> Callable[[object, object], Operand]:
@@ -147,7 +147,7 @@ def _fold(symbol: str, a: Any, b: Any) -> Any:
 def binary(symbol: str, left: object, right: object) -> Any:
     """A binary operator, `min` or `max`. Literals give a literal."""
     values = a, b = read_operand(left), read_operand(right)
-    if not isinstance(a, Expr) and not isinstance(b, Expr):
+    if not isinstance(a, Value) and not isinstance(b, Value):
         return _fold(symbol, a, b)
     if symbol in _PREDICATES:
         return _compare(symbol, a, b)
@@ -168,10 +168,10 @@ def binary(symbol: str, left: object, right: object) -> Any:
     if op is None:
         fail(f"`{symbol}` needs integers, but got a float")
     attributes = {"is_unsigned": True} if op.startswith("tir.") and is_unsigned(dtype) else {}
-    result = compute(lambda x, y: Expr(x.dtype, op, (x, y), attributes), values, dtype)
+    result = compute(lambda x, y: Value(x.dtype, op, (x, y), attributes), values, dtype)
     if symbol == "+" and dtype in ("int32", "int64"):
         for vector, shift in (values, values[::-1]):
-            if isinstance(vector, Expr) and vector.ramp and not lanes_of(shift):
+            if isinstance(vector, Value) and vector.ramp and not lanes_of(shift):
                 result.ramp = binary("+", vector.ramp[0], as_index(shift)), vector.ramp[1]
     again = partial(binary, symbol) if symbol in _WIDENED else None
     return _widen(result, values, again, symbol in ("+", "-", "*"))
@@ -182,40 +182,40 @@ def _compare(symbol: str, a: Operand, b: Operand) -> Any:
     if dtype == "uint64":
         # No type holds both sides, so a negative one decides alone.
         for signed, outcome in ((a, _fold(symbol, -1, 0)), (b, _fold(symbol, 0, -1))):
-            if isinstance(signed, Expr) and not is_unsigned(signed.dtype):
+            if isinstance(signed, Value) and not is_unsigned(signed.dtype):
                 exact = _compare(symbol, convert(a, dtype), convert(b, dtype))
                 return select(binary("<", signed, 0), outcome, exact)
     elif dtype == WEAK_FLOAT:
         dtype = "float64"
     elif not is_float(dtype) and any(
-        _has_index(side) if isinstance(side, Expr) else not fits(side, dtype) for side in (a, b)
+        _has_index(side) if isinstance(side, Value) else not fits(side, dtype) for side in (a, b)
     ):
         a, b = (side if lanes_of(side) else as_exact_index(side) for side in (a, b))
         dtype = "int64" if common_lanes((a, b)) else INDEX
     op = "arith.cmpf" if is_float(dtype) else "arith.cmpi"
     predicate = _PREDICATES[symbol][_column(dtype)]
-    return Expr("bool", op, (convert(a, dtype), convert(b, dtype)), {"predicate": predicate})
+    return Value("bool", op, (convert(a, dtype), convert(b, dtype)), {"predicate": predicate})
 
 
-def _power(base: Operand, exponent: Operand, dtype: str) -> Expr:
-    if is_float(dtype) and (isinstance(exponent, Expr) or exponent != 2):
+def _power(base: Operand, exponent: Operand, dtype: str) -> Value:
+    if is_float(dtype) and (isinstance(exponent, Value) or exponent != 2):
         return compute(
-            lambda *both: Expr(both[0].dtype, "math.powf", both), (base, exponent), dtype
+            lambda *both: Value(both[0].dtype, "math.powf", both), (base, exponent), dtype
         )
-    if isinstance(exponent, Expr) or not 0 <= exponent <= 64:
+    if isinstance(exponent, Value) or not 0 <= exponent <= 64:
         fail("an integer power needs a constant exponent from 0 to 64")
 
-    def multiply(factor: Expr) -> Expr:
+    def multiply(factor: Value) -> Value:
         factors = [factor] * int(exponent) or [constant(1, factor.dtype)]
         return reduce(partial(binary, "*"), factors)
 
     return compute(multiply, (base,), dtype)
 
 
-def in_single(build: Callable[..., Expr]) -> Callable[..., Expr]:
+def in_single(build: Callable[..., Value]) -> Callable[..., Value]:
     """For a formula whose steps would overflow or round too much in 16 bits."""
 
-    def through(*values: Expr) -> Expr:
+    def through(*values: Value) -> Value:
         dtype = values[0].dtype
         inner = "float32" if dtype in HALVES else dtype
         return convert(build(*(convert(value, inner) for value in values)), dtype)
@@ -225,7 +225,7 @@ def in_single(build: Callable[..., Expr]) -> Callable[..., Expr]:
 
 def _truncated_remainder(a: Any, b: Any) -> tuple[Any, Any]:
     """The exact remainder with the sign of `a`, and whether that is not the sign of `b`."""
-    rest: Any = Expr(a.dtype, "arith.remf", (a, b))
+    rest: Any = Value(a.dtype, "arith.remf", (a, b))
     return rest, (rest != 0) & ((rest < 0) ^ (b < 0))
 
 
@@ -234,27 +234,27 @@ def _float_quotient(a: Any, b: Any) -> Any:
     (rest, crosses), rough = _truncated_remainder(a, b), a / b
     near = (a - rest) / b
     near = select(crosses, near - 1, near)
-    whole: Any = Expr(a.dtype, "math.floor", (near,))
+    whole: Any = Value(a.dtype, "math.floor", (near,))
     whole = select(near - whole > 0.5, whole + 1, whole)
-    return select(b == 0, rough, Expr(a.dtype, "math.copysign", (whole, rough)))
+    return select(b == 0, rough, Value(a.dtype, "math.copysign", (whole, rough)))
 
 
 def _float_remainder(a: Any, b: Any) -> Any:
     rest, crosses = _truncated_remainder(a, b)
-    return Expr(a.dtype, "math.copysign", (select(crosses, rest + b, rest), b))
+    return Value(a.dtype, "math.copysign", (select(crosses, rest + b, rest), b))
 
 
-def truth(value: object) -> Expr | bool:
+def truth(value: object) -> Value | bool:
     operand = read_operand(value)
-    return convert(operand, "bool") if isinstance(operand, Expr) else bool(operand)
+    return convert(operand, "bool") if isinstance(operand, Value) else bool(operand)
 
 
 def negate(value: object) -> Any:
     operand = read_operand(value)
-    if not isinstance(operand, Expr):
+    if not isinstance(operand, Value):
         return -operand if isinstance(operand, float) else _fold("-", 0, operand)
     if is_float(operand.dtype):
-        return compute(lambda x: Expr(x.dtype, "arith.negf", (x,)), (operand,), operand.dtype)
+        return compute(lambda x: Value(x.dtype, "arith.negf", (x,)), (operand,), operand.dtype)
     return binary("-", 0, operand)
 
 
@@ -272,9 +272,9 @@ def invert(value: object) -> Any:
 def logical(symbol: str, left: object, right: object) -> Any:
     """`and` for `&`, and `or` for `|`. The right side loads only if it has to."""
     a, b = truth(left), truth(right)
-    if not isinstance(a, Expr):
+    if not isinstance(a, Value):
         return b if a == (symbol == "&") else a
-    if not isinstance(b, Expr):
+    if not isinstance(b, Value):
         return a if b == (symbol == "&") else b
     if not b.loads or a.lanes:
         return binary(symbol, a, b)
@@ -286,7 +286,7 @@ def either(symbol: str, left: object, right: object) -> Any:
     a, b = read_operand(left), read_operand(right)
     if type_of(a) == type_of(b) == "bool":
         return logical(symbol, a, b)
-    is_lazy = isinstance(b, Expr) and b.loads and not lanes_of(a)
+    is_lazy = isinstance(b, Value) and b.loads and not lanes_of(a)
     sides = (b, a) if symbol == "&" else (a, b)
     result = select(a, *sides, "scf.if" if is_lazy else "arith.select")
     result.as_bool = logical(symbol, a, b)
@@ -298,19 +298,19 @@ def select(condition: object, yes: object, no: object, op: str = "arith.select")
     test = truth(condition)
     values = read_operand(yes), read_operand(no)
     dtype = common_type(values)
-    if not isinstance(test, Expr):
+    if not isinstance(test, Value):
         chosen = values[not test]
-        typed = any(isinstance(value, Expr) and value.dtype == dtype for value in values)
+        typed = any(isinstance(value, Value) and value.dtype == dtype for value in values)
         return convert(chosen, dtype) if typed and dtype not in (INDEX, WEAK_FLOAT) else chosen
     if test.lanes and op == "scf.if":
         fail("each lane would need its own branch; T.Select chooses lane by lane")
     if test.lanes and dtype == INDEX:
         dtype = "int32"
 
-    def build(met: str) -> Expr:
-        return Expr(met, op, (test, *(convert(value, met) for value in values)))
+    def build(met: str) -> Value:
+        return Value(met, op, (test, *(convert(value, met) for value in values)))
 
-    literals = all(not isinstance(value, Expr) or value.retype for value in values)
+    literals = all(not isinstance(value, Value) or value.retype for value in values)
     if dtype == WEAK_FLOAT or (dtype == INDEX and literals):
         return weak(dtype, (test, *values), build)
     return _widen(build(dtype), values, lambda a, b: select(test, a, b, op), True)
@@ -318,10 +318,10 @@ def select(condition: object, yes: object, no: object, op: str = "arith.select")
 
 def absolute(value: object) -> Any:
     operand = read_operand(value)
-    if not isinstance(operand, Expr):
+    if not isinstance(operand, Value):
         return abs(operand)
     if is_float(operand.dtype):
-        return compute(lambda x: Expr(x.dtype, "math.absf", (x,)), (operand,), operand.dtype)
+        return compute(lambda x: Value(x.dtype, "math.absf", (x,)), (operand,), operand.dtype)
     return operand if is_unsigned(operand.dtype) else binary("max", operand, negate(operand))
 
 
@@ -335,7 +335,7 @@ def _add_operators() -> None:
     methods = {f"__{name}__": method for name, method in methods.items()}
     methods["astype"] = lambda value, dtype: cast(value, read_value_type(dtype))
     for name, method in methods.items():
-        for kind in (Expr, Readable):
+        for kind in (Value, Readable):
             setattr(kind, name, method)
 
 

@@ -11,7 +11,7 @@ from mlir import ir
 import tirbridge.script.forms as forms
 from tirbridge.dialects import tir
 from tirbridge.ir.dtypes import split_lanes
-from tirbridge.script.buffers import Access, Buffer, Region, Store, find_access
+from tirbridge.script.buffers import Buffer, ElementAccess, Region, Store, find_access
 from tirbridge.script.conversions import as_index, convert, loosen, weak
 from tirbridge.script.diagnostics import at, fail
 from tirbridge.script.emitter import Emitter
@@ -21,16 +21,16 @@ from tirbridge.script.expressions import (
     SIZE,
     WEAK_FLOAT,
     WEAK_INT,
-    Expr,
     Operand,
+    Value,
     describe,
     literal_of,
     same,
 )
-from tirbridge.script.ordering import assigned_in
+from tirbridge.script.hoisting import assigned_in
 from tirbridge.script.promotion import is_position, local_type, merge_types
 from tirbridge.script.scopes import Binding, Findings, Scope
-from tirbridge.script.signature import Parameter, Signature, read_scope
+from tirbridge.script.signature import ParsedParameter, SignatureParser, read_scope
 
 _MOST_ITEMS = 10_000
 # What a variable of Python's own numbers is held as.
@@ -41,15 +41,15 @@ def _is_vector(region: Region) -> bool:
     return sum(isinstance(item, slice) for item in region.items) == 1
 
 
-class Assigner:
+class AssignmentParser:
     def __init__(
-        self, evaluator: Evaluator, emitter: Emitter, signature: Signature, findings: Findings
+        self, evaluator: Evaluator, emitter: Emitter, signature: SignatureParser, findings: Findings
     ) -> None:
         self._evaluator, self._emitter = evaluator, emitter
         self._signature, self._findings = signature, findings
         self.has_function = False
         """Until the function exists there is no place for ops, so locals wait for their uses."""
-        self.stored: list[Expr] = []
+        self.stored: list[Value] = []
         """The memory of each store so far."""
 
     def bind(self, name: str, value: Any) -> None:
@@ -64,7 +64,7 @@ class Assigner:
         scope = self._evaluator.scope
         home = scope.find(name)
         old = home.bindings[name].value if home else None
-        is_same = isinstance(old, Expr) and isinstance(value, Expr) and same(old, value)
+        is_same = isinstance(old, Value) and isinstance(value, Value) and same(old, value)
         if is_same or isinstance(old, forms.Thread) or scope.is_own_in_macro(name, home):
             pass
         elif not is_declared and scope.would_carry(name, home):
@@ -92,7 +92,7 @@ class Assigner:
     def _compute_early(self, target: ast.expr, value: Any) -> Any:
         if isinstance(target, ast.Name):
             return self.hold(value, target.id, target)
-        if not isinstance(value, Expr) or not value.loads or not isinstance(target, ast.Subscript):
+        if not isinstance(value, Value) or not value.loads or not isinstance(target, ast.Subscript):
             return value
         return self._emitter.pin(convert(value, self._buffer_of(target).dtype))
 
@@ -102,10 +102,10 @@ class Assigner:
             fail(f"only a buffer can be stored to, but this is {describe(buffer)}")
         return buffer
 
-    def locate(self, target: ast.Subscript) -> Access:
+    def locate(self, target: ast.Subscript) -> ElementAccess:
         return find_access(self._buffer_of(target), self._evaluator.evaluate(target.slice))
 
-    def store(self, access: Access, value: Any) -> None:
+    def store(self, access: ElementAccess, value: Any) -> None:
         emitter = self._emitter
         if not self.has_function:
             fail("a store cannot come before a T.match_buffer that needs it")
@@ -136,7 +136,7 @@ class Assigner:
             if type(item) is dict:
                 return {key: hold(each) for key, each in item.items()}
             item = item.read() if isinstance(item, Region) and _is_vector(item) else item
-            if not isinstance(item, Expr) or (item.retype and not item.loads):
+            if not isinstance(item, Value) or (item.retype and not item.loads):
                 return item
             if item.dtype == WEAK_FLOAT:
                 held = self._emitter.pin(convert(item, self.weak_type(node)), name)
@@ -150,11 +150,11 @@ class Assigner:
         """The type in which a local holds a weak float."""
         return "float64" if node in self._findings.doubles else "float32"
 
-    def keep_weak(self, held: Expr, node: Hashable, sources: list[Any]) -> Expr:
+    def keep_weak(self, held: Value, node: Hashable, sources: list[Any]) -> Value:
         """A name must not round a value, so a use in `float64` has the next reading hold that."""
         findings = self._findings
 
-        def build(met: str) -> Expr:
+        def build(met: str) -> Value:
             if met == "float64" != held.dtype:
                 findings.doubles.add(node)
                 findings.changed = True
@@ -181,19 +181,19 @@ class Assigner:
         elif isinstance(value, forms.Thread):
             value.name = name
             self.bind(name, value)
-        elif isinstance(value, forms.Axis):
+        elif isinstance(value, forms.IteratorForm):
             fail("an iterator is declared directly inside a `with T.block(...)`")
         elif isinstance(value, forms.Form | Store):
             fail("this is not a value, so it cannot be given a name")
-        elif isinstance(value, Expr) and value.op == SIZE and self._is_new(value):
+        elif isinstance(value, Value) and value.op == SIZE and self._is_new(value):
             self.bind(name, self._signature.size_named(name, value))
-        elif isinstance(value, Expr | int | float):
+        elif isinstance(value, Value | int | float):
             self._set_local(target, value, is_update, dtype)
         else:
             self._note_hidden(name, is_update)
             self.bind(name, self.hold(value, name, target))
 
-    def _is_new(self, size: Expr) -> bool:
+    def _is_new(self, size: Value) -> bool:
         return size.place is not None and "name" not in size.attributes
 
     def _set_local(
@@ -320,7 +320,7 @@ class Assigner:
         source, declared = match.source, match.type
         if declared.shape is None:
             fail("T.match_buffer needs a shape")
-        if isinstance(source, Parameter):
+        if isinstance(source, ParsedParameter):
             if source.value is not None:
                 fail("this handle already has a buffer")
             declared = replace(declared, dtype=declared.dtype or "float32")
@@ -345,6 +345,6 @@ class Assigner:
         window.axes = kept if whole.origin is None else [whole.axes[at] for at in kept]
         return window
 
-    def fix(self, index: Expr | int) -> Expr | int:
+    def fix(self, index: Value | int) -> Value | int:
         """An index that keeps its present value wherever it is used."""
-        return self._emitter.pin(index) if isinstance(index, Expr) and index.loads else index
+        return self._emitter.pin(index) if isinstance(index, Value) and index.loads else index

@@ -15,8 +15,8 @@ from tirbridge.script.expressions import (
     INDEX,
     KNOWN,
     SIZE,
-    Expr,
     Readable,
+    Value,
     check_lanes,
     describe,
     lanes_of,
@@ -60,16 +60,16 @@ class Buffer:
     """A parameter, scratch memory, or a window on one of those."""
 
     name: str
-    shape: tuple[Expr | int, ...]
+    shape: tuple[Value | int, ...]
     dtype: str
-    memory: Expr = field(default_factory=lambda: Expr(MEMORY))
-    origin: Sequence[Expr | int] | None = None
+    memory: Value = field(default_factory=lambda: Value(MEMORY))
+    origin: Sequence[Value | int] | None = None
     """Where a window starts, on each axis of its memory."""
     axes: Sequence[int] = ()
     """The axis of the memory for each axis of a window."""
     placement: Placement = field(default_factory=Placement)
 
-    def __getitem__(self, key: object) -> "Expr | Region":
+    def __getitem__(self, key: object) -> "Value | Region":
         items = key if isinstance(key, tuple | list) else (key,)
         if any(isinstance(item, slice) for item in items):
             return Region(self, tuple(items), current_place())
@@ -78,7 +78,7 @@ class Buffer:
     def __iter__(self) -> NoReturn:
         fail(f"`{self.name}` is a buffer; loop over a range and subscript it")
 
-    def vload(self, begin: object, dtype: object = None) -> Expr:
+    def vload(self, begin: object, dtype: object = None) -> Value:
         element, lanes = split_lanes(self.dtype if dtype is None else read_value_type(dtype))
         if element != self.dtype:
             fail(f"`{self.name}` holds {self.dtype}, not {element}; use T.reinterpret or T.Cast")
@@ -90,7 +90,7 @@ class Buffer:
         operand = read_operand(value)
         return Store(consecutive(self, start, lanes_of(operand)), operand)
 
-    def shift(self, items: Sequence[object]) -> list[Expr | int]:
+    def shift(self, items: Sequence[object]) -> list[Value | int]:
         if len(items) != len(self.shape):
             rank = len(self.shape)
             fail(f"`{self.name}` has rank {rank}, but the subscript has {len(items)} indices")
@@ -114,50 +114,50 @@ class Region(Readable):
     items: tuple[Any, ...]
     place: Place | None
 
-    def read(self) -> Expr:
+    def read(self) -> Value:
         with at(self.place):
             return find_access(self.buffer, self.items).load()
 
 
-def dim(buffer: Buffer, axis: object) -> Expr:
+def dim(buffer: Buffer, axis: object) -> Value:
     """The size of an axis, read from the buffer rather than from its declared shape."""
     if not isinstance(buffer, Buffer) or buffer.origin is not None:
         fail(f"T.dim needs a parameter or scratch buffer, but got {describe(buffer)}")
     index = as_index(axis)
     if not buffer.shape or (isinstance(index, int) and not 0 <= index < len(buffer.shape)):
         fail(f"`{buffer.name}` has no axis {describe(index)}")
-    return Expr(INDEX, "memref.dim", (buffer.memory, convert(index, INDEX)))
+    return Value(INDEX, "memref.dim", (buffer.memory, convert(index, INDEX)))
 
 
-Index = Expr | int
+Index = Value | int
 
 
-class _Run(NamedTuple):
+class _Transfer(NamedTuple):
     """What one op loads or stores. With no lanes, it is a scalar."""
 
-    indices: list[Expr]
+    indices: list[Value]
     lanes: int
 
 
 @dataclass(eq=False)
-class Access:
+class ElementAccess:
     buffer: Buffer
-    runs: list[_Run]
+    runs: list[_Transfer]
     lanes: int
 
     @property
     def dtype(self) -> str:
         return join_lanes(self.buffer.dtype, self.lanes)
 
-    def load(self) -> Expr:
+    def load(self) -> Value:
         dtype, memory = self.buffer.dtype, self.buffer.memory
         parts = [
-            Expr(dtype, f"{_dialect(lanes)}.load", (memory, *indices), loads=True, lanes=lanes)
+            Value(dtype, f"{_dialect(lanes)}.load", (memory, *indices), loads=True, lanes=lanes)
             for indices, lanes in self.runs
         ]
         return join(parts) if parts[0].lanes or not self.lanes else vector(*parts)
 
-    def stores(self, value: object) -> list[tuple[str, list[Expr]]]:
+    def stores(self, value: object) -> list[tuple[str, list[Value]]]:
         """The name and the operands of each op."""
         whole, first, ops = conform(read_operand(value), self.dtype), 0, []
         for run in self.runs:
@@ -172,7 +172,7 @@ class Access:
 class Store:
     """`A.vstore(...)`."""
 
-    access: Access
+    access: ElementAccess
     value: object
 
 
@@ -180,15 +180,15 @@ def _dialect(lanes: int) -> str:
     return "vector" if lanes else "memref"
 
 
-def _run(buffer: Buffer, items: Sequence[object], lanes: int = 0) -> _Run:
-    return _Run([convert(index, INDEX) for index in buffer.shift(items)], lanes)
+def _run(buffer: Buffer, items: Sequence[object], lanes: int = 0) -> _Transfer:
+    return _Transfer([convert(index, INDEX) for index in buffer.shift(items)], lanes)
 
 
 def _plus(index: Index, offset: Index) -> Any:
     return index if isinstance(offset, int) and not offset else binary("+", index, offset)
 
 
-def _row(buffer: Buffer, start: Sequence[Index], lanes: int) -> list[_Run]:
+def _row(buffer: Buffer, start: Sequence[Index], lanes: int) -> list[_Transfer]:
     is_last = buffer.origin is None or buffer.axes[-1] == len(buffer.origin) - 1
     # LLVM packs a vector of booleans into bits, but a buffer gives each a byte.
     if is_last and buffer.dtype != "bool":
@@ -196,7 +196,7 @@ def _row(buffer: Buffer, start: Sequence[Index], lanes: int) -> list[_Run]:
     return [_run(buffer, [*start[:-1], _plus(start[-1], lane)]) for lane in range(lanes)]
 
 
-def consecutive(buffer: Buffer, start: Sequence[object], lanes: int) -> Access:
+def consecutive(buffer: Buffer, start: Sequence[object], lanes: int) -> ElementAccess:
     """Along the last axis. More lanes than that has go on through the following rows."""
     if not lanes:
         return find_access(buffer, start)
@@ -205,12 +205,12 @@ def consecutive(buffer: Buffer, start: Sequence[object], lanes: int) -> Access:
     buffer.shift(start)
     first, width = [as_index(index) for index in start], buffer.shape[-1]
     if not isinstance(width, int) or lanes <= width:
-        return Access(buffer, _row(buffer, first, lanes), lanes)
+        return ElementAccess(buffer, _row(buffer, first, lanes), lanes)
     sizes = [size for size in buffer.shape if isinstance(size, int)]
     if not width or (len(sizes) == len(buffer.shape) and lanes > math.prod(sizes)):
         fail(f"`{buffer.name}` has only {math.prod(sizes)} elements, but this takes {lanes}")
     if buffer.origin is None and buffer.dtype != "bool":
-        return Access(buffer, [_run(buffer, first, lanes)], lanes)
+        return ElementAccess(buffer, [_run(buffer, first, lanes)], lanes)
 
     # The rows of a window are not those of its memory, so each is an access of its own.
     runs, done = [], 0
@@ -222,10 +222,10 @@ def consecutive(buffer: Buffer, start: Sequence[object], lanes: int) -> Access:
         count = min(width - place[-1], lanes - done) if isinstance(place[-1], int) else 0
         runs += _row(buffer, place, count) if count else [_run(buffer, place)]
         done += count or 1
-    return Access(buffer, runs, lanes)
+    return ElementAccess(buffer, runs, lanes)
 
 
-def _spelling(expr: Expr) -> Hashable:
+def _spelling(expr: Value) -> Hashable:
     if expr.op in (KNOWN, SIZE):
         return id(expr)
     return expr.op, expr.dtype, repr(expr.attributes), *map(_spelling, expr.operands)
@@ -262,16 +262,16 @@ def _read_slice(item: slice, size: Index) -> tuple[Index, Index, int]:
 
 
 def has_lanes(item: object) -> bool:
-    return isinstance(item, slice | Readable) or (isinstance(item, Expr) and item.lanes > 0)
+    return isinstance(item, slice | Readable) or (isinstance(item, Value) and item.lanes > 0)
 
 
-def find_access(buffer: Buffer, key: object) -> Access:
+def find_access(buffer: Buffer, key: object) -> ElementAccess:
     items = list(key) if isinstance(key, tuple | list) else [key]
     if not buffer.shape and len(items) == 1 and isinstance(items[0], int) and items[0] == 0:
         items = []
     axes = [axis for axis, item in enumerate(items) if has_lanes(item)]
     if not axes:
-        return Access(buffer, [_run(buffer, items)], 0)
+        return ElementAccess(buffer, [_run(buffer, items)], 0)
     buffer.shift([0] * len(items))
     if len(axes) > 1:
         fail(f"a vector has one axis, but this subscript of `{buffer.name}` spans {len(axes)}")
@@ -281,13 +281,15 @@ def find_access(buffer: Buffer, key: object) -> Access:
         start, step, lanes = _read_slice(item, buffer.shape[axis])
     else:
         indices = read_operand(item)
-        assert isinstance(indices, Expr)
+        assert isinstance(indices, Value)
         lanes = indices.lanes
         if indices.ramp is None:
             each = (pick(indices, lane) for lane in range(lanes))
-            return Access(buffer, [_run(buffer, [*before, at, *after]) for at in each], lanes)
+            return ElementAccess(
+                buffer, [_run(buffer, [*before, at, *after]) for at in each], lanes
+            )
         start, step = indices.ramp
     if not after and isinstance(step, int) and step == 1:
         return consecutive(buffer, [*before, start], lanes)
     each = (_plus(start, binary("*", step, lane)) for lane in range(lanes))
-    return Access(buffer, [_run(buffer, [*before, at, *after]) for at in each], lanes)
+    return ElementAccess(buffer, [_run(buffer, [*before, at, *after]) for at in each], lanes)

@@ -12,17 +12,17 @@ from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.locations import Place
 from tirbridge.script.arithmetic import binary
-from tirbridge.script.assignments import Assigner
+from tirbridge.script.assignments import AssignmentParser
 from tirbridge.script.conversions import as_index, conform, loosen
 from tirbridge.script.diagnostics import at, fail
 from tirbridge.script.emitter import Emitter, reporting
 from tirbridge.script.evaluator import Evaluator
-from tirbridge.script.expressions import INDEX, WEAK_FLOAT, WEAK_INT, Expr, describe
+from tirbridge.script.expressions import INDEX, WEAK_FLOAT, WEAK_INT, Value, describe
 from tirbridge.script.functions import FUNCTIONS
 from tirbridge.script.promotion import local_type, merge_types
 from tirbridge.script.ranges import find_range, hull
 from tirbridge.script.scopes import Binding, Findings, Scope, name_of_target, unpack
-from tirbridge.script.signature import Signature
+from tirbridge.script.signature import SignatureParser
 
 REFUSALS: dict[type, str] = {
     ast.Break: "a script has no `break`; guard the body with an `if`",
@@ -37,8 +37,8 @@ class ControlFlowParser:
     def __init__(self, evaluator: Evaluator, findings: Findings) -> None:
         self._evaluator, self._findings = evaluator, findings
         self._emitter = Emitter()
-        self._signature = Signature(evaluator, self._emitter)
-        self._assigner = Assigner(evaluator, self._emitter, self._signature, findings)
+        self._signature = SignatureParser(evaluator, self._emitter)
+        self._assigner = AssignmentParser(evaluator, self._emitter, self._signature, findings)
         self._evaluate = evaluator.evaluate
         self._open = ExitStack()
         """The launches that last to the end of the current suite."""
@@ -86,7 +86,7 @@ class ControlFlowParser:
 
     def _read_if(self, node: ast.If) -> None:
         test = self._evaluator.test(node.test)
-        if not isinstance(test, Expr):
+        if not isinstance(test, Value):
             self._statements(node.body if test else node.orelse)
             return
         emitter, location = self._emitter, Emitter.location()
@@ -137,10 +137,10 @@ class ControlFlowParser:
                 if len(results) == 1:
                     op.attributes["tir.name"] = ir.StringAttr.get(name)
 
-    def _merge(self, node: ast.If, name: str, branches: list[Binding]) -> Expr:
+    def _merge(self, node: ast.If, name: str, branches: list[Binding]) -> Value:
         """Ask for `name` as a result of the `if`, and stand in for it during this reading."""
         values = [branch.read() for branch in branches]
-        if not all(isinstance(value, Expr | int | float) for value in values):
+        if not all(isinstance(value, Value | int | float) for value in values):
             fail(f"`{name}` must be a number in both branches to be used after them")
         dtype = reduce(merge_types, map(local_type, values))
         results = self._findings.results.setdefault(node, {})
@@ -172,7 +172,7 @@ class ControlFlowParser:
         form = self._evaluate(node.iter)
         if node.orelse:
             fail("a loop cannot have an `else`")
-        if not isinstance(form, forms.Loop | forms.Grid):
+        if not isinstance(form, forms.LoopForm | forms.Grid):
             fail(f"a loop runs over range, T.grid, T.serial or the like, but got {describe(form)}")
         loops = form.loops if isinstance(form, forms.Grid) else [form]
         positions = 0 if len(loops) == 1 else tuple(range(len(loops)))
@@ -186,11 +186,11 @@ class ControlFlowParser:
             variables = [nest.enter_context(self._loop(f, names[at])) for at, f in enumerate(loops)]
             for name, held in targets:
                 value = variables[held] if isinstance(held, int) else [variables[at] for at in held]
-                self._assigner.rebind(name, value if isinstance(value, Expr) else tuple(value))
+                self._assigner.rebind(name, value if isinstance(value, Value) else tuple(value))
             self._suite(node.body)
 
     @contextmanager
-    def _loop(self, loop: forms.Loop, name: str) -> Iterator[Expr]:
+    def _loop(self, loop: forms.LoopForm, name: str) -> Iterator[Value]:
         emitter, fix, dtype = self._emitter, self._assigner.fix, loop.dtype
         start, step = loop.start, loop.step
         backward = isinstance(step, int) and step < 0
@@ -221,7 +221,7 @@ class ControlFlowParser:
             yield variable
 
     @contextmanager
-    def _launch(self, launch: forms.Launch, target: ast.expr | None) -> Iterator[None]:
+    def _launch(self, launch: forms.LaunchForm, target: ast.expr | None) -> Iterator[None]:
         emitter, thread = self._emitter, launch.thread
         name = thread.name if target is None else name_of_target(target)
         extent = self._assigner.fix(launch.extent)

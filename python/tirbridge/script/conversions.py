@@ -13,8 +13,8 @@ from tirbridge.script.expressions import (
     SAME_BITS,
     SIZE,
     WEAK_FLOAT,
-    Expr,
     Operand,
+    Value,
     check_lanes,
     common_lanes,
     constant,
@@ -42,10 +42,10 @@ _ORDERED = {
 }
 
 
-def conform(value: Operand, dtype: str) -> Expr:
+def conform(value: Operand, dtype: str) -> Value:
     """`convert`, to a type whose lanes count too."""
     element, lanes = split_lanes(dtype)
-    if lanes_of(value) not in (0, lanes) and isinstance(value, Expr):
+    if lanes_of(value) not in (0, lanes) and isinstance(value, Value):
         return spread(value, lanes)
     return spread(convert(value, element), lanes)
 
@@ -56,12 +56,12 @@ class DType:
 
     name: str
 
-    def __call__(self, value: object = None, *, is_size_var: bool = False) -> Expr:
+    def __call__(self, value: object = None, *, is_size_var: bool = False) -> Value:
         if value is not None:
             return cast(value, self.name)
         if is_float(self.name) or self.name == "bool" or split_lanes(self.name)[1]:
             fail(f"T.{self.name}() needs a value; only an integer type declares a size")
-        return Expr(INDEX, SIZE)
+        return Value(INDEX, SIZE)
 
 
 def read_dtype(value: object) -> str:
@@ -82,18 +82,18 @@ def read_value_type(value: object) -> str:
     return read_dtype(value)
 
 
-def weak(dtype: str, values: Sequence[Operand], build: Callable[[str], Expr]) -> Expr:
+def weak(dtype: str, values: Sequence[Operand], build: Callable[[str], Value]) -> Value:
     """A value that `build` makes in whichever type it meets."""
     place = current_place()
 
     @cache
-    def retype(met: str) -> Expr:
+    def retype(met: str) -> Value:
         with at(place):
             return build(met)
 
     if dtype == WEAK_FLOAT:
-        operands = tuple(value for value in values if isinstance(value, Expr))
-        result = Expr(dtype, operands=operands, lanes=common_lanes(values))
+        operands = tuple(value for value in values if isinstance(value, Value))
+        result = Value(dtype, operands=operands, lanes=common_lanes(values))
         result.has_index = all(each.dtype not in HALVES for each in operands) and any(
             outgrows("float16", each) for each in operands
         )
@@ -103,13 +103,13 @@ def weak(dtype: str, values: Sequence[Operand], build: Callable[[str], Expr]) ->
     return result
 
 
-def loosen(held: Expr, has_index: bool = True) -> Expr:
+def loosen(held: Value, has_index: bool = True) -> Value:
     """A local that holds only literals, or arithmetic on floats, gives way as they would."""
     dtype = WEAK_FLOAT if is_float(held.dtype) else INDEX
 
-    def build(met: str) -> Expr:
+    def build(met: str) -> Value:
         if dtype == met == INDEX:
-            return Expr(INDEX, SAME_BITS, (held,), span=held.span)
+            return Value(INDEX, SAME_BITS, (held,), span=held.span)
         for end in (held.span[0], held.span[-1]) if held.span else ():
             if not fits(end, met):
                 fail(f"{end} does not fit in {met}")
@@ -121,14 +121,14 @@ def loosen(held: Expr, has_index: bool = True) -> Expr:
 
 
 def compute(
-    build: Callable[..., Expr], values: Sequence[Operand], dtype: str, jumps: bool = False
-) -> Expr:
+    build: Callable[..., Value], values: Sequence[Operand], dtype: str, jumps: bool = False
+) -> Value:
     """`build`, on `values` converted to `dtype`.
 
     Where the result `jumps`, as that of `floor` does, weak values are as exact as Python's floats.
     """
 
-    def build_in(met: str) -> Expr:
+    def build_in(met: str) -> Value:
         inner = "float64" if jumps and dtype == WEAK_FLOAT else met
         result = build(*(convert(value, inner) for value in values))
         return result if inner == met else convert(result, met)
@@ -136,8 +136,8 @@ def compute(
     return weak(dtype, values, build_in) if dtype == WEAK_FLOAT else build_in(dtype)
 
 
-def convert(value: Operand, dtype: str) -> Expr:
-    if not isinstance(value, Expr):
+def convert(value: Operand, dtype: str) -> Value:
+    if not isinstance(value, Value):
         return constant(value, dtype)
     source = value.dtype
     if source == dtype:
@@ -156,15 +156,15 @@ def convert(value: Operand, dtype: str) -> Expr:
         return convert(convert(value, "int32"), dtype)
     if dtype == "bool":
         op, not_equal = ("arith.cmpf", 13) if is_float(source) else ("arith.cmpi", 1)
-        return Expr(dtype, op, (value, constant(0, source)), {"predicate": not_equal})
+        return Value(dtype, op, (value, constant(0, source)), {"predicate": not_equal})
     if INDEX in (source, dtype) and (is_float(source) or is_float(dtype)):
         return convert(convert(value, "int64"), dtype)
     if source in HALVES and dtype in HALVES:
         return convert(convert(value, "float32"), dtype)
-    return Expr(dtype, conversion_op(source, dtype), (value,))
+    return Value(dtype, conversion_op(source, dtype), (value,))
 
 
-def _narrow(value: Expr, dtype: str, done: dict[tuple[int, str], Expr], depth: int) -> Expr:
+def _narrow(value: Value, dtype: str, done: dict[tuple[int, str], Value], depth: int) -> Value:
     """The low bits of an `int64`, computed in `dtype` where that gives the same.
 
     So `B[v] += v * A[v]` stays a sum in the type of `B`, which schedules know as a reduction.
@@ -173,14 +173,14 @@ def _narrow(value: Expr, dtype: str, done: dict[tuple[int, str], Expr], depth: i
         return done[key]
     op, kept = value.op, int(value.op in CHOICES)
 
-    def again(kind: str, name: str = op, **attributes: bool) -> Expr:
+    def again(kind: str, name: str = op, **attributes: bool) -> Value:
         rest = (_narrow(each, kind, done, depth - 1) for each in value.operands[kept:])
         operands = (*value.operands[:kept], *rest)
         return convert(
-            Expr(kind, name, operands, attributes, value.place, lanes=value.lanes), dtype
+            Value(kind, name, operands, attributes, value.place, lanes=value.lanes), dtype
         )
 
-    def fit(kind: str, *parts: Expr) -> bool:
+    def fit(kind: str, *parts: Value) -> bool:
         return all(holds(kind, find_range(part)) for part in parts)
 
     signed, whole = dtype.lstrip("u"), range_of(dtype)
@@ -195,7 +195,7 @@ def _narrow(value: Expr, dtype: str, done: dict[tuple[int, str], Expr], depth: i
     elif depth and op in _ORDERED and fit("u" + signed, value, *value.operands):
         result = again("u" + signed, _ORDERED[op], **{"is_unsigned": True} if "tir" in op else {})
     else:
-        result = Expr(dtype, "arith.trunci", (value,))
+        result = Value(dtype, "arith.trunci", (value,))
     done[key] = result
     return result
 
@@ -215,7 +215,7 @@ def conversion_op(source: str, dtype: str) -> str:
     return f"arith.ext{sign}" if bits_of(dtype) > bits_of(source) else "arith.trunci"
 
 
-def cast(value: object, dtype: str) -> Expr:
+def cast(value: object, dtype: str) -> Value:
     """A conversion that the script spells out. A scalar type converts each lane of a vector."""
     element, lanes = split_lanes(dtype)
     if lanes:
@@ -224,7 +224,7 @@ def cast(value: object, dtype: str) -> Expr:
         value = float(value)
     operand = read_operand(value)
     result = convert(operand, dtype)
-    if not isinstance(operand, Expr) and not fits(result.attributes["value"], dtype):
+    if not isinstance(operand, Value) and not fits(result.attributes["value"], dtype):
         fail(f"{describe(operand)} does not fit in {dtype}")
     if result.lanes:
         return result if dtype != INDEX else fail("the lanes of a vector cannot be indices")
@@ -238,21 +238,21 @@ def cast(value: object, dtype: str) -> Expr:
 
 def _suits_int32(index: Operand) -> bool:
     """A variable or a size is taken to. Arithmetic may be cast so as to wrap, as in a hash."""
-    if not isinstance(index, Expr) or index.op in (KNOWN, SIZE):
+    if not isinstance(index, Value) or index.op in (KNOWN, SIZE):
         return True
     return holds("int32", find_range(index))
 
 
-def as_index(value: object) -> Expr | int:
+def as_index(value: object) -> Value | int:
     """`value` as a subscript or a bound."""
     operand = read_operand(value)
     if is_float(type_of(operand)) or lanes_of(operand):
         fail(f"expected an integer, but got {describe(operand)}")
-    if not isinstance(operand, Expr):
+    if not isinstance(operand, Value):
         return int(operand)
     return convert(operand, INDEX) if operand.wide is None else operand.wide
 
 
-def as_exact_index(value: Operand) -> Expr | int:
+def as_exact_index(value: Operand) -> Value | int:
     """As `as_index`, but narrow and unsigned arithmetic wraps first."""
-    return convert(value, INDEX) if isinstance(value, Expr) and value.may_wrap else as_index(value)
+    return convert(value, INDEX) if isinstance(value, Value) and value.may_wrap else as_index(value)

@@ -18,8 +18,8 @@ from tirbridge.script.expressions import (
     KNOWN,
     SAME_BITS,
     SIZE,
-    Expr,
     Operand,
+    Value,
     describe,
     fits,
     full_type,
@@ -53,9 +53,9 @@ def reporting() -> Iterator[None]:
 
 class Emitter:
     def __init__(self) -> None:
-        self.known: dict[Expr, ir.Value] = {}
+        self.known: dict[Value, ir.Value] = {}
         """The values of parameters, sizes, variables and locals."""
-        self._built: dict[Expr, ir.Value] = {}
+        self._built: dict[Value, ir.Value] = {}
         self._types: dict[str, ir.Type] = {INDEX: ir.IndexType.get()}
         self._depth = 0
 
@@ -84,13 +84,13 @@ class Emitter:
         self._depth -= 1
         self._built = outer
 
-    def wrap(self, value: ir.Value, dtype: str) -> Expr:
+    def wrap(self, value: ir.Value, dtype: str) -> Value:
         element, lanes = split_lanes(dtype)
-        expr = Expr(element, lanes=lanes)
+        expr = Value(element, lanes=lanes)
         self.known[expr] = value
         return expr
 
-    def pin(self, expr: Expr, name: str | None = None) -> Expr:
+    def pin(self, expr: Value, name: str | None = None) -> Value:
         """Compute `expr` here and now."""
         if expr.op in (KNOWN, SIZE):
             return expr
@@ -106,7 +106,7 @@ class Emitter:
             pinned.has_index, pinned.ramp = expr.has_index, expr.ramp
         return pinned
 
-    def _name(self, expr: Expr, name: str | None) -> Expr:
+    def _name(self, expr: Value, name: str | None) -> Value:
         value = self.emit(expr)
         if name is not None and not is_argument(value) and value_name(value) is None:
             owner_of(value).attributes["tir.name"] = ir.StringAttr.get(name)
@@ -115,14 +115,14 @@ class Emitter:
     def emit_as(self, value: Operand, dtype: str = INDEX) -> ir.Value:
         return self.emit(conform(value, dtype))
 
-    def check(self, test: Expr, message: str) -> None:
+    def check(self, test: Value, message: str) -> None:
         """Stop the kernel with `message` unless `test` holds."""
         location, operands = self.location(), [self.emit_as(test, "bool")]
         location.context.get_dialect_descriptor("cf")
         attributes = {"msg": ir.StringAttr.get(message)}
         ir.Operation.create("cf.assert", operands=operands, attributes=attributes, loc=location)
 
-    def emit(self, root: Expr) -> ir.Value:
+    def emit(self, root: Value) -> ir.Value:
         # A long sum is a deep tree, so this keeps a stack of its own.
         waiting = [root]
         while waiting:
@@ -137,7 +137,7 @@ class Emitter:
                 self._built[waiting.pop()] = value
         return self._built[root]
 
-    def _build(self, expr: Expr, operands: list[ir.Value]) -> ir.Value:
+    def _build(self, expr: Value, operands: list[ir.Value]) -> ir.Value:
         if expr in self.known:
             return self.known[expr]
         if expr.op == SIZE:
@@ -167,7 +167,7 @@ class Emitter:
                 ir.Operation.create("scf.yield", operands=[self.emit(branch)], loc=location)
         return op.result
 
-    def _op_attribute(self, expr: Expr, key: str) -> ir.Attribute:
+    def _op_attribute(self, expr: Value, key: str) -> ir.Attribute:
         value, dtype = expr.attributes[key], expr.dtype
         if key == "is_unsigned":
             return ir.UnitAttr.get()

@@ -10,9 +10,9 @@ from tirbridge.errors import ScriptError
 from tirbridge.script.diagnostics import at, fail
 from tirbridge.script.emitter import reporting
 from tirbridge.script.evaluator import UNIMPORTED, Evaluator
-from tirbridge.script.expressions import SIZE, Expr
+from tirbridge.script.expressions import SIZE, Value
+from tirbridge.script.hoisting import names_in
 from tirbridge.script.macros import decorators_of, is_macro
-from tirbridge.script.ordering import names_in
 from tirbridge.script.parser import parse_function
 from tirbridge.script.program import Module, PrimFunc
 from tirbridge.script.scopes import name_of_target, unpack
@@ -165,5 +165,5 @@ def _read_constants(
     for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
         for name, part in unpack(target, value):
             variables[name_of_target(name)] = part
-            if isinstance(part, Expr) and part.op == SIZE:
+            if isinstance(part, Value) and part.op == SIZE:
                 part.attributes.setdefault("name", name_of_target(name))

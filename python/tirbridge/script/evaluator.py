@@ -15,7 +15,7 @@ from tirbridge.ir.locations import Place
 from tirbridge.script.arithmetic import binary, either, invert, logical, negate, select, truth
 from tirbridge.script.buffers import Buffer, BufferType, Region
 from tirbridge.script.diagnostics import at, fail
-from tirbridge.script.expressions import Expr, describe, full_type, lanes_of, literal_of, plain
+from tirbridge.script.expressions import Value, describe, full_type, lanes_of, literal_of, plain
 from tirbridge.script.functions import BUILTINS, FUNCTIONS
 from tirbridge.script.layouts import Lambda
 from tirbridge.script.macros import Expansion, Macro, decorators_of, read_signature
@@ -53,7 +53,7 @@ _PYTHON_TESTS: dict[type, Any] = {
     ast.NotIn: lambda a, b: a not in b,
 }
 _MEMBERS: dict[type, tuple[str, ...]] = {
-    Expr: ("astype", "dtype"),
+    Value: ("astype", "dtype"),
     Buffer: ("shape", "dtype", "name", "vload", "vstore"),
     Region: ("astype",),
     BufferType: ("shape", "dtype"),
@@ -66,7 +66,7 @@ UNIMPORTED = object()
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, Expr | int | float)
+    return isinstance(value, Value | int | float)
 
 
 def _suggest(name: str, known: Any) -> str:
@@ -81,7 +81,7 @@ class Evaluator:
         self.scope = Scope()
         self.ended: set[str] = set()
         """The names of the scopes that have been left."""
-        self.size_named: Callable[[str], Expr] | None = None
+        self.size_named: Callable[[str], Value] | None = None
         """Inside a function, a `TypeVar` is the size of its name."""
         self._fixed_place: Place | None = None
         self._takes_lambdas = False
@@ -168,13 +168,13 @@ class Evaluator:
             return a % b
         return binary(_SYMBOLS[type(op)], a, b)
 
-    def test(self, node: ast.expr) -> Expr | bool:
+    def test(self, node: ast.expr) -> Value | bool:
         with at(self._place_of(node)):
             return self._truth(self.evaluate(node))
 
     @staticmethod
-    def _truth(value: Any) -> Expr | bool:
-        return truth(value) if isinstance(value, Expr | Buffer | Region) else bool(value)
+    def _truth(value: Any) -> Value | bool:
+        return truth(value) if isinstance(value, Value | Buffer | Region) else bool(value)
 
     def _constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -287,7 +287,7 @@ class Evaluator:
         if _is_number(owner):
             fail(f"{describe(owner)} cannot be subscripted; write A[i, j] rather than A[i][j]")
         key = literal_of(key)
-        if any(isinstance(item, Expr) for item in (key if isinstance(key, tuple) else (key,))):
+        if any(isinstance(item, Value) for item in (key if isinstance(key, tuple) else (key,))):
             fail(f"{describe(owner)} is a constant, so its subscript must be one; pass a buffer")
         return owner[key]
 
@@ -343,7 +343,7 @@ class Evaluator:
     def _refuse_negated_step(self, node: ast.Call) -> None:
         for step in node.args[2:] + [each.value for each in node.keywords if each.arg == "step"]:
             negated = isinstance(step, ast.UnaryOp) and isinstance(step.op, ast.USub)
-            if negated and isinstance(literal_of(self.evaluate(step)), Expr):
+            if negated and isinstance(literal_of(self.evaluate(step)), Value):
                 fail("a negative step must be a constant")
 
     def _binop(self, node: ast.BinOp) -> Any:
@@ -368,7 +368,7 @@ class Evaluator:
         is_and = isinstance(node.op, ast.And)
         result = self.evaluate(node.values[0])
         for operand in node.values[1:]:
-            if isinstance(result, Expr | Buffer | Region):
+            if isinstance(result, Value | Buffer | Region):
                 right = self.evaluate(operand)
                 if not _is_number(right) and not isinstance(right, Region):
                     right = self._truth(right)
@@ -389,16 +389,16 @@ class Evaluator:
         return result
 
     def _relate(self, op: ast.cmpop, a: Any, b: Any) -> Any:
-        if isinstance(a, Expr | Region) and isinstance(op, ast.In | ast.NotIn):
+        if isinstance(a, Value | Region) and isinstance(op, ast.In | ast.NotIn):
             found = FUNCTIONS["any"](*(binary("==", a, item) for item in b))
             return found if isinstance(op, ast.In) else invert(found)
-        numeric = any(isinstance(side, Expr | Buffer | Region) for side in (a, b))
+        numeric = any(isinstance(side, Value | Buffer | Region) for side in (a, b))
         if type(op) in _SYMBOLS and (numeric or type(op) not in _PYTHON_TESTS):
             return binary(_SYMBOLS[type(op)], a, b)
         return bool(_PYTHON_TESTS[type(op)](a, b))
 
     def _ifexp(self, node: ast.IfExp) -> Any:
         test = self.test(node.test)
-        if not isinstance(test, Expr):
+        if not isinstance(test, Value):
             return self.evaluate(node.body if test else node.orelse)
         return select(test, self.evaluate(node.body), self.evaluate(node.orelse), "scf.if")

@@ -21,7 +21,7 @@ from tirbridge.ir.dtypes import (
 )
 from tirbridge.ir.equality import significant_attributes
 from tirbridge.ir.locations import find_place, point_at
-from tirbridge.ir.signature import Axis, axis_read_by
+from tirbridge.ir.signature import ParameterAxis, axis_read_by
 from tirbridge.ir.structure import constant_of, is_parameter, name_of, owner_of
 
 # Python's precedences.
@@ -75,7 +75,7 @@ _INTEGER_RELATIONS = ("==", "!=", "<", "<=", ">", ">=", "<", "<=", ">", ">=")
 _FLOAT_RELATIONS = {1: "==", 2: ">", 3: ">=", 4: "<", 5: "<=", 13: "!="}
 
 
-class Phrase(NamedTuple):
+class ExprText(NamedTuple):
     text: str
     dtype: str
     """The type that the parser will give it."""
@@ -134,22 +134,22 @@ def annotation(attribute: ir.Attribute) -> str:
     return quoted(value) if isinstance(value, str) else repr(value)
 
 
-def _call(function: str, dtype: str, parts: Sequence[Phrase], *texts: str) -> Phrase:
+def _call(function: str, dtype: str, parts: Sequence[ExprText], *texts: str) -> ExprText:
     arguments = ", ".join([*texts, *(part.text for part in parts)])
-    return Phrase(f"{function}({arguments})", dtype, ATOM, any(part.loads for part in parts))
+    return ExprText(f"{function}({arguments})", dtype, ATOM, any(part.loads for part in parts))
 
 
-def infix(a: Phrase, symbol: str, b: Phrase, precedence: int, dtype: str) -> Phrase:
+def infix(a: ExprText, symbol: str, b: ExprText, precedence: int, dtype: str) -> ExprText:
     left = a.within(precedence + (precedence == COMPARE))
     text = f"{left} {symbol} {b.within(precedence + 1)}"
-    return Phrase(text, dtype, precedence, a.loads or b.loads)
+    return ExprText(text, dtype, precedence, a.loads or b.loads)
 
 
-def with_type(phrase: Phrase) -> Phrase:
+def with_type(phrase: ExprText) -> ExprText:
     return _call(f"T.{phrase.dtype}", phrase.dtype, [phrase]) if phrase.is_literal else phrase
 
 
-def _signedness(phrase: Phrase) -> bool:
+def _signedness(phrase: ExprText) -> bool:
     return phrase.dtype.startswith("u")
 
 
@@ -157,17 +157,19 @@ def _element(dtype: str) -> str:
     return split_lanes(dtype)[0]
 
 
-class Phrases:
+class ExprPrinter:
     def __init__(self) -> None:
-        self.names: dict[ir.Value, Phrase] = {}
+        self.names: dict[ir.Value, ExprText] = {}
         """The values that the text so far has named. For a buffer, `dtype` is its elements'."""
-        self.symbols: dict[Axis, str] = {}
+        self.symbols: dict[ParameterAxis, str] = {}
 
-    def typed(self, value: ir.Value, is_unsigned: bool | None = None) -> Phrase:
+    def typed(self, value: ir.Value, is_unsigned: bool | None = None) -> ExprText:
         """A phrase that has the type of `value` by itself."""
         return with_type(self.loose(value, is_unsigned))
 
-    def loose(self, value: ir.Value, is_unsigned: bool | None = None, wide: bool = False) -> Phrase:
+    def loose(
+        self, value: ir.Value, is_unsigned: bool | None = None, wide: bool = False
+    ) -> ExprText:
         """It may be a bare literal. With `wide`, integer data stands for its cast to an index."""
         phrase = self.names.get(value) or self.spell(owner_of(value), is_unsigned, wide)
         if (
@@ -179,27 +181,27 @@ class Phrases:
         dtype = "u" + phrase.dtype if is_unsigned else phrase.dtype[1:]
         return _call(f"T.{dtype}", dtype, [phrase])
 
-    def _locate(self, buffer: ir.Value, indices: Sequence[ir.Value]) -> tuple[Phrase, str]:
+    def _locate(self, buffer: ir.Value, indices: Sequence[ir.Value]) -> tuple[ExprText, str]:
         if buffer not in self.names:
             what = "a shape that loads" if is_parameter(buffer) else "a buffer that is computed"
             refuse(owner_of(buffer), what)
         texts = [self.loose(index, wide=True).text for index in indices]
         return self.names[buffer], ", ".join(texts)
 
-    def subscript(self, buffer: ir.Value, indices: Sequence[ir.Value]) -> Phrase:
+    def subscript(self, buffer: ir.Value, indices: Sequence[ir.Value]) -> ExprText:
         name, key = self._locate(buffer, indices)
-        return Phrase(f"{name.text}[{key or '()'}]", name.dtype, loads=True)
+        return ExprText(f"{name.text}[{key or '()'}]", name.dtype, loads=True)
 
-    def vector_access(self, op: ir.OpView) -> Phrase:
+    def vector_access(self, op: ir.OpView) -> ExprText:
         """A `vector.load` or a `vector.store`."""
         buffer, *indices = list(op.operands)[not op.results :]
         name, key = self._locate(buffer, indices)
         if name.dtype == "bool" or not indices:
             refuse(op, f"a vector in {buffer.type}")
         if not op.results:
-            return Phrase(f"{name.text}.vstore([{key}], {self.typed(op.operands[0]).text})", "")
+            return ExprText(f"{name.text}.vstore([{key}], {self.typed(op.operands[0]).text})", "")
         dtype = script_type(op, op.result.type, _signedness(name))
-        return Phrase(f"{name.text}.vload([{key}], {quoted(dtype)})", dtype, loads=True)
+        return ExprText(f"{name.text}.vload([{key}], {quoted(dtype)})", dtype, loads=True)
 
     def _is_constant(self, value: ir.Value) -> bool:
         if value in self.names:
@@ -210,7 +212,7 @@ class Phrases:
 
     def _pair(
         self, values: Sequence[ir.Value], is_unsigned: bool | None, wide: bool = False
-    ) -> tuple[Phrase, Phrase]:
+    ) -> tuple[ExprText, ExprText]:
         """Two operands that agree in sign, of which at most one is a literal."""
         lead = int(self._is_constant(values[0]))
         first = self.loose(values[lead], is_unsigned, wide)
@@ -218,7 +220,7 @@ class Phrases:
         a, b = (second, first) if lead else (first, second)
         return (with_type(a), b) if a.is_literal and b.is_literal else (a, b)
 
-    def spell(self, op: ir.OpView, is_unsigned: bool | None = None, wide: bool = False) -> Phrase:
+    def spell(self, op: ir.OpView, is_unsigned: bool | None = None, wide: bool = False) -> ExprText:
         """What `op` computes. `is_unsigned` is a preference, for where the op leaves it open."""
         name = name_of(op)
         if len(op.results) != 1:
@@ -261,14 +263,14 @@ class Phrases:
         entries = ", ".join(f"{quoted(key)}: {quoted(text)}" for key, text in attributes.items())
         return call._replace(text=f"{call.text[:-1]}, **{{{entries}}})") if entries else call
 
-    def _intrinsic(self, op: ir.OpView, dtype: str) -> Phrase:
+    def _intrinsic(self, op: ir.OpView, dtype: str) -> ExprText:
         callee, operands = op.attributes["callee"].value, [self.typed(v) for v in op.operands]
         # TVM's function would take a first operand of this type for the number of the others.
         is_llvm = callee.startswith("llvm.") and not (operands and operands[0].dtype == "uint32")
         function = "T.call_llvm_pure_intrin" if is_llvm else "T.intrinsic"
         return _call(function, dtype, operands, quoted(dtype), quoted(callee))._replace(loads=True)
 
-    def _rearrangement(self, op: ir.OpView, dtype: str) -> Phrase | None:
+    def _rearrangement(self, op: ir.OpView, dtype: str) -> ExprText | None:
         name, source = name_of(op), op.operands[0]
         (element, lanes), sign = split_lanes(dtype), dtype.startswith("u") or None
         if name == "vector.broadcast" and not isinstance(source.type, ir.VectorType):
@@ -276,7 +278,7 @@ class Phrases:
             dtype = join_lanes(scalar.dtype, lanes)
             if scalar.is_literal:
                 return _call(f"T.{dtype}", dtype, [scalar])
-            return _call("T.broadcast", dtype, [scalar, Phrase(str(lanes), "index")])
+            return _call("T.broadcast", dtype, [scalar, ExprText(str(lanes), "index")])
         if name == "vector.from_elements":
             first = self.typed(source, sign)
             rest = [self.loose(value, _signedness(first)) for value in list(op.operands)[1:]]
@@ -289,10 +291,10 @@ class Phrases:
             a, b = self._pair(op.operands, None)
             parts = [a] if source == op.operands[1] and max(mask) < source.type.shape[0] else [a, b]
             text = f"T.Shuffle([{', '.join(part.text for part in parts)}], {mask})"
-            return Phrase(text, join_lanes(_element(a.dtype), lanes), loads=a.loads or b.loads)
+            return ExprText(text, join_lanes(_element(a.dtype), lanes), loads=a.loads or b.loads)
         return self._lane(op) if name == "vector.extract" and not lanes else None
 
-    def _lane(self, op: ir.OpView) -> Phrase | None:
+    def _lane(self, op: ir.OpView) -> ExprText | None:
         source, *positions = op.operands
         vector, static = self.typed(source), op.attributes["static_position"][0]
         dtype, lanes = split_lanes(vector.dtype)
@@ -300,7 +302,7 @@ class Phrases:
             if constant_of(positions[0]) is not None:
                 return None
             at = self.loose(positions[0], wide=True)
-            return Phrase(
+            return ExprText(
                 f"{vector.within(ATOM)}[{at.text}]", dtype, ATOM, vector.loads or at.loads
             )
         opening = f"T.reinterpret({quoted(vector.dtype)}"
@@ -313,18 +315,18 @@ class Phrases:
             if vector.text.startswith(opening):
                 return vector._replace(text=text, dtype=dtype)
         text = f"{vector.within(ATOM)}[{static}]"
-        return Phrase(text, dtype, ATOM, vector.loads) if static >= 0 else None
+        return ExprText(text, dtype, ATOM, vector.loads) if static >= 0 else None
 
-    def _size(self, op: ir.OpView) -> Phrase:
+    def _size(self, op: ir.OpView) -> ExprText:
         axis = axis_read_by(op.result)
         if axis in self.symbols:
-            return Phrase(self.symbols[axis], "index")
+            return ExprText(self.symbols[axis], "index")
         if op.operands[0] not in self.names:
             refuse(op, "a shape that depends on a size that is not a symbol")
         position = self.typed(op.operands[1])
         return _call("T.dim", "index", [position], self.names[op.operands[0]].text)
 
-    def _binary(self, op: ir.OpView, dtype: str, wide: bool) -> Phrase | None:
+    def _binary(self, op: ir.OpView, dtype: str, wide: bool) -> ExprText | None:
         symbol, precedence, is_unsigned = _BINARY[name_of(op)]
         is_unsigned = True if "is_unsigned" in op.attributes else is_unsigned
         if (_element(dtype) == "bool" and symbol not in "&|^") or (
@@ -333,14 +335,14 @@ class Phrases:
             return None
         a, b = self._pair(op.operands, is_unsigned, wide and symbol in _WIDENING)
         if dtype == "bool" and symbol == "^" and b.text == "True":
-            return Phrase(f"not {a.within(NOT)}", dtype, NOT, a.loads)
+            return ExprText(f"not {a.within(NOT)}", dtype, NOT, a.loads)
         if dtype == "bool" and symbol != "^" and not (b.loads or a.is_literal or b.is_literal):
             symbol, precedence = ("and", AND) if symbol == "&" else ("or", OR)
         if precedence == ATOM:
             return _call(symbol, a.dtype, [a, b])
         return infix(a, symbol, b, precedence, a.dtype)
 
-    def _comparison(self, op: ir.OpView) -> Phrase | None:
+    def _comparison(self, op: ir.OpView) -> ExprText | None:
         predicate = op.attributes["predicate"].value
         dtype, lanes = split_lanes(script_type(op, op.operands[0].type))
         if dtype in FLOATS:
@@ -355,7 +357,7 @@ class Phrases:
             b = self.loose(op.operands[1], wide=True)
         return infix(a, symbol, b, COMPARE, join_lanes("bool", lanes))
 
-    def _choice(self, op: ir.OpView) -> Phrase:
+    def _choice(self, op: ir.OpView) -> ExprText:
         test, is_lazy = self.typed(op.operands[0]), name_of(op) == "scf.if"
         sides = [list(region.blocks[0])[-1].operands[0] for region in op.regions]
         yes, no = self._pair(sides or list(op.operands)[1:], None)
@@ -365,7 +367,7 @@ class Phrases:
             return infix(test, "or", no, OR, "bool")
         return _call("T.if_then_else" if is_lazy else "T.Select", yes.dtype, [test, yes, no])
 
-    def _cast(self, op: ir.OpView, dtype: str, wide: bool) -> Phrase | None:
+    def _cast(self, op: ir.OpView, dtype: str, wide: bool) -> ExprText | None:
         value = op.operands[0]
         takes, gives = _CASTS[name_of(op)]
         source = _element(script_type(op, value.type, takes))
@@ -382,7 +384,7 @@ class Phrases:
         dtype = dtype if gives is None else script_type(op, op.result.type, gives)
         return _call(f"T.{dtype}", dtype, [inner])
 
-    def _function(self, op: ir.OpView, dtype: str) -> Phrase | None:
+    def _function(self, op: ir.OpView, dtype: str) -> ExprText | None:
         name = name_of(op)
         if name not in ("arith.negf", "arith.bitcast", *_CALLS) or _element(dtype) in (
             "bool",
@@ -392,14 +394,14 @@ class Phrases:
         operands = [self.typed(value) for value in op.operands]
         first = operands[0]
         if name == "arith.negf":
-            return Phrase("-" + first.within(ATOM), dtype, UNARY, first.loads)
+            return ExprText("-" + first.within(ATOM), dtype, UNARY, first.loads)
         if name in _CALLS:
             return _call(f"T.{_CALLS[name]}", first.dtype, operands)
         moves = op.operands[0].type != op.result.type and dtype in DTYPES
         return _call("T.reinterpret", dtype, operands, quoted(dtype)) if moves else None
 
 
-def _constant(op: ir.OpView, dtype: str) -> Phrase | None:
+def _constant(op: ir.OpView, dtype: str) -> ExprText | None:
     number = constant_of(op.result)
     if number is None:
         return None
@@ -416,6 +418,6 @@ def _constant(op: ir.OpView, dtype: str) -> Phrase | None:
         if shortest is None:
             return None
         if not math.isfinite(number):
-            return Phrase(f'T.{dtype}("{number}")', dtype)
+            return ExprText(f'T.{dtype}("{number}")', dtype)
         text = repr(shortest)
-    return Phrase(text, dtype, UNARY if text.startswith("-") else ATOM, is_literal=True)
+    return ExprText(text, dtype, UNARY if text.startswith("-") else ATOM, is_literal=True)

@@ -36,18 +36,18 @@ _OVERFLOW = {
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Expr:
+class Value:
     """A value that is known only when the kernel runs. `arithmetic` gives it its operators."""
 
     dtype: str
     """For a vector, the type of a lane."""
     op: str = KNOWN
     """The MLIR op that computes it. The emitter holds the value of a `KNOWN` or a `SIZE`."""
-    operands: tuple["Expr", ...] = ()
+    operands: tuple["Value", ...] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
     place: Place | None = field(default_factory=current_place)
     loads: bool = False
-    wide: "Expr | int | None" = None
+    wide: "Value | int | None" = None
     """The same arithmetic on indices, for use in a subscript or a bound."""
     may_wrap: bool = False
     """Whether `wide` skips the wrapping of a narrow or an unsigned type."""
@@ -57,15 +57,15 @@ class Expr:
     """Whether it is an `int64` only so as to lose no value. Fewer bits may do for a use."""
     span: range | None = None
     """What `find_range` has found."""
-    as_bool: "Expr | bool | None" = None
+    as_bool: "Value | bool | None" = None
     """The truth of an `and` or an `or` of numbers, in a form that the analysis can read."""
-    retype: "Callable[[str], Expr] | None" = None
+    retype: "Callable[[str], Value] | None" = None
     """Builds a weak value again in the type that it meets."""
-    domain: "tuple[Expr | int, Expr | int] | None" = None
+    domain: "tuple[Value | int, Value | int] | None" = None
     """The minimum and extent of a loop variable or an iterator."""
     lanes: int = -1
     """0 for a scalar. If none are given, the op works lane by lane and broadcasts its scalars."""
-    ramp: "tuple[Expr | int, Expr | int] | None" = None
+    ramp: "tuple[Value | int, Value | int] | None" = None
     """The first index and the step, for a vector of evenly spaced indices."""
 
     # Makes NumPy's scalars leave an operator to the reflected method.
@@ -91,7 +91,7 @@ class Expr:
 class Readable:
     """Something that stands for a value where one is needed, as a slice of a buffer does."""
 
-    def read(self) -> Expr:
+    def read(self) -> Value:
         raise NotImplementedError
 
 
@@ -109,11 +109,11 @@ class TypedInt(int):
         return typed
 
 
-Operand = Expr | int | float
+Operand = Value | int | float
 
 
 def lanes_of(value: object) -> int:
-    return value.lanes if isinstance(value, Expr) else 0
+    return value.lanes if isinstance(value, Value) else 0
 
 
 def check_lanes(count: int) -> int:
@@ -139,18 +139,18 @@ def full_type(value: Operand) -> str:
     )
 
 
-def spread(value: Expr, lanes: int) -> Expr:
+def spread(value: Value, lanes: int) -> Value:
     """`value` with that many lanes. A scalar is broadcast."""
     if value.lanes == lanes:
         return value
     if value.lanes:
         wanted = f"{lanes} lanes" if lanes else "a scalar"
         fail(f"expected {wanted}, but got {describe(value)}")
-    return Expr(value.dtype, "vector.broadcast", (value,), lanes=lanes)
+    return Value(value.dtype, "vector.broadcast", (value,), lanes=lanes)
 
 
 def describe(value: object) -> str:
-    if isinstance(value, Expr):
+    if isinstance(value, Value):
         return f"a value of type {full_type(value)}"
     if value is None or isinstance(value, int | float | str):
         return f"{value!r:.60}"
@@ -159,7 +159,7 @@ def describe(value: object) -> str:
 
 def plain(value: Any) -> Any:
     """A NumPy scalar as a Python number. Anything else as it is."""
-    if type(value) in (Expr, int, float, bool, TypedInt):
+    if type(value) in (Value, int, float, bool, TypedInt):
         return value
     if isinstance(value, numbers.Integral):
         dtype = str(getattr(value, "dtype", ""))
@@ -171,13 +171,13 @@ def plain(value: Any) -> Any:
 
 def read_operand(value: object) -> Operand:
     value = value.read() if isinstance(value, Readable) else plain(value)
-    if not isinstance(value, Expr | int | float):
+    if not isinstance(value, Value | int | float):
         fail(f"expected a number, but got {describe(value)}")
     return value
 
 
 def type_of(value: Operand) -> str:
-    if isinstance(value, Expr):
+    if isinstance(value, Value):
         return value.dtype
     return "bool" if isinstance(value, bool) else INDEX if isinstance(value, int) else WEAK_FLOAT
 
@@ -201,13 +201,13 @@ def fits(number: int | float, dtype: str) -> bool:
     return isinstance(number, int) and int(number) in range_of(dtype)
 
 
-def constant(number: int | float, dtype: str) -> Expr:
+def constant(number: int | float, dtype: str) -> Value:
     """The emitter checks the range, since a subscript may use only the wide form."""
     if dtype == "bool" and number in (0, 1):
         number = bool(number)
     elif not is_float(dtype) and (isinstance(number, int) or math.isfinite(number)):
         number = int(number)
-    result = Expr(dtype, "arith.constant", attributes={"value": number})
+    result = Value(dtype, "arith.constant", attributes={"value": number})
     if dtype != INDEX and not is_float(dtype) and fits(number, dtype):
         result.wide = int(number)
     return result
@@ -215,14 +215,14 @@ def constant(number: int | float, dtype: str) -> Expr:
 
 def literal_of(value: object) -> Any:
     """The number in a constant such as `T.int64(4)`. Anything else as it is."""
-    if isinstance(value, Expr):
+    if isinstance(value, Value):
         number = value.attributes.get("value", value.wide)
         return number if isinstance(number, int | float) else value
     number = plain(value)
     return int(number) if isinstance(number, TypedInt) else number
 
 
-def find_parts(root: Expr) -> Iterator[Expr]:
+def find_parts(root: Value) -> Iterator[Value]:
     """`root`, and all that it is computed from."""
     seen, waiting = {id(root)}, [root]
     while waiting:
@@ -231,7 +231,7 @@ def find_parts(root: Expr) -> Iterator[Expr]:
         seen.update(map(id, part.operands))
 
 
-def same(first: Expr, second: Expr) -> bool:
+def same(first: Value, second: Value) -> bool:
     """Whether two expressions of one statement are spelled alike."""
     return first is second or (
         first.op not in (KNOWN, SIZE)

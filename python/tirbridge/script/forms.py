@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from tirbridge.ir.dtypes import INTEGERS
 from tirbridge.script.arithmetic import binary, truth
@@ -13,7 +13,7 @@ from tirbridge.script.devices import OnDevice
 from tirbridge.script.diagnostics import fail
 from tirbridge.script.expressions import (
     INDEX,
-    Expr,
+    Value,
     describe,
     find_parts,
     literal_of,
@@ -21,7 +21,7 @@ from tirbridge.script.expressions import (
     same,
 )
 
-Index = Expr | int
+Index = Value | int
 
 _LONGEST_UNROLLED = 10_000
 
@@ -31,7 +31,7 @@ class Form:
 
 
 @dataclass(eq=False)
-class Loop(Form):
+class LoopForm(Form):
     start: Index
     stop: Index
     step: Index = 1
@@ -52,7 +52,7 @@ class Loop(Form):
 
 @dataclass(eq=False)
 class Grid(Form):
-    loops: list[Loop]
+    loops: list[LoopForm]
 
 
 @dataclass(eq=False)
@@ -64,14 +64,14 @@ class Thread(Form):
 
 
 @dataclass(eq=False)
-class Launch(Form):
+class LaunchForm(Form):
     thread: Thread
     extent: Index
     dtype: str
 
 
 @dataclass(eq=False)
-class Block(Form):
+class BlockForm(Form):
     name: str
 
 
@@ -81,7 +81,7 @@ class Init(Form):
 
 
 @dataclass(eq=False)
-class Axis(Form):
+class IteratorForm(Form):
     kind: str
     min: Index
     extent: Index
@@ -90,7 +90,7 @@ class Axis(Form):
 
 @dataclass(eq=False)
 class Where(Form):
-    predicate: Expr | bool
+    predicate: Value | bool
 
 
 @dataclass(eq=False)
@@ -126,10 +126,10 @@ class Nothing(Form):
     """A statement that has no effect on purpose."""
 
 
-class _Handle:
+class _HandleAnnotation:
     """`T.handle`: a parameter whose shape `T.match_buffer` gives."""
 
-    def __call__(self, dtype: object = None, storage_scope: object = "global") -> "_Handle":
+    def __call__(self, dtype: object = None, storage_scope: object = "global") -> Self:
         return self
 
 
@@ -140,7 +140,7 @@ class _Let:
         return dtype
 
 
-handle, let = _Handle(), _Let()
+handle, let = _HandleAnnotation(), _Let()
 
 
 def extent_of(start: Index, stop: Index, dtype: str = INDEX) -> Any:
@@ -188,10 +188,10 @@ def _counter_type(dtype: object) -> str:
 
 def _bound(value: object, dtype: str) -> Index:
     index, operand = as_index(value), read_operand(value)
-    return convert(operand, dtype) if dtype != INDEX and isinstance(operand, Expr) else index
+    return convert(operand, dtype) if dtype != INDEX and isinstance(operand, Value) else index
 
 
-def _loop(kind: str) -> Callable[..., Loop]:
+def _loop(kind: str) -> Callable[..., LoopForm]:
     def loop(
         start: object,
         stop: object = None,
@@ -199,7 +199,7 @@ def _loop(kind: str) -> Callable[..., Loop]:
         annotations: object = None,
         step: object = None,
         dtype: object = None,
-    ) -> Loop:
+    ) -> LoopForm:
         counter = _counter_type(dtype)
         if stop is None:
             start, stop = 0, start
@@ -207,7 +207,7 @@ def _loop(kind: str) -> Callable[..., Loop]:
         if isinstance(stride, int) and stride == 0:
             fail("the step of a loop must not be 0")
         hints = None if annotations is None else _dictionary(annotations)
-        return Loop(
+        return LoopForm(
             _bound(start, counter), _bound(stop, counter), stride, kind, None, hints, counter
         )
 
@@ -217,11 +217,15 @@ def _loop(kind: str) -> Callable[..., Loop]:
 serial = _loop("serial")
 
 
-def python_range(start: object, stop: object = None, step: object = None, **options: Any) -> Loop:
+def python_range(
+    start: object, stop: object = None, step: object = None, **options: Any
+) -> LoopForm:
     return serial(start, stop, step=step, **options)
 
 
-def thread_binding(start: object, stop: object = None, thread: object = None, **rest: Any) -> Loop:
+def thread_binding(
+    start: object, stop: object = None, thread: object = None, **rest: Any
+) -> LoopForm:
     if thread is None and isinstance(stop, str):
         stop, thread = None, stop
     loop = _loop("thread_binding")(start, stop, **rest)
@@ -236,14 +240,14 @@ def grid(*extents: Any, dtype: object = None) -> Grid:
     return Grid([serial(*each, dtype=dtype) for each in bounds])
 
 
-def launch_thread(thread: object, extent: object, *, dtype: object = None) -> Launch:
+def launch_thread(thread: object, extent: object, *, dtype: object = None) -> LaunchForm:
     counter = _counter_type(dtype)
     variable = thread if isinstance(thread, Thread) else Thread(read_tag(thread))
-    return Launch(variable, _bound(extent, counter), counter)
+    return LaunchForm(variable, _bound(extent, counter), counter)
 
 
-def block(name: object = "", no_realize: bool = False) -> Block:
-    return Block(read_text(name, "the name of a block"))
+def block(name: object = "", no_realize: bool = False) -> BlockForm:
+    return BlockForm(read_text(name, "the name of a block"))
 
 
 def init(*, hoist: bool = True) -> Init:
@@ -255,12 +259,12 @@ def where(predicate: object) -> Where:
 
 
 def _axis(kind: str) -> Any:
-    def declare(dom: Any, binding: object, dtype: object = None) -> Axis:
+    def declare(dom: Any, binding: object, dtype: object = None) -> IteratorForm:
         bounds = dom if isinstance(dom, tuple | list) else (0, dom)
         if len(bounds) != 2:
             fail("the domain of an iterator is an extent, or a start and a stop")
         start, stop = map(as_index, bounds)
-        return Axis(kind, start, extent_of(start, stop), as_index(binding))
+        return IteratorForm(kind, start, extent_of(start, stop), as_index(binding))
 
     return staticmethod(declare)
 
@@ -282,10 +286,10 @@ class axis:
         for letter, binding in zip(letters, bindings):
             if letter not in "SR":
                 fail(f"the kinds of T.axis.remap are S and R, but got {letter!r}")
-            if not isinstance(binding, Expr) or binding.domain is None:
+            if not isinstance(binding, Value) or binding.domain is None:
                 fail("T.axis.remap takes plain loop variables; use T.axis.spatial or .reduce")
             kind = "spatial" if letter == "S" else "reduce"
-            axes.append(Axis(kind, *binding.domain, as_index(binding)))
+            axes.append(IteratorForm(kind, *binding.domain, as_index(binding)))
         return axes[0] if len(axes) == 1 else tuple(axes)
 
 
@@ -298,7 +302,7 @@ def evaluate(value: object) -> object:
     """A statement stays one, and a value has no effect."""
     if isinstance(value, Form | Store):
         return value
-    for part in find_parts(value) if isinstance(value, Expr) else ():
+    for part in find_parts(value) if isinstance(value, Value) else ():
         if part.op == "tir.intrinsic":
             name = describe(part.attributes["callee"])
             fail(f"{name} would be dropped: an intrinsic here only gives a value, so store that")

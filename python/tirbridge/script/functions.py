@@ -37,9 +37,9 @@ from tirbridge.script.expressions import (
     INDEX,
     SAME_BITS,
     WEAK_FLOAT,
-    Expr,
     Operand,
     Readable,
+    Value,
     constant,
     describe,
     is_float,
@@ -62,11 +62,11 @@ _LARGEST = {
 
 
 def _on_floats(
-    build: Callable[..., Expr], arity: int = 1, jumps: bool = False
-) -> Callable[..., Expr]:
+    build: Callable[..., Value], arity: int = 1, jumps: bool = False
+) -> Callable[..., Value]:
     """A function that takes integers as floats."""
 
-    def function(*arguments: object) -> Expr:
+    def function(*arguments: object) -> Value:
         if len(arguments) != arity:
             fail(f"this function takes {arity} argument{'s' * (arity > 1)}, not {len(arguments)}")
         values = [read_operand(argument) for argument in arguments]
@@ -75,8 +75,8 @@ def _on_floats(
     return function
 
 
-def _math(op: str, arity: int = 1, jumps: bool = False) -> Callable[..., Expr]:
-    return _on_floats(lambda *values: Expr(values[0].dtype, op, values), arity, jumps)
+def _math(op: str, arity: int = 1, jumps: bool = False) -> Callable[..., Value]:
+    return _on_floats(lambda *values: Value(values[0].dtype, op, values), arity, jumps)
 
 
 def _rounding(op: str) -> Callable[..., Operand]:
@@ -87,18 +87,18 @@ def _rounding(op: str) -> Callable[..., Operand]:
     return function
 
 
-def _settled(value: object) -> Expr:
+def _settled(value: object) -> Value:
     operand = read_operand(value)
     return convert(operand, settle(type_of(operand)))
 
 
-def _counting(op: str) -> Callable[[object], Expr]:
-    def function(x: object) -> Expr:
+def _counting(op: str) -> Callable[[object], Value]:
+    def function(x: object) -> Value:
         value = _settled(x)
         if is_float(value.dtype) or value.dtype == "bool":
             fail(f"expected an integer, but got {describe(value)}")
         value = convert(value, "int64") if value.dtype == INDEX else value
-        return Expr(value.dtype, op, (value,))
+        return Value(value.dtype, op, (value,))
 
     return function
 
@@ -114,8 +114,8 @@ def _extreme(symbol: str) -> Callable[..., Any]:
     return function
 
 
-def _limit(sign: int) -> Callable[[object], Expr]:
-    def function(dtype: object) -> Expr:
+def _limit(sign: int) -> Callable[[object], Value]:
+    def function(dtype: object) -> Value:
         name = read_dtype(dtype)
         if is_float(name):
             return constant(sign * _LARGEST[name], name)
@@ -124,7 +124,7 @@ def _limit(sign: int) -> Callable[[object], Expr]:
     return function
 
 
-def infinity(dtype: object) -> Expr:
+def infinity(dtype: object) -> Value:
     if (name := read_dtype(dtype)) not in FLOATS:
         fail(f"{name} has no infinity; use T.max_value")
     return constant(math.inf, name)
@@ -164,14 +164,14 @@ def _divide(a: object, b: object) -> Any:
     return binary("/", a, b) if floats else widens(_truncdiv)(a, b)
 
 
-def reinterpret(*both: object, **named: object) -> Expr:
+def reinterpret(*both: object, **named: object) -> Value:
     """Old TVM scripts put the value first, and the type after it as a keyword."""
     if len(both) == 1 and "dtype" in named:
         return _reinterpret(value=both[0], **named)
     return _reinterpret(*both, **named)
 
 
-def _reinterpret(dtype: object, value: object) -> Expr:
+def _reinterpret(dtype: object, value: object) -> Value:
     """The bits of `value`, read as another type of the same width."""
     name, source = read_value_type(dtype), _settled(value)
     if source.lanes or split_lanes(name)[1]:
@@ -181,7 +181,7 @@ def _reinterpret(dtype: object, value: object) -> Expr:
     if name == INDEX or bits_of(name) != bits_of(source.dtype):
         fail(f"cannot reinterpret {source.dtype} as {name}, since their widths differ")
     moves = name != source.dtype and (is_float(name) or is_float(source.dtype))
-    return Expr(name, "arith.bitcast" if moves else SAME_BITS, (source,))
+    return Value(name, "arith.bitcast" if moves else SAME_BITS, (source,))
 
 
 def if_then_else(cond: object, t: object, f: object) -> Any:
@@ -209,7 +209,7 @@ class AttributeText:
         return ir.Attribute.parse(self.text)
 
 
-def mlir_op(name: str, dtype: object, /, *operands: object, **attributes: str) -> Expr:
+def mlir_op(name: str, dtype: object, /, *operands: object, **attributes: str) -> Value:
     """An op of `arith` or `math`, or a simple one of `vector`, with attributes as MLIR text."""
     if not isinstance(name, str) or not (
         name.startswith(("arith.", "math.", "tir.floor")) or name in PURE_VECTOR_OPS
@@ -217,7 +217,7 @@ def mlir_op(name: str, dtype: object, /, *operands: object, **attributes: str) -
         fail(f"T.mlir_op takes an op of arith or math, but got {describe(name)}")
     texts = {key: AttributeText(text) for key, text in attributes.items()}
     element, lanes = split_lanes(read_value_type(dtype))
-    return Expr(element, name, tuple(map(_settled, operands)), texts, lanes=lanes)
+    return Value(element, name, tuple(map(_settled, operands)), texts, lanes=lanes)
 
 
 def _operator(symbol: str) -> Callable[[object, object], Any]:
@@ -264,14 +264,14 @@ _UNARY = (
 )
 
 
-def _hypot(x: Expr, y: Expr) -> Expr:
+def _hypot(x: Value, y: Value) -> Value:
     """Scaling by a power of two keeps the squares in range, and rounds nothing."""
     edge, step = (2.0**500, 2.0**600) if x.dtype == "float64" else (2.0**60, 2.0**90)
     size, one = binary("+", absolute(x), absolute(y)), conform(1.0, x.dtype)
     scale = select(binary("<", size, 1 / edge), conform(step, x.dtype), one)
     scale = select(binary(">", size, edge), conform(1 / step, x.dtype), scale)
     x, y = x * scale, y * scale
-    length: Expr = _sqrt(x * x + y * y) / scale
+    length: Value = _sqrt(x * x + y * y) / scale
     return length
 
 
@@ -346,13 +346,13 @@ def _to_int(x: Any) -> Any:
     x = x.read() if isinstance(x, Readable) else literal_of(x)
     if lanes_of(x):
         fail("int() takes a scalar; cast a vector with T.Cast")
-    if not isinstance(x, Expr):
+    if not isinstance(x, Value):
         return int(x)
     return convert(x, INDEX) if is_float(x.dtype) else as_exact_index(x)
 
 
 def _to_float(x: Any) -> Any:
-    return _on_floats(lambda value: value)(x) if isinstance(x, Expr) else float(x)
+    return _on_floats(lambda value: value)(x) if isinstance(x, Value) else float(x)
 
 
 def _sum(values: Iterable[Any], *start: Any) -> Any:
@@ -362,7 +362,7 @@ def _sum(values: Iterable[Any], *start: Any) -> Any:
 
 BUILTINS: dict[str, Callable[..., Any]] = {
     **{name: FUNCTIONS[name] for name in ("min", "max", "abs", "pow")},
-    "round": lambda x: FUNCTIONS["round"](x) if isinstance(x, Expr) else round(x),
+    "round": lambda x: FUNCTIONS["round"](x) if isinstance(x, Value) else round(x),
     "sum": _sum,
     "divmod": lambda a, b: (binary("//", a, b), binary("%", a, b)),
     "int": _to_int,

@@ -15,10 +15,10 @@ from tirbridge.script.arithmetic import binary
 from tirbridge.script.conversions import as_index
 from tirbridge.script.devices import read_device
 from tirbridge.script.diagnostics import fail
-from tirbridge.script.expressions import INDEX, SIZE, Expr, describe, literal_of
+from tirbridge.script.expressions import INDEX, SIZE, Value, describe, literal_of
 from tirbridge.script.functions import AttributeText
 
-Index = Expr | int
+Index = Value | int
 
 OPTIONS = ("strides", "elem_offset", "axis_separators", "index_map", "packed", "device")
 _LARGEST_STEP = 2**47
@@ -134,7 +134,7 @@ def _read_map(function: Any, rank: int) -> ir.Attribute:
 
 def _read_lambda(function: Lambda, rank: int) -> ir.Attribute:
     """Keeps affine terms as they are written, so that a printed map reads back the same."""
-    names = {Expr(INDEX, SIZE, attributes={"name": f"d{at}"}): f"d{at}" for at in range(rank)}
+    names = {Value(INDEX, SIZE, attributes={"name": f"d{at}"}): f"d{at}" for at in range(rank)}
     try:
         results = function.apply(*names)
     except TypeError as error:

@@ -21,9 +21,9 @@ from tirbridge.script.devices import OnDevice, placing
 from tirbridge.script.diagnostics import at, fail
 from tirbridge.script.emitter import Emitter, reporting
 from tirbridge.script.evaluator import Evaluator
-from tirbridge.script.expressions import INDEX, Expr, find_parts, read_operand
+from tirbridge.script.expressions import INDEX, Value, find_parts, read_operand
+from tirbridge.script.hoisting import hoist, names_in, value_of
 from tirbridge.script.macros import Expansion, is_macro
-from tirbridge.script.ordering import hoist, names_in, value_of
 from tirbridge.script.program import PrimFunc
 from tirbridge.script.scopes import Findings, Scope, name_of_target, unpack
 from tirbridge.script.source import Source
@@ -64,9 +64,9 @@ def parse_function(
         fail("the types of this function's variables do not settle; annotate them")
 
 
-def _values_in(argument: object) -> Iterator[Expr]:
+def _values_in(argument: object) -> Iterator[Value]:
     """A slice is left out, since NumPy's is a view."""
-    if isinstance(argument, Expr):
+    if isinstance(argument, Value):
         yield argument
     elif isinstance(argument, tuple | list | dict):
         for item in argument.values() if isinstance(argument, dict) else argument:
@@ -107,7 +107,7 @@ class _Parser(ControlFlowParser):
         with self._emitter.inside(function.entry_block):
             for each in self._signature.parameters:
                 if (
-                    isinstance(each.value, Expr)
+                    isinstance(each.value, Value)
                     and self._top.bindings[each.name].value is each.value
                 ):
                     self._assigner.bind_number(each.name, (node, each.name), each.value)
@@ -131,7 +131,7 @@ class _Parser(ControlFlowParser):
 
     def _read_assert(self, node: ast.Assert) -> None:
         test = self._evaluator.test(node.test)
-        if isinstance(test, Expr):
+        if isinstance(test, Value):
             message = "an assertion fails" if node.msg is None else self._evaluate(node.msg)
             self._emitter.check(test, forms.read_text(message, "the message of an `assert`"))
         elif not test:
@@ -146,7 +146,7 @@ class _Parser(ControlFlowParser):
             self._annotations[-1 if form.of_block else 0].update({e.name: e.attr for e in entries})
         elif isinstance(form, forms.FunctionName):
             self._name = form.name
-        elif isinstance(form, forms.Launch):
+        elif isinstance(form, forms.LaunchForm):
             self._open.enter_context(self._launch(form, None))
         elif isinstance(form, Expansion):
             self._expand(node, form)
@@ -195,7 +195,7 @@ class _Parser(ControlFlowParser):
 
     def _read_assign(self, node: ast.Assign) -> None:
         value = self._evaluate(node.value)
-        if isinstance(value, forms.Launch) and len(node.targets) == 1:
+        if isinstance(value, forms.LaunchForm) and len(node.targets) == 1:
             self._open.enter_context(self._launch(value, node.targets[0]))
             return
         pairs = [pair for target in node.targets for pair in unpack(target, value)]
@@ -209,7 +209,7 @@ class _Parser(ControlFlowParser):
             return
         declared, value = self._evaluate(node.annotation), self._evaluate(node.value)
         dtype = None
-        if declared is not forms.let and isinstance(value, Expr | Region | int | float):
+        if declared is not forms.let and isinstance(value, Value | Region | int | float):
             dtype = read_value_type(declared)
             value = conform(cast(value, dtype), dtype)
         self._assigner.assign([(node.target, value)], names_in(node.value, ast.Load), dtype)
@@ -227,15 +227,15 @@ class _Parser(ControlFlowParser):
         with ExitStack() as nest:
             for item in node.items:
                 form = self._evaluate(item.context_expr)
-                if isinstance(form, forms.Launch):
+                if isinstance(form, forms.LaunchForm):
                     nest.enter_context(self._launch(form, item.optional_vars))
                 elif isinstance(form, OnDevice) and not item.optional_vars:
                     nest.enter_context(placing(form))
-                elif not isinstance(form, forms.Block | forms.Init):
+                elif not isinstance(form, forms.BlockForm | forms.Init):
                     fail("`with` takes T.block, T.init, T.launch_thread or T.on_device")
                 elif item is not node.items[-1] or item.optional_vars:
                     fail("T.block and T.init come last in a `with`, and have no `as`")
-                elif isinstance(form, forms.Block):
+                elif isinstance(form, forms.BlockForm):
                     return self._block(form.name, node.body)
                 else:
                     nest.enter_context(self._init())
@@ -292,7 +292,9 @@ class _Parser(ControlFlowParser):
         if annotations := self._annotations.pop():
             op.attributes["annotations"] = ir.DictAttr.get(annotations)
 
-    def _read_header(self, header: list[ast.stmt]) -> tuple[list[tuple[str, forms.Axis]], Any]:
+    def _read_header(
+        self, header: list[ast.stmt]
+    ) -> tuple[list[tuple[str, forms.IteratorForm]], Any]:
         """The iterators and the predicate. Here, an iterator stands for its binding."""
         axes, predicates, fix = [], [], self._assigner.fix
         for statement in header:
@@ -312,7 +314,7 @@ class _Parser(ControlFlowParser):
                     statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
                 )
                 for name, axis in unpack(target, form):
-                    if not isinstance(axis, forms.Axis):
+                    if not isinstance(axis, forms.IteratorForm):
                         fail("each iterator needs a name of its own")
                     axis.min, axis.extent = fix(axis.min), fix(axis.extent)
                     axis.binding = fix(axis.binding)

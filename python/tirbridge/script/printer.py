@@ -13,7 +13,7 @@ from tirbridge.dialects import tir
 from tirbridge.ir.devices import DEVICE, carriers_of, placed_in
 from tirbridge.ir.equality import is_pure, only_reads, significant_attributes
 from tirbridge.ir.signature import (
-    Axis,
+    ParameterAxis,
     axis_read_by,
     declared_numbers,
     find_symbols,
@@ -36,8 +36,8 @@ from tirbridge.ir.structure import (
 )
 from tirbridge.script.expr_printer import (
     SUM,
-    Phrase,
-    Phrases,
+    ExprPrinter,
+    ExprText,
     annotation,
     infix,
     quoted,
@@ -46,8 +46,8 @@ from tirbridge.script.expr_printer import (
     spell_device,
     with_type,
 )
-from tirbridge.script.inlining import Inlining
 from tirbridge.script.layout_printer import layout_options
+from tirbridge.script.printer_inlining import Inlining
 
 _RESERVED = ("T", "I", "range", "float")
 _LOOPS = {"unrolled": "unroll"}
@@ -88,7 +88,7 @@ class _Printer:
         """`parts` has the Python name of each private function, by its symbol."""
         self._function, self._parts = function, parts
         self._inlining = Inlining(function)
-        self._phrases = Phrases()
+        self._phrases = ExprPrinter()
         self._has_devices = bool(placed_in(function))
         self._device: ir.Attribute | None = None
         """That of the `T.on_device` which would place a block here."""
@@ -101,7 +101,7 @@ class _Printer:
 
     def _name(self, value: ir.Value, default: str, dtype: str) -> str:
         name = self._fresh(value_name(value), default)
-        self._phrases.names[value] = Phrase(name, dtype)
+        self._phrases.names[value] = ExprText(name, dtype)
         return name
 
     @contextmanager
@@ -135,11 +135,11 @@ class _Printer:
         values = list(body_of(function).arguments)
         dtypes = [self._element_type(function, value) for value in values]
         names = [self._fresh(value_name(value), "arg") for value in values]
-        entries = [(v, Phrase(name, dtype)) for v, name, dtype in zip(values, names, dtypes)]
+        entries = [(v, ExprText(name, dtype)) for v, name, dtype in zip(values, names, dtypes)]
         # A shape can use scalars and symbols, but no buffer.
         phrases.names.update(entry for entry in entries if not is_buffer(entry[0]))
         symbols = find_symbols(function)
-        given: dict[Axis, str | None] = {}
+        given: dict[ParameterAxis, str | None] = {}
         for op in collect(function, "memref.dim"):
             if (axis := axis_read_by(op.result)) in symbols and value_name(op.result):
                 given.setdefault(symbols[axis], value_name(op.result))
@@ -152,7 +152,7 @@ class _Printer:
         for op in filter(reads_strides, collect(function, "memref.extract_strided_metadata")):
             for result in list(op.results)[1:]:
                 if (axis := axis_read_by(result)) in symbols:
-                    phrases.names[result] = Phrase(phrases.symbols[axis], "index")
+                    phrases.names[result] = ExprText(phrases.symbols[axis], "index")
         texts = []
         for position, (value, name) in enumerate(entries):
             if not is_buffer(value):
@@ -248,10 +248,10 @@ class _Printer:
             text += f", align={list(zip(numbers[::3], numbers[1::3], numbers[2::3]))}"
         yield f"{self._name(op.result, 'buffer', dtype)} = T.alloc_buffer({text})"
 
-    def _bound(self, value: ir.Value) -> Phrase:
+    def _bound(self, value: ir.Value) -> ExprText:
         return self._phrases.loose(value, False, wide=isinstance(value.type, ir.IndexType))
 
-    def _span(self, low: ir.Value, extent: ir.Value) -> list[Phrase]:
+    def _span(self, low: ir.Value, extent: ir.Value) -> list[ExprText]:
         """The stop, or the start and the stop, from which the parser gets the same extent."""
         start, length = self._bound(low), self._bound(extent)
         if length.is_literal and length.text.startswith("-"):
@@ -268,7 +268,7 @@ class _Printer:
         return [start, infix(start, "+", length, SUM, start.dtype)]
 
     def _operand_beside(
-        self, value: ir.Value, name: str, at: int, known: Phrase
+        self, value: ir.Value, name: str, at: int, known: ExprText
     ) -> ir.Value | None:
         """The other operand, if `value` is written as the op `name` with `known` at `at`."""
         op = owner_of(value)
@@ -276,7 +276,7 @@ class _Printer:
             return None
         return op.operands[1 - at] if self._bound(op.operands[at]).text == known.text else None
 
-    def _variable(self, value: ir.Value, default: str, span: list[Phrase]) -> str:
+    def _variable(self, value: ir.Value, default: str, span: list[ExprText]) -> str:
         dtype = script_type(owner_of(value), value.type)
         if dtype == "index" and not any(part.loads for part in span):
             self._domains[value] = [part.text for part in span]
@@ -402,7 +402,7 @@ class _Printer:
                 for name, value in zip(names, list(block)[-1].operands):
                     suites[-1].append(f"{name} = {phrases.typed(value, False).text}")
         for name, result in zip(names, op.results):
-            phrases.names[result] = Phrase(name, script_type(op, result.type))
+            phrases.names[result] = ExprText(name, script_type(op, result.type))
         yield from _indent(suites[0])
         if len(suites) == 1 or not suites[1]:
             return

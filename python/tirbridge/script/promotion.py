@@ -9,9 +9,9 @@ from tirbridge.script.expressions import (
     INDEX,
     WEAK_FLOAT,
     WEAK_INT,
-    Expr,
     Operand,
     TypedInt,
+    Value,
     fits,
     full_type,
     is_float,
@@ -35,7 +35,7 @@ def merge_types(first: str, second: str) -> str:
         dtype = b if a == WEAK_INT else a
         dtype = dtype if dtype != "bool" else "int32" if a_lanes or b_lanes else WEAK_INT
     else:
-        dtype = common_type([Expr(a), Expr(b)])
+        dtype = common_type([Value(a), Value(b)])
         dtype = "float32" if dtype == WEAK_FLOAT and {a, b} & {*HALVES} else dtype
     return join_lanes(dtype, meet_lanes(a_lanes, b_lanes))
 
@@ -64,7 +64,7 @@ def promote(first: str, second: str) -> str:
 
 def is_position(value: object) -> bool:
     """Whether it is a loop variable, a size or arithmetic on those, rather than a literal."""
-    return isinstance(value, Expr) and value.dtype == INDEX and not value.retype
+    return isinstance(value, Value) and value.dtype == INDEX and not value.retype
 
 
 def outgrows(half: str, value: Operand) -> bool:
@@ -72,7 +72,7 @@ def outgrows(half: str, value: Operand) -> bool:
     if isinstance(value, int):
         digits = (abs(value) // (value & -value or 1)).bit_length()
         return digits > _SIGNIFICANT_BITS[half] or not fits(value, half)
-    if not isinstance(value, Expr):
+    if not isinstance(value, Value):
         return False
     if value.dtype in INTEGERS:
         return bits_of(value.dtype) > 8

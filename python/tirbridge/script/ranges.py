@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 
 from tirbridge.ir.dtypes import range_of
-from tirbridge.script.expressions import Expr
+from tirbridge.script.expressions import Value
 
 DEEPEST = 40
 """An expression is followed no further down, since a long sum would overflow Python's stack."""
@@ -30,7 +30,7 @@ def holds(dtype: str, values: range) -> bool:
     return whole.start <= values.start and values.stop <= whole.stop
 
 
-def find_range(value: Expr | int, depth: int = DEEPEST) -> range:
+def find_range(value: Value | int, depth: int = DEEPEST) -> range:
     if isinstance(value, int):
         return range(value, value + 1)
     if value.span is None:
@@ -39,7 +39,7 @@ def find_range(value: Expr | int, depth: int = DEEPEST) -> range:
     return value.span
 
 
-def _follow(value: Expr, depth: int) -> range | None:
+def _follow(value: Value, depth: int) -> range | None:
     """The range if nothing wraps."""
     op, operands = value.op, value.operands
     if value.domain:

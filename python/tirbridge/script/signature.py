@@ -21,7 +21,7 @@ from tirbridge.script.conversions import DType, as_index, read_dtype
 from tirbridge.script.diagnostics import at, current_place, fail
 from tirbridge.script.emitter import Emitter
 from tirbridge.script.evaluator import Evaluator
-from tirbridge.script.expressions import INDEX, SIZE, Expr, constant, describe
+from tirbridge.script.expressions import INDEX, SIZE, Value, constant, describe
 from tirbridge.script.layouts import OPTIONS, read_placement
 from tirbridge.script.scopes import Binding
 
@@ -32,12 +32,12 @@ _MOST_ELEMENTS = 2**56
 
 
 @dataclass(eq=False)
-class Parameter:
+class ParsedParameter:
     """One with no value yet is a `T.handle`."""
 
     name: str
     place: Place | None
-    value: Buffer | Expr | None = None
+    value: Buffer | Value | None = None
     scope: str = "global"
 
 
@@ -49,7 +49,7 @@ def read_scope(declared: BufferType) -> str:
     return scope
 
 
-def _numbers_of(buffer: Buffer) -> tuple[Expr | int, ...]:
+def _numbers_of(buffer: Buffer) -> tuple[Value | int, ...]:
     """What a call must agree with. The offset is not among it, since no array has one."""
     return (*buffer.shape, *(buffer.placement.strides or ()))
 
@@ -61,14 +61,14 @@ def _is_buffer(node: ast.arg, evaluated: Mapping[str, Any]) -> bool:
     return isinstance(declared, BufferType)
 
 
-class Signature:
+class SignatureParser:
     def __init__(self, evaluator: Evaluator, emitter: Emitter) -> None:
         self._evaluator, self._emitter = evaluator, emitter
         self._top = evaluator.scope
-        self.parameters: list[Parameter] = []
-        self._sizes: dict[str, Expr] = {}
+        self.parameters: list[ParsedParameter] = []
+        self._sizes: dict[str, Value] = {}
         # A cycle would keep the function's IR until a full collection.
-        evaluator.size_named = partial(Signature.size_named, weakref.proxy(self))
+        evaluator.size_named = partial(SignatureParser.size_named, weakref.proxy(self))
 
     def declare(
         self,
@@ -84,7 +84,7 @@ class Signature:
             place = self._evaluator.source.place_of(node)
             if any(node.arg == parameter.name for parameter in self.parameters):
                 fail(f"two parameters are named `{node.arg}`", place)
-            self.parameters.append(Parameter(node.arg, place))
+            self.parameters.append(ParsedParameter(node.arg, place))
         # A shape may name a scalar that comes after it, so buffers go last.
         pairs = sorted(zip(nodes, self.parameters), key=lambda pair: _is_buffer(pair[0], evaluated))
         for node, parameter in pairs:
@@ -93,7 +93,7 @@ class Signature:
                 bind(node.arg, parameter if parameter.value is None else parameter.value)
         return {parameter.name for parameter in self.parameters if parameter.value is None}
 
-    def _read_annotation(self, node: ast.arg, parameter: Parameter, declared: object) -> None:
+    def _read_annotation(self, node: ast.arg, parameter: ParsedParameter, declared: object) -> None:
         if node.annotation is None:
             fail(f'`{node.arg}` needs a type, such as T.Buffer((8,), "float32")')
         if isinstance(declared, str):
@@ -101,20 +101,20 @@ class Signature:
         if isinstance(declared, BufferType):
             self.give_buffer(parameter, node.arg, declared)
         elif isinstance(declared, DType) and not split_lanes(declared.name)[1]:
-            parameter.value = Expr(declared.name)
+            parameter.value = Value(declared.name)
         elif declared is not forms.handle:
             fail(f"the type of `{node.arg}` must be T.Buffer(...), T.handle or a scalar type")
 
-    def size_named(self, name: str, fresh: Expr | None = None) -> Expr:
+    def size_named(self, name: str, fresh: Value | None = None) -> Value:
         """The size or integer parameter `name`, which strings and `T.int32()` share."""
         for parameter in self.parameters:
-            if parameter.name == name and isinstance(parameter.value, Expr):
+            if parameter.name == name and isinstance(parameter.value, Value):
                 return parameter.value
         if name not in self._sizes:
             outer = self._evaluator.variables.get(name)
-            if fresh is None and isinstance(outer, Expr) and outer.op == SIZE:
+            if fresh is None and isinstance(outer, Value) and outer.op == SIZE:
                 fresh = outer
-            size = self._sizes[name] = Expr(INDEX, SIZE) if fresh is None else fresh
+            size = self._sizes[name] = Value(INDEX, SIZE) if fresh is None else fresh
             size.attributes.setdefault("name", name)
             self._top.bindings.setdefault(name, Binding(size))
         return self._sizes[name]
@@ -136,7 +136,7 @@ class Signature:
         }
         return self._evaluator.evaluate_text(tree, sizes, place)
 
-    def _read_size(self, size: object) -> Expr | int:
+    def _read_size(self, size: object) -> Value | int:
         size = size.__name__ if isinstance(size, TypeVar) else size
         return as_index(self._read_text(size) if isinstance(size, str) else size)
 
@@ -160,19 +160,19 @@ class Signature:
         placement = read_placement(name, shape, declared.options, self._read_size)
         return Buffer(name, shape, read_dtype(declared.dtype), placement=placement)
 
-    def give_buffer(self, parameter: Parameter, name: str, declared: BufferType) -> Buffer:
+    def give_buffer(self, parameter: ParsedParameter, name: str, declared: BufferType) -> Buffer:
         buffer = self.read_buffer(name, declared)
-        if any(isinstance(size, Expr) and size.loads for size in _numbers_of(buffer)):
+        if any(isinstance(size, Value) and size.loads for size in _numbers_of(buffer)):
             fail(f"the shape of `{name}` depends on the contents of a buffer")
         parameter.name, parameter.value, parameter.scope = name, buffer, read_scope(declared)
         return buffer
 
-    def _type_of(self, parameter: Parameter) -> ir.Type:
+    def _type_of(self, parameter: ParsedParameter) -> ir.Type:
         value = parameter.value
         if value is None:
             fail(f"the handle `{parameter.name}` needs a T.match_buffer", parameter.place)
         element = self._emitter.type_of(value.dtype)
-        if isinstance(value, Expr):
+        if isinstance(value, Value):
             return element
         dynamic = ir.ShapedType.get_dynamic_size()
         shape = [size if isinstance(size, int) else dynamic for size in value.shape]
@@ -211,7 +211,7 @@ class Signature:
             for place, buffer in buffers:
                 with at(place):
                     numbers = _numbers_of(buffer)
-                    if sizes := [emitter.emit(n) for n in numbers if isinstance(n, Expr)]:
+                    if sizes := [emitter.emit(n) for n in numbers if isinstance(n, Value)]:
                         memory = emitter.known[buffer.memory]
                         tir.MatchShapeOp(memory, sizes, loc=emitter.location())
         return function
@@ -221,11 +221,11 @@ class Signature:
         strides = enumerate(buffer.placement.strides or (), first)
         self._read_symbols(buffer, [(stride, result) for result, stride in strides])
 
-    def _read_symbols(self, buffer: Buffer, numbers: list[tuple[Expr | int, int]]) -> None:
+    def _read_symbols(self, buffer: Buffer, numbers: list[tuple[Value | int, int]]) -> None:
         """Each symbol that has no value yet is that result of the buffer's metadata."""
         emitter, results = self._emitter, None
         for number, position in numbers:
-            if isinstance(number, Expr) and number.op == SIZE and number not in emitter.known:
+            if isinstance(number, Value) and number.op == SIZE and number not in emitter.known:
                 memory = emitter.known[buffer.memory]
                 results = results or memref.extract_strided_metadata(memory, loc=emitter.location())
                 emitter.known[number] = results[position]
@@ -233,8 +233,8 @@ class Signature:
     def _read_sizes(self, buffer: Buffer) -> None:
         emitter = self._emitter
         for axis, size in enumerate(buffer.shape):
-            if isinstance(size, Expr) and size.op == SIZE and size not in emitter.known:
+            if isinstance(size, Value) and size.op == SIZE and size not in emitter.known:
                 outer = (key for key, value in self._evaluator.variables.items() if value is size)
                 name = size.attributes.get("name") or next(outer, "n")
-                dim = Expr(INDEX, "memref.dim", (buffer.memory, constant(axis, INDEX)))
+                dim = Value(INDEX, "memref.dim", (buffer.memory, constant(axis, INDEX)))
                 emitter.known[size] = emitter.known[emitter.pin(dim, name)]

@@ -13,8 +13,8 @@ from tirbridge.script.diagnostics import fail
 from tirbridge.script.expressions import (
     INDEX,
     SAME_BITS,
-    Expr,
     Readable,
+    Value,
     check_lanes,
     describe,
     full_type,
@@ -32,12 +32,12 @@ def _lane_type(dtype: str) -> str:
     return "int32" if dtype == INDEX else settle(dtype)
 
 
-def _typed(value: object) -> Expr:
+def _typed(value: object) -> Value:
     operand = read_operand(value)
     return convert(operand, _lane_type(common_type([operand])))
 
 
-def _read_vector(value: object) -> Expr:
+def _read_vector(value: object) -> Value:
     vector = _typed(value)
     if not vector.lanes:
         fail(f"expected a vector, but got {describe(read_operand(value))}")
@@ -51,42 +51,42 @@ def _read_count(lanes: object) -> int:
     return check_lanes(count)
 
 
-def _stated(value: Expr, dtype: object) -> Expr:
+def _stated(value: Value, dtype: object) -> Value:
     """TVM's calls state the type of their result."""
     if dtype is not None and read_value_type(dtype) != full_type(value):
         fail(f"this gives {full_type(value)}, not {read_value_type(dtype)}")
     return value
 
 
-def broadcast(value: object, lanes: object) -> Expr:
+def broadcast(value: object, lanes: object) -> Value:
     scalar = _typed(value)
     if scalar.lanes:
         fail(f"T.broadcast needs a scalar, but got {describe(scalar)}")
     return spread(scalar, _read_count(lanes))
 
 
-def vector(*elements: object) -> Expr:
+def vector(*elements: object) -> Value:
     values = [read_operand(element) for element in elements]
     lanes = check_lanes(len(values))
-    if any(isinstance(value, Expr) and value.lanes for value in values):
+    if any(isinstance(value, Value) and value.lanes for value in values):
         fail("T.vector takes scalars; T.vectorcombine joins vectors")
     values = [_typed(value) if is_position(value) else value for value in values]
     dtype = _lane_type(common_type(values))
     operands = tuple(convert(value, dtype) for value in values)
-    return Expr(dtype, "vector.from_elements", operands, lanes=lanes)
+    return Value(dtype, "vector.from_elements", operands, lanes=lanes)
 
 
-def ramp(base: object, stride: object, lanes: object) -> Expr:
+def ramp(base: object, stride: object, lanes: object) -> Value:
     start, step, count = as_index(base), as_index(stride), _read_count(lanes)
     steps = vector(*range(count))
     base, stride = (_typed(each) if is_position(each) else each for each in (base, stride))
     steps = steps if isinstance(step, int) and step == 1 else binary("*", steps, stride)
-    result: Expr = steps if isinstance(start, int) and start == 0 else binary("+", base, steps)
+    result: Value = steps if isinstance(start, int) and start == 0 else binary("+", base, steps)
     result.ramp = start, step
     return result
 
 
-def shuffle(vectors: object, indices: object) -> Expr:
+def shuffle(vectors: object, indices: object) -> Value:
     """The lanes `indices` of all the `vectors` in a row. As in TVM, one index gives a scalar."""
     if not isinstance(vectors, tuple | list) or not vectors:
         fail("T.Shuffle needs a list of vectors, and a list of lanes")
@@ -103,7 +103,7 @@ def shuffle(vectors: object, indices: object) -> Expr:
     if len(order) == 1:
         return _extract(join(parts), order[0])
     operands = join(parts[:-1] or parts), parts[-1]
-    return Expr(parts[0].dtype, "vector.shuffle", operands, {"mask": order}, lanes=len(order))
+    return Value(parts[0].dtype, "vector.shuffle", operands, {"mask": order}, lanes=len(order))
 
 
 def _read_lane(index: object, lanes: int) -> int:
@@ -113,8 +113,8 @@ def _read_lane(index: object, lanes: int) -> int:
     return int(lane)
 
 
-def join(parts: Sequence[Expr]) -> Expr:
-    def both(a: Expr, b: Expr) -> Expr:
+def join(parts: Sequence[Value]) -> Value:
+    def both(a: Value, b: Value) -> Value:
         return shuffle([a, b], range(max(a.lanes, 1) + max(b.lanes, 1)))
 
     if len(parts) <= 2:
@@ -122,16 +122,16 @@ def join(parts: Sequence[Expr]) -> Expr:
     return both(join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :]))
 
 
-def _extract(source: Expr, index: Expr | int) -> Expr:
-    if isinstance(index, Expr):
+def _extract(source: Value, index: Value | int) -> Value:
+    if isinstance(index, Value):
         operands, position = [source, index], ir.ShapedType.get_dynamic_size()
     else:
         operands, position = [source], _read_lane(index, source.lanes)
     attributes = {"static_position": (position,)}
-    return Expr(source.dtype, "vector.extract", tuple(operands), attributes, lanes=0)
+    return Value(source.dtype, "vector.extract", tuple(operands), attributes, lanes=0)
 
 
-def pick(value: object, key: object) -> Expr:
+def pick(value: object, key: object) -> Value:
     """`v[3]`, or `v[0:8]`."""
     source = _read_vector(value)
     if not isinstance(key, slice):
@@ -145,13 +145,13 @@ def pick(value: object, key: object) -> Expr:
     return spread(shuffle([source], order), len(order))
 
 
-def _lanes_of(value: object) -> Iterator[Expr]:
+def _lanes_of(value: object) -> Iterator[Value]:
     source = _read_vector(value)
     return (_extract(source, lane) for lane in range(source.lanes))
 
 
-def _half(which: int) -> Callable[..., Expr]:
-    def function(*both: object, dtype: object = None) -> Expr:
+def _half(which: int) -> Callable[..., Value]:
+    def function(*both: object, dtype: object = None) -> Value:
         if len(both) not in (1, 2):
             fail("this function takes a vector, and perhaps the type of its half before it")
         source = _read_vector(both[-1])
@@ -164,15 +164,15 @@ def _half(which: int) -> Callable[..., Expr]:
     return function
 
 
-def _combine(*parts: object, dtype: object = None) -> Expr:
-    if parts and not isinstance(parts[0], Expr | Readable):
+def _combine(*parts: object, dtype: object = None) -> Value:
+    if parts and not isinstance(parts[0], Value | Readable):
         dtype, parts = parts[0], parts[1:]
     if len(parts) < 2:
         fail("T.vectorcombine needs at least two vectors")
     return _stated(join([_read_vector(part) for part in parts]), dtype)
 
 
-def reinterpret_lanes(name: str, value: object) -> Expr:
+def reinterpret_lanes(name: str, value: object) -> Value:
     """`T.reinterpret`, where either side is a vector. Lane 0 has the lowest bits."""
     source, (dtype, lanes) = _typed(value), split_lanes(name)
     cause = f"cannot reinterpret {full_type(source)} as {name}"
@@ -183,20 +183,20 @@ def reinterpret_lanes(name: str, value: object) -> Expr:
     source = spread(source, source.lanes or 1)
     changes_kind = dtype != source.dtype and (is_float(dtype) or is_float(source.dtype))
     op = "vector.bitcast" if changes_kind or (lanes or 1) != source.lanes else SAME_BITS
-    result = Expr(dtype, op, (source,), lanes=lanes or 1)
+    result = Value(dtype, op, (source,), lanes=lanes or 1)
     return result if lanes else _extract(result, 0)
 
 
-def intrinsic(dtype: object, name: object, *arguments: object) -> Expr:
+def intrinsic(dtype: object, name: object, *arguments: object) -> Value:
     if not isinstance(name, str):
         fail(f"an intrinsic is given by its name, but got {describe(name)}")
     element, lanes = split_lanes(read_value_type(dtype))
     operands = tuple(map(_typed, arguments))
     # Like a load, it runs only where the script says: a whole warp may have to run it together.
-    return Expr(element, "tir.intrinsic", operands, {"callee": name}, loads=True, lanes=lanes)
+    return Value(element, "tir.intrinsic", operands, {"callee": name}, loads=True, lanes=lanes)
 
 
-def _call_llvm(*arguments: object, dtype: object = None) -> Expr:
+def _call_llvm(*arguments: object, dtype: object = None) -> Value:
     items = arguments if dtype is None else (dtype, *arguments)
     if len(items) < 2 or not (isinstance(items[1], str) and items[1].startswith("llvm.")):
         fail('expected a type, a name that starts with "llvm.", and the operands')
@@ -227,6 +227,6 @@ VECTOR_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "llvm_lookup_intrinsic_id": lambda name: name,
 }
 
-for _kind in (Expr, Readable):
+for _kind in (Value, Readable):
     for _name, _method in (("__getitem__", pick), ("__iter__", _lanes_of)):
         setattr(_kind, _name, _method)

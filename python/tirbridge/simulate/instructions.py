@@ -11,7 +11,7 @@ import numpy as np
 from tirbridge.runtime.arrays import Array
 
 
-class Instruction(NamedTuple):
+class InstructionModel(NamedTuple):
     """Its operands and its result are registers of one width, given as bytes."""
 
     arity: int
@@ -54,22 +54,22 @@ def _dot_bfloats(sums: bytes, a: bytes, b: bytes) -> bytes:
 
 _INSTRUCTIONS = {
     **{
-        f"llvm.x86.{name}.{bits}": Instruction(3, (bits,), run)
+        f"llvm.x86.{name}.{bits}": InstructionModel(3, (bits,), run)
         for name, run in (
             ("avx512.vpdpbusd", partial(_dot_bytes, "u1", "i1")),
             ("avx512bf16.dpbf16ps", _dot_bfloats),
         )
         for bits in (128, 256, 512)
     },
-    "llvm.x86.avx512.pmaddw.d.512": Instruction(2, (512,), _multiply_add_words),
-    "llvm.x86.avx2.pmadd.wd": Instruction(2, (256,), _multiply_add_words),
-    "llvm.x86.avx512.pmaddubs.w.512": Instruction(2, (512,), _multiply_add_bytes),
-    "llvm.x86.avx2.pmadd.ub.sw": Instruction(2, (256,), _multiply_add_bytes),
-    "llvm.aarch64.neon.sdot": Instruction(3, (64, 128), partial(_dot_bytes, "i1", "i1")),
-    "llvm.aarch64.neon.udot": Instruction(3, (64, 128), partial(_dot_bytes, "u1", "u1")),
+    "llvm.x86.avx512.pmaddw.d.512": InstructionModel(2, (512,), _multiply_add_words),
+    "llvm.x86.avx2.pmadd.wd": InstructionModel(2, (256,), _multiply_add_words),
+    "llvm.x86.avx512.pmaddubs.w.512": InstructionModel(2, (512,), _multiply_add_bytes),
+    "llvm.x86.avx2.pmadd.ub.sw": InstructionModel(2, (256,), _multiply_add_bytes),
+    "llvm.aarch64.neon.sdot": InstructionModel(3, (64, 128), partial(_dot_bytes, "i1", "i1")),
+    "llvm.aarch64.neon.udot": InstructionModel(3, (64, 128), partial(_dot_bytes, "u1", "u1")),
 }
 
 
-def find_instruction(name: str) -> Instruction | None:
+def find_instruction(name: str) -> InstructionModel | None:
     """The name may end in LLVM's spelling of its types, such as `.v4i32.v16i8`."""
     return _INSTRUCTIONS.get(re.sub(r"(\.v\d+[iu]\d+){1,2}$", "", name))

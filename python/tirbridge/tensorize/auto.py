@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from tirbridge.errors import ScheduleError
 from tirbridge.intrinsics import NAMES
-from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.intrinsic import TensorIntrin
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.target.target import Target
 from tirbridge.tensorize.contraction import Contraction, pair_operands, read_axes, read_block
 from tirbridge.tensorize.cpu import tensorize_on_cpu
 from tirbridge.tensorize.gpu import tensorize_on_gpu
-from tirbridge.tensorize.instruction import Instruction, read_instruction
+from tirbridge.tensorize.instruction import IntrinsicInfo, read_instruction
 
 
 def auto_tensorize(
@@ -46,13 +46,13 @@ def auto_tensorize(
         raise ScheduleError(f"cannot tensorize block `{name}`{means}: {reason}") from None
 
 
-def _library(target: Target) -> Iterator[Instruction]:
+def _library(target: Target) -> Iterator[IntrinsicInfo]:
     """The entries for the target's architecture, which are read only as they are asked for."""
     family = "cuda.mma." if target.kind != "cpu" else "arm." if target.has("neon") else "x86."
     return (read_instruction(name) for name in NAMES if name.startswith(family))
 
 
-def choose_instruction(found: Contraction, name: str | None, target: Target) -> Instruction:
+def choose_instruction(found: Contraction, name: str | None, target: Target) -> IntrinsicInfo:
     if name is not None:
         instruction = read_instruction(name)
         if not pair_operands(instruction.desc, found):

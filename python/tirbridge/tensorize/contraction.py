@@ -26,9 +26,9 @@ from tirbridge.ir.structure import (
     value_name,
 )
 from tirbridge.layout.algebra import Simplifier, positions_in, substitute, variable
-from tirbridge.schedule.comparison import COMMUTING, MismatchError
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.inits import between
+from tirbridge.schedule.intrinsic_matching import COMMUTING, MismatchError
 from tirbridge.schedule.nests import loops_around, own_nest
 from tirbridge.schedule.schedule import Schedule, look_at
 from tirbridge.script.program import PrimFunc
@@ -42,7 +42,7 @@ Role = tuple[str, frozenset[int]]
 
 
 @dataclass(frozen=True)
-class Axis:
+class IterVar:
     """An iterator of a block, or a loop of a description."""
 
     name: str
@@ -103,7 +103,7 @@ class Formula(NamedTuple):
 
 @dataclass(frozen=True)
 class Contraction:
-    axes: tuple[Axis, ...]
+    axes: tuple[IterVar, ...]
     operands: tuple[Operand, ...]
     """The output, then the inputs from left to right."""
     others: tuple[Operand, ...]
@@ -132,7 +132,7 @@ class Contraction:
         return spell(self.formula)
 
 
-def _axes_of_block(analysis: Analysis, block: tir.BlockOp) -> list[Axis]:
+def _axes_of_block(analysis: Analysis, block: tir.BlockOp) -> list[IterVar]:
     loops, own = loops_around(block), between(own_nest(block), block)
     atoms = [next(iter(analysis.variable(loop).terms)) for loop in loops]
     axes = []
@@ -140,18 +140,18 @@ def _axes_of_block(analysis: Analysis, block: tir.BlockOp) -> list[Axis]:
         nested = {inner for term in binding.terms for inner in term.atoms[:-1]}
         movers = [n for n, a in enumerate(atoms) if a not in nested and binding.terms.get(a) == 1]
         if not movers:
-            axes.append(Axis(iterator.name, iterator.kind, None, None, False, not binding.terms))
+            axes.append(IterVar(iterator.name, iterator.kind, None, None, False, not binding.terms))
             continue
         loop = loops[movers[-1]]
         start, extent, stride = analysis.reader.bounds(loop)
         is_whole = binding == analysis.variable(loop) and (start, stride.number) == (ZERO, 1)
         is_free = is_whole and loop in own
         count = extent.ceildiv(stride).number
-        axes.append(Axis(iterator.name, iterator.kind, count, movers[-1], is_free))
+        axes.append(IterVar(iterator.name, iterator.kind, count, movers[-1], is_free))
     return axes
 
 
-def read_axes(sch: Schedule, block: Block | str) -> list[Axis]:
+def read_axes(sch: Schedule, block: Block | str) -> list[IterVar]:
     with look_at(sch, block) as (step, op):
         return _axes_of_block(step.analysis, op)
 
@@ -161,7 +161,7 @@ def _updates(accesses: list[Access]) -> list[Access]:
     return [a for a in writes(accesses) if "tir.init" not in map(name_of, ancestors(a.op))]
 
 
-def _axes_of_description(analysis: Analysis) -> tuple[list[Axis], dict[Atom | None, Expr]]:
+def _axes_of_description(analysis: Analysis) -> tuple[list[IterVar], dict[Atom | None, Expr]]:
     stores = _updates(analysis.accesses)
     if not stores:
         raise MismatchError("the description stores nothing")
@@ -180,19 +180,19 @@ def _axes_of_description(analysis: Analysis) -> tuple[list[Axis], dict[Atom | No
         if count.terms or count.constant < 1:
             raise MismatchError(f"loop `{name}` of the description has the extent {count}")
         kind = declared.get(analysis.variable(loop)) or ("spatial" if atom in stored else "reduce")
-        axes.append(Axis(str(name), kind, count.constant, at))
+        axes.append(IterVar(str(name), kind, count.constant, at))
         values[atom] = start + variable(at).expr * stride
     return axes, values
 
 
-def read_description_axes(desc: PrimFunc) -> list[Axis]:
+def read_description_axes(desc: PrimFunc) -> list[IterVar]:
     function = desc.operation
     with function.context:
         return _axes_of_description(Analysis(function))[0]
 
 
 def _read(
-    accesses: list[Access], axes: Sequence[Axis], values: Mapping[Atom | None, Expr]
+    accesses: list[Access], axes: Sequence[IterVar], values: Mapping[Atom | None, Expr]
 ) -> Contraction:
     simplify = Simplifier(
         tuple(axis.extent if axis.is_free and axis.extent else math.inf for axis in axes)

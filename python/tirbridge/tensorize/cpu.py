@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
-from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.target.target import Target
 from tirbridge.tensorize.contraction import Contraction, pair_operands, read_block
-from tirbridge.tensorize.instruction import Instruction
+from tirbridge.tensorize.instruction import IntrinsicInfo
 from tirbridge.tensorize.normalize import (
     find_fillers,
     fuse_groups,
@@ -19,15 +19,15 @@ from tirbridge.tensorize.normalize import (
     separate_groups,
     stage,
 )
-from tirbridge.tensorize.packing import Window, finish_copy, pack
+from tirbridge.tensorize.packing import OperandTile, finish_copy, pack
 from tirbridge.tensorize.tiling import tile_for_cpu
 
 _MOST_CHOICES = 256
 
 
 @dataclass(frozen=True)
-class _Plan:
-    instruction: Instruction
+class _Match:
+    instruction: IntrinsicInfo
     operands: tuple[int, ...]
     """The block's operand for each of the description's."""
     groups: tuple[tuple[int, ...], ...]
@@ -38,11 +38,11 @@ class _Plan:
         return {g[-1]: axis.size for g, axis in zip(self.groups, self.instruction.desc.axes)}
 
     @property
-    def windows(self) -> dict[int, Window]:
+    def windows(self) -> dict[int, OperandTile]:
         """By operand of the block, the largest first."""
         parts = zip(self.operands, self.instruction.desc.operands, self.instruction.strides)
         ordered = sorted(parts, key=lambda part: -part[1].size)
-        return {at: Window(wanted, strides, self.tiles) for at, wanted, strides in ordered}
+        return {at: OperandTile(wanted, strides, self.tiles) for at, wanted, strides in ordered}
 
     def cost(self, found: Contraction) -> float:
         """Roughly the cycles, at one for an instruction and one for each element copied."""
@@ -64,8 +64,8 @@ class _Plan:
 
 
 def _plans(
-    instruction: Instruction, found: Contraction, operands: Sequence[int]
-) -> Iterator[_Plan]:
+    instruction: IntrinsicInfo, found: Contraction, operands: Sequence[int]
+) -> Iterator[_Match]:
     """A matrix instruction takes whole groups, fused. A dot product may take one iterator of a
     group instead, which saves unfolding the input of a convolution.
     """
@@ -83,11 +83,11 @@ def _plans(
         options.append(whole if whole and is_matrix else [*((at,) for at in group[::-1]), *whole])
     for choice in islice(product(*options), _MOST_CHOICES):
         if len({*choice}) == len(choice):
-            yield _Plan(instruction, tuple(operands), choice)
+            yield _Match(instruction, tuple(operands), choice)
 
 
-def _choose(instruction: Instruction, found: Contraction) -> _Plan:
-    plans: list[_Plan] = []
+def _choose(instruction: IntrinsicInfo, found: Contraction) -> _Match:
+    plans: list[_Match] = []
     reasons = []
     for operands in pair_operands(instruction.desc, found):
         try:
@@ -100,7 +100,7 @@ def _choose(instruction: Instruction, found: Contraction) -> _Plan:
 
 
 def tensorize_on_cpu(
-    sch: Schedule, block: Block, instruction: Instruction, target: Target
+    sch: Schedule, block: Block, instruction: IntrinsicInfo, target: Target
 ) -> Block:
     """Raises MismatchError or ScheduleError, perhaps after some steps."""
     found = separate_groups(sch, block)
@@ -108,13 +108,13 @@ def tensorize_on_cpu(
     if any(group[1:] for group in plan.groups):
         found = fuse_groups(sch, block, plan.groups)
         last = range(len(found.axes))[-len(plan.groups) :]
-        plan = _Plan(instruction, plan.operands, tuple((at,) for at in last))
+        plan = _Match(instruction, plan.operands, tuple((at,) for at in last))
     _stage_operands(sch, block, found, plan)
     loops = tile_for_cpu(sch, block, plan.tiles, instruction.registers(target))
     return sch.tensorize(loops[0] if loops else block, instruction.name)
 
 
-def _stage_operands(sch: Schedule, block: Block, found: Contraction, plan: _Plan) -> None:
+def _stage_operands(sch: Schedule, block: Block, found: Contraction, plan: _Match) -> None:
     """Give the output scratch, and likewise each input that cannot be used where it lies."""
     windows, original = plan.windows, {each.name for each in found.operands}
     sources = found.operands

@@ -5,16 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tirbridge.intrinsics.cuda import (
-    LANES,
-    TILE,
-    fragment_digits,
-    join_digits,
-    name_of_load,
-)
-from tirbridge.schedule.comparison import MismatchError
+from tirbridge.intrinsics.cuda import LANES, TILE, fragment_digits, join_digits, name_of_load
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.intrinsic import TensorIntrin
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.target.target import Target
 from tirbridge.tensorize.contraction import Contraction, Operand, read_description
@@ -42,7 +36,7 @@ _GRID = Target("gpusim").max_grid_extents
 
 
 @dataclass(frozen=True)
-class _Source:
+class _InputLayout:
     """How an input lies in global memory."""
 
     operand: str
@@ -142,7 +136,7 @@ def _lay_out(sch: Schedule, block: Block, operand: str, is_transposed: bool) -> 
 
 def _read_source(
     found: Contraction, name: str, operand: Operand, own: Sequence[int], depth: Sequence[int]
-) -> _Source:
+) -> _InputLayout:
     def runs_along(axis: int) -> bool:
         return bool(operand.indices) and axis in operand.axes_in(slice(-1, None))
 
@@ -156,7 +150,7 @@ def _read_source(
         and all(size is not None and size % _UNIT == 0 for size in sizes)
         and operand.is_dense
     )
-    return _Source(name, operand.dtype, is_transposed, has_units)
+    return _InputLayout(name, operand.dtype, is_transposed, has_units)
 
 
 def _choose_tiles(found: Contraction, groups: Sequence[Sequence[int]]) -> list[int]:

@@ -15,7 +15,7 @@ _ARITHMETIC = ("tir.intrinsic", "math.fma", "arith.muli", "arith.mulf")
 
 
 @dataclass(frozen=True)
-class Instruction:
+class IntrinsicInfo:
     name: str
     desc: Contraction
     features: tuple[str, ...]
@@ -42,11 +42,11 @@ class Instruction:
         return Registers(count, sizes[0], 2 * operand, temporaries=3)
 
 
-def read_instruction(name: str) -> Instruction:
+def read_instruction(name: str) -> IntrinsicInfo:
     intrinsic = TensorIntrin.get(name)
     desc, impl = read_description(intrinsic.desc), intrinsic.impl.operation
     names = map(value_name, body_of(intrinsic.desc.operation).arguments)
     parameters = dict(zip(names, body_of(impl).arguments))
     strides = tuple(dict(wanted_strides(parameters[operand.name])) for operand in desc.operands)
     is_single = len(collect(impl, *_ARITHMETIC)) <= 1
-    return Instruction(name, desc, tuple(features_of(impl)), strides, is_single)
+    return IntrinsicInfo(name, desc, tuple(features_of(impl)), strides, is_single)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tirbridge.errors import ScheduleError
-from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.intrinsic import TensorIntrin
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.script.program import PrimFunc
-from tirbridge.tensorize.contraction import Axis, read_axes, read_description_axes
+from tirbridge.tensorize.contraction import IterVar, read_axes, read_description_axes
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def get_tensorize_loop_mapping(
     )
 
 
-def _pair(axes: Sequence[Axis], wanted: Sequence[Axis]) -> list[int]:
+def _pair(axes: Sequence[IterVar], wanted: Sequence[IterVar]) -> list[int]:
     """An iterator for each of `wanted`. Kinds keep their relative order if they can."""
     usable = [at for at, axis in enumerate(axes) if not axis.is_constant]
     if len(usable) < len(wanted):
@@ -82,7 +82,7 @@ def _pair(axes: Sequence[Axis], wanted: Sequence[Axis]) -> list[int]:
     raise MismatchError(f"no {loop.kind} iterator is left for the description's `{loop.name}`")
 
 
-def _padding(axis: Axis, loop: Axis, is_allowed: bool) -> int:
+def _padding(axis: IterVar, loop: IterVar, is_allowed: bool) -> int:
     subject = f"iterator `{axis.name}`, which stands for the description's `{loop.name}`,"
     if axis.loop is None:
         raise MismatchError(f"{subject} has no loop that moves it by one")

@@ -8,8 +8,8 @@ from tirbridge.layout.algebra import division, position_of, variable
 from tirbridge.layout.index import Index
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.layout.tracing import fresh_indices
-from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.tensorize.contraction import Contraction, Role, read_block
 

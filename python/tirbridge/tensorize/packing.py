@@ -19,7 +19,7 @@ _MOST_INTERLEAVED = 4
 
 
 @dataclass(frozen=True)
-class Window:
+class OperandTile:
     """What one instruction sees of an operand."""
 
     wanted: Operand
@@ -74,7 +74,7 @@ def _stride(operand: Operand, axis: int) -> int | None:
 
 
 def pack(
-    sch: Schedule, block: Block, at: int, window: Window, copy: Block | None, source: Operand
+    sch: Schedule, block: Block, at: int, window: OperandTile, copy: Block | None, source: Operand
 ) -> None:
     """Lay out the scratch of an operand tile by tile, and have `copy` fill it in that order.
 

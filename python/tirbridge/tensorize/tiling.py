@@ -7,8 +7,8 @@ from itertools import product
 
 from tirbridge.ir.dtypes import bits_of
 from tirbridge.layout.algebra import positions_in
-from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block, Loop
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.tensorize.contraction import Contraction, read_axes, read_block
 from tirbridge.tensorize.normalize import find_drain, find_fillers

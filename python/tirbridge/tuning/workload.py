@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tirbridge.compiler.parameter_layouts import signature_with_packings
+from tirbridge.compiler.signatures import signature_with_packings
 from tirbridge.errors import Error
 from tirbridge.ir.structure import collect, constant_of, dtype_of
 from tirbridge.runtime.arrays import (

@@ -22,7 +22,7 @@ from tirbridge.analysis.expr import Atom, lift
 from tirbridge.ir.context import create_context
 from tirbridge.layout.attributes import from_attribute, to_attribute
 from tirbridge.layout.index_map import apply, as_index_map, invert
-from tirbridge.layout.relations import asking
+from tirbridge.layout.isl_queries import asking
 from tirbridge.layout.text import from_text, to_text
 
 SEP = IndexMap.AXIS_SEPARATOR
@@ -172,7 +172,7 @@ def test_a_morton_order_of_any_size_needs_no_isl(monkeypatch):
         bits = sum((i >> k & 1) << 2 * k + 1 | (j >> k & 1) << 2 * k for k in range(11))
         return bits + (i >> 11 << 23) + (j >> 11 << 22)
 
-    monkeypatch.setattr("tirbridge.layout.relations.asking", None)
+    monkeypatch.setattr("tirbridge.layout.isl_queries.asking", None)
     order = of(morton)
     assert order.map_shape([3000, 4000]) == [morton(2999, 3999) + 1]
     assert order.inverse([4096, 4096]).map_indices([morton(3000, 123)]) == [3000, 123]

@@ -9,7 +9,7 @@ from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.sums import share_long_sum, vectorize_sum
 from tirbridge.auto.cpu.tiles import Tile, rank_tiles
 from tirbridge.auto.elementwise import contiguous_run, schedule_elementwise
-from tirbridge.auto.fusion import Group, find_groups, fuse
+from tirbridge.auto.fusion import FusionGroup, find_groups, fuse
 from tirbridge.auto.nests import Nest, attempt, read_nest
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.layout.tracing import fresh_indices
@@ -85,7 +85,7 @@ def _schedule_reduction(machine: Machine, nest: Nest, epilogue: Block | None) ->
     return False
 
 
-def _schedule_group(machine: Machine, group: Group) -> None:
+def _schedule_group(machine: Machine, group: FusionGroup) -> None:
     sch, nests = machine.sch, [nest for nest, _ in reversed(group.members)]
     epilogues = {nest.block: each.block for nest in nests if (each := _find_epilogue(nest, nests))}
     is_chain = len(nests) - len(epilogues) > 1 or any(

@@ -50,7 +50,7 @@ def _idle(size: int, step: int) -> float:
     return math.ceil(size / step) * step / size
 
 
-class _Model:
+class _CostModel:
     def __init__(self, machine: Machine, nest: Nest) -> None:
         self._nest, self._lanes = nest, machine.lanes(nest)
         self._registers = machine.target.vector_registers
@@ -165,6 +165,6 @@ class _Model:
 
 def rank_tiles(machine: Machine, nest: Nest) -> list[Tile]:
     """The tiles that fit in the registers, from the fewest estimated cycles up."""
-    model = _Model(machine, nest)
+    model = _CostModel(machine, nest)
     costs = {tile: model.cycles(tile) for tile in model.candidates()}
     return sorted((tile for tile in costs if costs[tile] < math.inf), key=costs.__getitem__)

@@ -30,7 +30,7 @@ def vector_width(nest: Nest, axis: int, length: int | None = None) -> int:
 
 
 @dataclass(frozen=True)
-class Device:
+class Gpu:
     """One function being scheduled for one GPU."""
 
     sch: Schedule

@@ -1,7 +1,7 @@
 """The rule for a block with no reduction: neighbouring threads write neighbouring vectors."""
 
 from tirbridge.auto.elementwise import contiguous_run, output_axis
-from tirbridge.auto.gpu.device import VECTOR_BYTES, Device, vector_width
+from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu, vector_width
 from tirbridge.auto.nests import Nest
 
 
@@ -11,7 +11,7 @@ def in_output_order(nest: Nest, axes: list[int]) -> list[int]:
     return sorted(axes, key=lambda at: at == lane)
 
 
-def schedule_elementwise(device: Device, nest: Nest) -> None:
+def schedule_elementwise(device: Gpu, nest: Nest) -> None:
     order = in_output_order(nest, nest.spatial)
     device.arrange(nest, order + nest.reduced)
     run = contiguous_run(nest, order[-1], order)

@@ -1,6 +1,6 @@
 """The rule for any block that no other takes: its independent loops go to threads."""
 
-from tirbridge.auto.gpu.device import Device
+from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.launches import attempt_kernel
 from tirbridge.auto.nests import attempt
 from tirbridge.ir.structure import ancestors, collect, name_of
@@ -10,7 +10,7 @@ from tirbridge.schedule.schedule import look_at
 _THREADS = 128
 
 
-def is_scheduled(device: Device, block: Block) -> bool:
+def is_scheduled(device: Gpu, block: Block) -> bool:
     """Whether a loop around it or in it is anything but serial."""
     with look_at(device.sch, block) as (_, op):
         near = [*ancestors(op), *collect(op, "tir.for", "tir.launch_thread")]
@@ -21,19 +21,19 @@ def is_scheduled(device: Device, block: Block) -> bool:
         )
 
 
-def _bind(device: Device, taken: list[Loop], passed: list[Loop]) -> None:
+def _bind(device: Gpu, taken: list[Loop], passed: list[Loop]) -> None:
     if passed:
         device.sch.reorder(*taken, *passed)
     device.bind_threads(taken, _THREADS)
 
 
-def _is_independent(device: Device, loop: Loop) -> bool:
+def _is_independent(device: Gpu, loop: Loop) -> bool:
     sch = device.sch
     with sch._all_or_nothing(keeps=False):
         return device.extent(loop) != 1 and bool(attempt(sch, sch.parallel, loop))
 
 
-def bind_what_is_independent(device: Device, block: Block) -> None:
+def bind_what_is_independent(device: Gpu, block: Block) -> None:
     if is_scheduled(device, block):
         return
     sch = device.sch

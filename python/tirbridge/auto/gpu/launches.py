@@ -6,7 +6,7 @@ from typing import TypeVar
 from mlir import ir
 
 from tirbridge.analysis.bindings import tag_of
-from tirbridge.auto.gpu.device import Device
+from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.nests import attempt
 from tirbridge.errors import ScheduleError
 from tirbridge.ir.structure import ancestors, collect, is_argument, owner_of
@@ -29,7 +29,7 @@ def _takes_loaded_values(ops: list[ir.OpView]) -> bool:
 
 
 def attempt_kernel(
-    device: Device, block: Block, rule: Callable[..., T], *arguments: object
+    device: Gpu, block: Block, rule: Callable[..., T], *arguments: object
 ) -> list[T]:
     """`attempt` a rule that binds loops around `block`.
 

@@ -1,6 +1,6 @@
 """The rule for a long reduction with too few results to fill a GPU: one kernel sums its parts."""
 
-from tirbridge.auto.gpu.device import ENOUGH_THREADS, Device, power_above
+from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu, power_above
 from tirbridge.auto.gpu.rows import row_axis
 from tirbridge.auto.nests import Nest
 from tirbridge.schedule.handles import Block
@@ -13,7 +13,7 @@ _TILE_RESULTS = 64 * 64
 _LEAST_PARTS = 4
 
 
-def split_long_sum(device: Device, nest: Nest) -> Block | None:
+def split_long_sum(device: Gpu, nest: Nest) -> Block | None:
     """Returns the block of the parts. `nest` then adds those up."""
     sch, results, length = device.sch, nest.count(nest.spatial), nest.count(nest.reduced)
     if not all(nest.axes[at].is_constant for at in nest.spatial):

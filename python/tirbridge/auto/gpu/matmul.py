@@ -4,11 +4,11 @@ import math
 from typing import NamedTuple
 
 from tirbridge.auto.elementwise import output_axis
-from tirbridge.auto.gpu.device import VECTOR_BYTES, Device
+from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu
 from tirbridge.auto.gpu.neighbours import Neighbours
 from tirbridge.auto.nests import Nest, Use, read_nest
-from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.tensorize.contraction import Contraction, Operand
 from tirbridge.tensorize.gpu import ENOUGH_BLOCKS
 from tirbridge.tensorize.normalize import (
@@ -26,19 +26,19 @@ _SIDES = {128: 8, 64: 4, 32: 4, 16: 2, 8: 1}
 _LEAST_THREADS = 64
 
 
-class Tile(NamedTuple):
+class SharedTile(NamedTuple):
     rows: int
     columns: int
     depth: int
     stages: int
 
 
-def _rank_tiles(device: Device, nest: Nest, sizes: list[int]) -> list[Tile]:
+def _rank_tiles(device: Gpu, nest: Nest, sizes: list[int]) -> list[SharedTile]:
     """By the loads and multiply-adds of the busiest multiprocessor, padding included."""
     m, n, k = sizes
     batch, width = nest.count(nest.spatial) // (m * n), max(use.width for use in nest.inputs)
 
-    def cost(tile: Tile) -> tuple[float, bool, int]:
+    def cost(tile: SharedTile) -> tuple[float, bool, int]:
         blocks = batch * -(-m // tile.rows) * -(-n // tile.columns)
         shared = 1 / _SIDES[tile.rows] + 1 / _SIDES[tile.columns]
         each = tile.rows * tile.columns * (1 + shared) + 16 * (tile.rows + tile.columns)
@@ -48,7 +48,7 @@ def _rank_tiles(device: Device, nest: Nest, sizes: list[int]) -> list[Tile]:
     # Sums of 8 bytes take two registers each.
     sides = [side for side in _SIDES if _SIDES[side] * nest.outputs[0].width <= 32]
     tiles = [
-        Tile(rows, columns, depth, stages)
+        SharedTile(rows, columns, depth, stages)
         for rows in sides
         for columns in sides
         for depth in (16, 8)
@@ -72,7 +72,7 @@ def _unit(found: Contraction, operand: Operand, use: Use, axis: int) -> int:
     return math.gcd(VECTOR_BYTES // use.width, 8, *(size or 1 for size in sizes))
 
 
-def schedule_matmul(device: Device, nest: Nest, nests: list[Nest]) -> list[Block]:
+def schedule_matmul(device: Gpu, nest: Nest, nests: list[Nest]) -> list[Block]:
     """Returns the stages that have become part of it. Raises MismatchError if it is no matmul."""
     sch, block = device.sch, nest.block
     found = separate_groups(sch, block)
@@ -144,7 +144,7 @@ def schedule_matmul(device: Device, nest: Nest, nests: list[Nest]) -> list[Block
     return neighbours.absorbed
 
 
-def _finish_copy(device: Device, copy: Block) -> None:
+def _finish_copy(device: Gpu, copy: Block) -> None:
     """Straight-line code, so that the sums stay in registers."""
     nest = read_nest(device.sch, copy)
     lane = output_axis(nest)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from tirbridge.auto.gpu.device import Device
+from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.nests import Nest, attempt, read_nest
 from tirbridge.schedule.handles import Block
 from tirbridge.tensorize.normalize import Matmul
@@ -14,7 +14,7 @@ _HEAVIEST_PRODUCER = 15
 
 @dataclass
 class Neighbours:
-    device: Device
+    device: Gpu
     nest: Nest
     nests: list[Nest]
     """Every stage of the function."""

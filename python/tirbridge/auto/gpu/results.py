@@ -1,7 +1,7 @@
 """The rule for any other reduction: a thread for each result, which it sums in a register."""
 
-from tirbridge.auto.fusion import Group
-from tirbridge.auto.gpu.device import ENOUGH_THREADS, Device
+from tirbridge.auto.fusion import FusionGroup
+from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu
 from tirbridge.auto.gpu.elementwise import in_output_order
 from tirbridge.auto.nests import attempt, read_nest
 from tirbridge.schedule.handles import Block, Loop
@@ -11,7 +11,7 @@ _LONGEST_UNROLLED = 64
 _LOADS_IN_FLIGHT = 8
 
 
-def _keep_in_register(device: Device, block: Block, name: str, thread: Loop) -> None:
+def _keep_in_register(device: Gpu, block: Block, name: str, thread: Loop) -> None:
     sch = device.sch
     drain = sch.cache_write(block, name, "local")
     sch.reverse_compute_at(drain, thread)
@@ -20,7 +20,7 @@ def _keep_in_register(device: Device, block: Block, name: str, thread: Loop) -> 
         sch.compute_at(start, thread)
 
 
-def _unroll_sum(device: Device, block: Block) -> None:
+def _unroll_sum(device: Gpu, block: Block) -> None:
     sch, nest = device.sch, read_nest(device.sch, block)
     if not nest.reduced:
         return
@@ -37,7 +37,7 @@ def _unroll_sum(device: Device, block: Block) -> None:
         break
 
 
-def schedule_results(device: Device, group: Group) -> None:
+def schedule_results(device: Gpu, group: FusionGroup) -> None:
     sch, root = device.sch, group.root
     order = in_output_order(root, group.shared)
     device.arrange(root, [*order, *(at for at in range(len(root.axes)) if at not in order)])

@@ -5,8 +5,8 @@ The stages around them, as in a softmax or a norm, join the same kernel.
 
 from collections import Counter
 
-from tirbridge.auto.fusion import Group
-from tirbridge.auto.gpu.device import ENOUGH_THREADS, Device, power_above, vector_width
+from tirbridge.auto.fusion import FusionGroup
+from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu, power_above, vector_width
 from tirbridge.auto.nests import Nest, Use, attempt, read_nest
 from tirbridge.schedule.handles import Block
 
@@ -29,7 +29,7 @@ def row_axis(nest: Nest) -> int | None:
     return next((at for at in reversed(moving) if largest.stride(at) in (1, -1, None)), None)
 
 
-def _has_known_rows(group: Group) -> bool:
+def _has_known_rows(group: FusionGroup) -> bool:
     return all(
         axis.is_constant or at in [own[each] for each in group.shared]
         for nest, own in group.members
@@ -37,7 +37,7 @@ def _has_known_rows(group: Group) -> bool:
     )
 
 
-def _find_reread(group: Group) -> dict[str, tuple[list[Block], int]]:
+def _find_reread(group: FusionGroup) -> dict[str, tuple[list[Block], int]]:
     """The inputs whose row several stages read, with those stages and the bytes of a row."""
     written = {use.name for nest, _ in group.members for use in nest.outputs}
     reads: list[tuple[Nest, Use, int]] = []
@@ -59,7 +59,7 @@ def _find_reread(group: Group) -> dict[str, tuple[list[Block], int]]:
     return found
 
 
-def _load_vectors(device: Device, nest: Nest, threads: int, width: int) -> None:
+def _load_vectors(device: Gpu, nest: Nest, threads: int, width: int) -> None:
     """Each thread sums vectors that it loads whole."""
     sch = device.sch
     rounds, thread, lanes = sch.split(
@@ -75,7 +75,7 @@ def _load_vectors(device: Device, nest: Nest, threads: int, width: int) -> None:
     sch.bind(thread, "threadIdx.x")
 
 
-def _share_stage(device: Device, block: Block, threads: int, is_alone: bool) -> None:
+def _share_stage(device: Gpu, block: Block, threads: int, is_alone: bool) -> None:
     nest = read_nest(device.sch, block)
     if nest.count() == 1:
         return
@@ -99,7 +99,7 @@ def _share_stage(device: Device, block: Block, threads: int, is_alone: bool) -> 
         device.share(nest.loops(order), {"threadIdx.x": threads})
 
 
-def schedule_rows(device: Device, group: Group) -> None:
+def schedule_rows(device: Gpu, group: FusionGroup) -> None:
     sch, root, warp = device.sch, group.root, device.target.thread_warp_size
     count = root.count(group.shared)
     length = max(nest.count() for nest, _ in group.members) // count

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tirbridge.auto.fusion import Group, find_groups
-from tirbridge.auto.gpu.device import ENOUGH_THREADS, Device
+from tirbridge.auto.fusion import FusionGroup, find_groups
+from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu
 from tirbridge.auto.gpu.elementwise import schedule_elementwise
 from tirbridge.auto.gpu.fallback import bind_what_is_independent
 from tirbridge.auto.gpu.launches import attempt_kernel
@@ -18,8 +18,8 @@ from tirbridge.auto.inlining import inline_producers
 from tirbridge.auto.nests import Nest, attempt, read_nest
 from tirbridge.ir.devices import DEVICE, device_fields
 from tirbridge.ir.structure import ancestors
-from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.schedule import look_at
 from tirbridge.tensorize.gpu import ENOUGH_BLOCKS
 
@@ -61,7 +61,7 @@ def _is_open(nest: Nest) -> bool:
     return nest.is_plain and not nest.is_nested
 
 
-def _is_elsewhere(device: Device, block: Block) -> bool:
+def _is_elsewhere(device: Gpu, block: Block) -> bool:
     """Whether it is placed on a device that is not known to be a GPU."""
     with look_at(device.sch, block) as (_, op):
         placed = [each for each in (op, *ancestors(op)) if DEVICE in each.attributes]
@@ -70,7 +70,7 @@ def _is_elsewhere(device: Device, block: Block) -> bool:
     return not str(kind).startswith(("cuda", "gpu"))
 
 
-def _split_sums(device: Device, nests: list[Nest]) -> Iterator[Nest]:
+def _split_sums(device: Gpu, nests: list[Nest]) -> Iterator[Nest]:
     sch = device.sch
     for nest in nests:
         is_sum = _is_open(nest) and nest.reduced and nest.is_contraction == _is_matmul(nest)
@@ -88,7 +88,7 @@ def _worth_tiling(products: list[Nest]) -> list[Nest]:
     return [nest for nest in products if len(small) <= _FEW or nest not in small]
 
 
-def _schedule_contraction(device: Device, nest: Nest, nests: list[Nest]) -> list[Block] | None:
+def _schedule_contraction(device: Gpu, nest: Nest, nests: list[Nest]) -> list[Block] | None:
     """Returns the stages that have become part of it, or None if no rule took it."""
     for rule in (schedule_on_tensor_cores, schedule_matmul):
         try:
@@ -99,7 +99,7 @@ def _schedule_contraction(device: Device, nest: Nest, nests: list[Nest]) -> list
     return None
 
 
-def _candidates(nests: list[Nest]) -> Iterator[Group]:
+def _candidates(nests: list[Nest]) -> Iterator[FusionGroup]:
     """The last open stage, with fewer and fewer of the stages before it."""
     # A single row is still a row.
     widened = [
@@ -109,16 +109,16 @@ def _candidates(nests: list[Nest]) -> Iterator[Group]:
     actual = {nest.block: nest for nest in nests}
     members = [(actual[nest.block], own) for nest, own in find_groups(widened)[0].members]
     for count in range(len(members), 0, -1):
-        yield Group(members[0][0], list(members[count - 1][1]), members[:count])
+        yield FusionGroup(members[0][0], list(members[count - 1][1]), members[:count])
 
 
-def _rules_for(group: Group) -> list[Callable[[Device, Group], None]]:
+def _rules_for(group: FusionGroup) -> list[Callable[[Gpu, FusionGroup], None]]:
     root, count = group.root, group.root.count(group.shared)
     sums = [nest for nest, _ in group.members if nest.count(nest.reduced) > 1]
     length = max(nest.count() for nest, _ in group.members) // count
     if not sums or any(nest.count(nest.spatial) != count for nest in sums):
         return []
-    rules: list[Callable[[Device, Group], None]] = []
+    rules: list[Callable[[Gpu, FusionGroup], None]] = []
     is_single = len(group.members) == 1
     is_filling = is_single or count >= ENOUGH_BLOCKS or length <= _LONGEST_ROW
     # With one result there are no neighbours to coalesce with.
@@ -130,7 +130,7 @@ def _rules_for(group: Group) -> list[Callable[[Device, Group], None]]:
     return rules
 
 
-def _schedule_last(device: Device, nests: list[Nest]) -> list[Nest]:
+def _schedule_last(device: Gpu, nests: list[Nest]) -> list[Nest]:
     """Make a kernel of the last open stage. Returns the stages that it holds."""
     for group in _candidates(nests):
         root, rules = group.root, _rules_for(group)
@@ -145,7 +145,7 @@ def _schedule_last(device: Device, nests: list[Nest]) -> list[Nest]:
     return [root]
 
 
-def schedule_for_gpu(device: Device, blocks: list[Block]) -> None:
+def schedule_for_gpu(device: Gpu, blocks: list[Block]) -> None:
     sch = device.sch
     away = [block for block in blocks if _is_elsewhere(device, block)]
     kept = inline_producers(sch, [b for b in blocks if b not in away], device.choices, _pays)

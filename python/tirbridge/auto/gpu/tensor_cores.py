@@ -1,16 +1,16 @@
 """The rule for a contraction that an instruction of the tensor cores computes."""
 
-from tirbridge.auto.gpu.device import Device
+from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.neighbours import Neighbours
 from tirbridge.auto.nests import Nest
-from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.tensorize.auto import choose_instruction
 from tirbridge.tensorize.contraction import read_block
 from tirbridge.tensorize.gpu import tensorize_on_gpu
 
 
-def schedule_on_tensor_cores(device: Device, nest: Nest, nests: list[Nest]) -> list[Block]:
+def schedule_on_tensor_cores(device: Gpu, nest: Nest, nests: list[Nest]) -> list[Block]:
     """Returns the stages that have become part of it. Raises MismatchError if none fits."""
     if any(use.width >= nest.outputs[0].width for use in nest.inputs):
         raise MismatchError("its operands are as wide as its sums")

@@ -1,7 +1,7 @@
 """The rule for a transpose: squares are turned in shared memory, so both sides are coalesced."""
 
 from tirbridge.auto.elementwise import output_axis
-from tirbridge.auto.gpu.device import Device
+from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.nests import Nest, read_nest
 
 # A narrower side would leave most of a square's threads idle.
@@ -9,7 +9,7 @@ _LEAST_SIDE = 8
 _MOST_STAGES = 3
 
 
-def schedule_transpose(device: Device, nest: Nest) -> bool:
+def schedule_transpose(device: Gpu, nest: Nest) -> bool:
     """Returns whether the block is one."""
     sch, side, lane = device.sch, device.target.thread_warp_size, output_axis(nest)
     wide = [at for at in nest.spatial if nest.axes[at].size >= _LEAST_SIDE]

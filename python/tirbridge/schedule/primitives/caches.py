@@ -26,7 +26,7 @@ from tirbridge.schedule.step import Step, label
 
 
 @dataclass
-class _Stage:
+class _Cache:
     """Scratch that stands in for `buffer` around the statement `anchor`."""
 
     step: Step
@@ -143,10 +143,10 @@ def _exposed(accesses: list[Access], frame: Site) -> list[Access]:
     return [load for load in reads(accesses) if not is_covered(load, writes(accesses), frame)]
 
 
-def _plain_stage(step: Step, buffer: ir.Value, anchor: ir.OpView, scope: object) -> _Stage:
+def _plain_stage(step: Step, buffer: ir.Value, anchor: ir.OpView, scope: object) -> _Cache:
     scope = check_scope(step, scope)
     name, shape = f"{value_name(buffer)}_{scope}", step.analysis.reader.shape(buffer)
-    return _Stage(step, buffer, anchor, name, scope, shape, lambda a: a.indices, lambda p: p)
+    return _Cache(step, buffer, anchor, name, scope, shape, lambda a: a.indices, lambda p: p)
 
 
 def _loads_of(
@@ -291,5 +291,5 @@ def reindex(
                 redirect(access.op, cache, list(map(emit.index, offsets)))
 
     name, scope = f"{value_name(target)}_reindex", scope_of(target)
-    stage = _Stage(step, target, anchor, name, scope, shape, lambda _: point, element_at, False)
+    stage = _Cache(step, target, anchor, name, scope, shape, lambda _: point, element_at, False)
     return stage.install(_exposed(own, frame), writes(own), use)

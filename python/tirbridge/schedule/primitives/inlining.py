@@ -16,7 +16,7 @@ from tirbridge.analysis.accesses import (
 from tirbridge.analysis.conflicts import find_conflicts, find_interference
 from tirbridge.analysis.coverage import is_covered
 from tirbridge.analysis.expr import Expr
-from tirbridge.analysis.inverse import Inverse
+from tirbridge.analysis.inverse import SubscriptInverse
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import ancestors, collect, contains, owner_of, value_name
 from tirbridge.schedule import emit
@@ -123,7 +123,7 @@ def compute_inline(step: Step, block: Block | str, *, unchecked: bool = False) -
             step.refuse(f"it may not have written each element of `{name}` that is read", read.op)
         if conflict := find_interference(store, read, reads(own), True, frame):
             step.refuse(f"a read would move past a write: {conflict}")
-    inverse = Inverse(producer, store, frame, first)
+    inverse = SubscriptInverse(producer, store, frame, first)
     step.refuse_any([inverse.find_obstacle(needs_domain=False)])
 
     hosts = list(dict.fromkeys(map(_host, users)))
@@ -179,7 +179,7 @@ def reverse_compute_inline(step: Step, block: Block | str, *, unchecked: bool = 
     read = next((load for load in loads if block_of(load.op) == consumer.body), None)
     if read is None or any(load.indices != read.indices for load in loads):
         step.refuse(f"each of its instances must read just one element of `{name}`", loads[-1].op)
-    inverse = Inverse(consumer, read, frame, first, stores)
+    inverse = SubscriptInverse(consumer, read, frame, first, stores)
     step.refuse_any([inverse.find_obstacle(needs_domain=True)])
     if not unchecked:
         if not is_covered(read, stores, frame):
@@ -253,7 +253,7 @@ def _check_fold(
 
 
 def _fold(
-    step: Step, consumer: tir.BlockOp, own: list[Access], access: Access, inverse: Inverse
+    step: Step, consumer: tir.BlockOp, own: list[Access], access: Access, inverse: SubscriptInverse
 ) -> None:
     """Send `access` to the element that `consumer` would copy its element to."""
     with before(access.op):

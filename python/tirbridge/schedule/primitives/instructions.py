@@ -5,9 +5,9 @@ from mlir import ir
 from tirbridge.dialects import tir
 from tirbridge.ir.context import copy_module
 from tirbridge.ir.structure import ancestors, body_of, collect
-from tirbridge.schedule.comparison import MismatchError
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.intrinsic import TensorIntrin
+from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.nests import outermost_blocks, own_nest, statements
 from tirbridge.schedule.primitives.blocks import blockize, lift_init
 from tirbridge.schedule.step import Step, label

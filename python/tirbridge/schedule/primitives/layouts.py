@@ -11,7 +11,7 @@ from tirbridge.analysis.accesses import home_of, require_plain, writes
 from tirbridge.analysis.boxes import Box, Decoder, enclose
 from tirbridge.analysis.expr import Atom, Condition, Expr, all_of, at_most, within
 from tirbridge.analysis.regions import Model
-from tirbridge.analysis.untile import Axis, Nest
+from tirbridge.analysis.untile import Dimension, PointSet
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError
 from tirbridge.ir.dtypes import DTYPES, FLOATS, range_of
@@ -37,7 +37,7 @@ from tirbridge.schedule.nests import child_in
 from tirbridge.schedule.rewrite import after, before, box_block, loop_nest
 from tirbridge.schedule.scratch import keep_independent, settle
 from tirbridge.schedule.step import Step
-from tirbridge.script.expressions import Expr as ScriptValue
+from tirbridge.script.expressions import Value as ScriptValue
 from tirbridge.script.expressions import literal_of
 
 PadValue = int | float | IndexMap
@@ -181,9 +181,9 @@ def _find_box(
 ) -> Box | None:
     model = Model(step.analysis, step.analysis.site_of(place), place)
     around = model.nest(model.frame).axes
-    axes = tuple(Axis(next(iter(each.terms)), "hidden") for each in point)
+    axes = tuple(Dimension(next(iter(each.terms)), "hidden") for each in point)
     inside = all_of(within(each, 0, size) for each, size in zip(point, shape))
-    nest = Nest(around + axes, all_of([inside, test]), tuple(point), tuple(shape))
+    nest = PointSet(around + axes, all_of([inside, test]), tuple(point), tuple(shape))
     points = model.elements(model.prepare([nest]))
     return None if points.is_empty() else enclose(points, model.context, Decoder(model.names))
 

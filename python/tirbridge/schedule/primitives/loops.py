@@ -28,7 +28,7 @@ from tirbridge.ir.structure import collect, is_written, name_of, owner_of, role_
 from tirbridge.schedule import emit
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.nests import contents, is_visible, parent_of, path_to, sources
-from tirbridge.schedule.primitives.hints import read_annotations, write_annotations
+from tirbridge.schedule.primitives.annotation import read_annotations, write_annotations
 from tirbridge.schedule.rewrite import (
     before,
     guard,

@@ -13,7 +13,7 @@ from tirbridge.ir.structure import ancestors, body_of, contains, is_parameter, v
 from tirbridge.schedule.buffers import list_buffers
 from tirbridge.schedule.handles import Block, BlockInfo, IteratorInfo, Loop, LoopInfo
 from tirbridge.schedule.nests import loops_around, outermost_blocks, parent_of, path_to
-from tirbridge.schedule.primitives.hints import read_annotations
+from tirbridge.schedule.primitives.annotation import read_annotations
 from tirbridge.schedule.step import Step
 
 

@@ -12,8 +12,8 @@ from tirbridge.ir.attributes import axes_of, segments_of, update_of
 from tirbridge.ir.structure import name_of
 from tirbridge.simulate.closures import refuse
 from tirbridge.simulate.gpu.arithmetic import BINARY, select
-from tirbridge.simulate.gpu.code import Code, Rules, Step
-from tirbridge.simulate.gpu.storage import Buffer
+from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
+from tirbridge.simulate.gpu.storage import DeviceBuffer
 from tirbridge.simulate.gpu.threads import Threads, fail
 from tirbridge.simulate.gpu.values import (
     Array,
@@ -72,7 +72,7 @@ def _locate(
 
 
 def _load(op: ir.OpView, view: View, indices: Sequence[Scalar], threads: Threads) -> Scalar:
-    buffer: Buffer = view.data
+    buffer: DeviceBuffer = view.data
     return buffer.load(op, _locate(op, "read", view, indices, threads), threads)
 
 
@@ -134,7 +134,7 @@ def _aligned(op: ir.OpView, verb: str, first: int, run: Callable[..., Any]) -> C
 
 
 @RULES.add("memref.load")
-def _scalar_load(code: Code, op: ir.OpView) -> Step:
+def _scalar_load(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(threads: Threads, view: View, *indices: Scalar) -> Scalar:
         return _load(op, view, indices, threads)
 
@@ -142,7 +142,7 @@ def _scalar_load(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("memref.store")
-def _scalar_store(code: Code, op: ir.OpView) -> Step:
+def _scalar_store(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(threads: Threads, value: Scalar, view: View, *indices: Scalar) -> None:
         _store(op, view, indices, value, threads)
 
@@ -150,11 +150,11 @@ def _scalar_store(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("memref.atomic_rmw")
-def _atomic(code: Code, op: ir.OpView) -> Step:
+def _atomic(code: DeviceFunction, op: ir.OpView) -> Step:
     combine = BINARY[name] if (name := update_of(op)) else lambda _, new: new
 
     def run(threads: Threads, value: Scalar, view: View, *indices: Scalar) -> Array:
-        buffer: Buffer = view.data
+        buffer: DeviceBuffer = view.data
         elements = _locate(op, "write", view, indices, threads)
         return buffer.update(op, elements, threads.use(value, op), combine, threads)
 
@@ -162,7 +162,7 @@ def _atomic(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("vector.load")
-def _vector_load(code: Code, op: ir.OpView) -> Step:
+def _vector_load(code: DeviceFunction, op: ir.OpView) -> Step:
     width = op.result.type.shape[0]
 
     def run(threads: Threads, view: View, *operands: Scalar) -> tuple[Scalar, ...]:
@@ -180,7 +180,7 @@ def load_row(op: ir.OpView, view: View, indices: Any, width: int, threads: Threa
 
 
 @RULES.add("vector.store")
-def _vector_store(code: Code, op: ir.OpView) -> Step:
+def _vector_store(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(threads: Threads, vector: Sequence[Scalar], view: View, *operands: Scalar) -> None:
         indices = [threads.use(index, op) for index in operands]
         for at, value in enumerate(vector):
@@ -190,7 +190,7 @@ def _vector_store(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("vector.maskedload", "vector.maskedstore", "vector.gather", "vector.scatter")
-def _masked(code: Code, op: ir.OpView) -> Step:
+def _masked(code: DeviceFunction, op: ir.OpView) -> Step:
     is_dense, is_load = "masked" in name_of(op), bool(op.results)
     verb, size, rank = "read" if is_load else "write", _alignment(op), op.operands[0].type.rank
 
@@ -216,7 +216,7 @@ def _masked(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("vector.transfer_read", "vector.transfer_write")
-def _transfer(code: Code, op: ir.OpView) -> Step:
+def _transfer(code: DeviceFunction, op: ir.OpView) -> Step:
     is_load, has_mask = bool(op.results), bool(segments_of(op)[-1])
     (axis,), (in_bounds,) = axes_of(op.attributes["permutation_map"]), op.attributes["in_bounds"]
     width, may_pass = (op.results if is_load else op.operands)[0].type.shape[0], not in_bounds.value
@@ -239,7 +239,7 @@ def _transfer(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("memref.reshape")
-def _reshape(code: Code, op: ir.OpView) -> Step:
+def _reshape(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(threads: Threads, source: View, sizes: View) -> View:
         loaded = (_load(op, sizes, [uniform(at)], threads) for at in range(sizes.shape[0]))
         shape = common_sizes(op, list(loaded), threads)
@@ -251,7 +251,7 @@ def _reshape(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("memref.copy")
-def _copy(code: Code, op: ir.OpView) -> Step:
+def _copy(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(threads: Threads, source: View, target: View) -> None:
         if list(source.shape) != list(target.shape):
             refuse(op, f"cannot copy shape {tuple(source.shape)} to {tuple(target.shape)}")
@@ -263,7 +263,7 @@ def _copy(code: Code, op: ir.OpView) -> Step:
 
 
 @dataclass(frozen=True)
-class _Copy:
+class _AsyncCopy:
     """An asynchronous copy in flight."""
 
     op: ir.OpView
@@ -271,18 +271,18 @@ class _Copy:
     groups: Array
     stamps: Array
     """When it started."""
-    target: Buffer
+    target: DeviceBuffer
     elements: tuple[Array, ...]
     source: tuple[View, tuple[Array, ...], Array]
     """A view, the indices of the first element, and how many elements to read."""
 
-    def only(self, chosen: Array) -> "_Copy":
+    def only(self, chosen: Array) -> "_AsyncCopy":
         threads, groups, stamps = (
             self.threads.only(chosen),
             self.groups[chosen],
             self.stamps[chosen],
         )
-        return _Copy(
+        return _AsyncCopy(
             self.op,
             threads,
             groups,
@@ -314,7 +314,7 @@ class _Copy:
 
 
 @RULES.add("nvgpu.device_async_copy")
-def _start_copy(code: Code, op: ir.OpView) -> Step:
+def _start_copy(code: DeviceFunction, op: ir.OpView) -> Step:
     width, rank = op.attributes["dstElements"].value, op.operands[0].type.rank
     size = width * numpy_type(op.operands[0].type).itemsize
     if size not in _COPY_SIZES:
@@ -336,7 +336,7 @@ def _start_copy(code: Code, op: ir.OpView) -> Step:
             _locate(op, "write", target, _shifted(to, at), threads) for at in range(width)
         )
         groups, stamps = threads.batch.groups[threads.lanes], threads.stamp(op)
-        copy = _Copy(
+        copy = _AsyncCopy(
             op, threads, groups, stamps, target.data, elements, (source, tuple(start), count)
         )
         copy.read()
@@ -348,7 +348,7 @@ def _start_copy(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("nvgpu.device_async_create_group")
-def _close_group(code: Code, op: ir.OpView) -> Step:
+def _close_group(code: DeviceFunction, op: ir.OpView) -> Step:
     """As in PTX, a group takes all the thread's loose copies, whatever the tokens say."""
 
     def run(threads: Threads, *_: None) -> None:
@@ -358,7 +358,7 @@ def _close_group(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("nvgpu.device_async_wait")
-def _wait(code: Code, op: ir.OpView) -> Step:
+def _wait(code: DeviceFunction, op: ir.OpView) -> Step:
     allowed = op.attributes["numGroups"].value if "numGroups" in op.attributes else 0
 
     def run(threads: Threads, _: None) -> None:

@@ -11,7 +11,7 @@ from mlir import ir
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import name_of
 from tirbridge.simulate.closures import Registers, numbers_in, refuse
-from tirbridge.simulate.gpu.code import Code, Rules, Step
+from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
 from tirbridge.simulate.gpu.threads import Threads
 from tirbridge.simulate.gpu.values import (
     Array,
@@ -213,7 +213,7 @@ def _pick(formula: Formula, at: int, *operands: Any) -> Any:
     return formula(*operands)[at]
 
 
-def elementwise(code: Code, op: ir.OpView) -> Step:
+def elementwise(code: DeviceFunction, op: ir.OpView) -> Step:
     """The rule for every op that has no other."""
     name = name_of(op)
     formula = _array_formula(op) if len(op.results) == 1 and _takes_numbers(op) else None
@@ -247,7 +247,7 @@ def _takes_numbers(op: ir.OpView) -> bool:
 
 
 @RULES.add("arith.constant")
-def _constant(code: Code, op: ir.OpView) -> None:
+def _constant(code: DeviceFunction, op: ir.OpView) -> None:
     value, kind = op.attributes["value"], op.result.type
     dtype, slot = numpy_type(kind), code.slot(op.result)
     if isinstance(kind, ir.VectorType):
@@ -263,7 +263,7 @@ def _explain_poison(thread: str, element: int) -> str:
 
 
 @RULES.add("ub.poison")
-def _poison(code: Code, op: ir.OpView) -> Step:
+def _poison(code: DeviceFunction, op: ir.OpView) -> Step:
     kind = op.result.type
     zero = np.zeros(1, numpy_type(kind))
 
@@ -284,7 +284,7 @@ def select(condition: Scalar, yes: Scalar, no: Scalar) -> Scalar:
 
 
 @RULES.add("arith.select")
-def _select(code: Code, op: ir.OpView) -> Step:
+def _select(code: DeviceFunction, op: ir.OpView) -> Step:
     if not isinstance(op.result.type, ir.MemRefType):
         return code.simple(op, lambda _, *operands: componentwise(select, *operands))
 

@@ -13,7 +13,7 @@ from tirbridge.simulate.gpu.threads import Threads
 from tirbridge.simulate.gpu.values import DTYPES, Array, take
 
 Step = Callable[[Registers, Threads], None]
-Rule = Callable[["Code", ir.OpView], Step | None]
+Rule = Callable[["DeviceFunction", ir.OpView], Step | None]
 
 _ENDINGS = (*names_with(Role.TERMINATOR), "gpu.return")
 # A vector is a flat tuple. These ops know its shape, or do not depend on it.
@@ -75,7 +75,7 @@ def _is_matrix(value: ir.Value) -> bool:
     return isinstance(kind, ir.VectorType) and kind.rank == 2
 
 
-class Code:
+class DeviceFunction:
     """A kernel, or a function that one calls."""
 
     def __init__(self, function: ir.OpView, rules: Mapping[str, Rule], default: Rule) -> None:
@@ -93,8 +93,8 @@ class Code:
     def run(self, threads: Threads, *arguments: Any) -> list[Any]:
         return self._entry.run(self.initial.copy(), threads, *arguments)
 
-    def callee(self, function: ir.OpView) -> "Code":
-        return Code(function, self._rules, self._default)
+    def callee(self, function: ir.OpView) -> "DeviceFunction":
+        return DeviceFunction(function, self._rules, self._default)
 
     def slot(self, value: ir.Value) -> int:
         slot = self._slots.setdefault(value, len(self.initial))

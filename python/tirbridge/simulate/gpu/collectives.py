@@ -10,7 +10,7 @@ from mlir import ir
 
 from tirbridge.ir.structure import name_of
 from tirbridge.simulate.closures import Registers
-from tirbridge.simulate.gpu.code import Code, Rules, Step
+from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
 from tirbridge.simulate.gpu.threads import WARP, Threads, fail
 from tirbridge.simulate.gpu.values import (
     Array,
@@ -47,7 +47,7 @@ def case_of(attribute: ir.Attribute) -> str:
 
 
 @RULES.add("gpu.thread_id", "gpu.block_id", "gpu.block_dim", "gpu.grid_dim")
-def _coordinate(code: Code, op: ir.OpView) -> Step:
+def _coordinate(code: DeviceFunction, op: ir.OpView) -> Step:
     name, axis = name_of(op), "xyz".index(case_of(op.attributes["dimension"]))
     is_in_block = name in ("gpu.thread_id", "gpu.block_dim")
 
@@ -63,12 +63,12 @@ def _coordinate(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add(*_WARP_QUERIES)
-def _warp_query(code: Code, op: ir.OpView) -> Step:
+def _warp_query(code: DeviceFunction, op: ir.OpView) -> Step:
     return code.simple(op, _WARP_QUERIES[name_of(op)])
 
 
 @RULES.add("gpu.barrier")
-def _barrier(code: Code, op: ir.OpView) -> Step:
+def _barrier(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(threads: Threads) -> None:
         batch, size = threads.batch, threads.geometry.block_size
         arrivals = np.bincount(threads.blocks, minlength=batch.block_count)
@@ -110,7 +110,7 @@ def _check_arrivals(op: ir.OpView, width: Array, positions: Array, threads: Thre
 
 
 @RULES.add("gpu.shuffle")
-def _shuffle(code: Code, op: ir.OpView) -> Step:
+def _shuffle(code: DeviceFunction, op: ir.OpView) -> Step:
     find_source = _SOURCE_LANES[case_of(op.attributes["mode"])]
 
     def run(_: Registers, threads: Threads, value: Any, *operands: Scalar) -> Sequence[Any]:

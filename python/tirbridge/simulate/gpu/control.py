@@ -11,7 +11,7 @@ from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import ancestors, is_buffer, name_of
 from tirbridge.simulate.bounds_checks import compared_by, describe_bounds, is_bounds_check
 from tirbridge.simulate.closures import Registers, refuse
-from tirbridge.simulate.gpu.code import Body, Code, Rules, Step
+from tirbridge.simulate.gpu.code import Body, DeviceFunction, Rules, Step
 from tirbridge.simulate.gpu.threads import Threads, fail
 from tirbridge.simulate.gpu.values import Array, blank_like, first_true, number_at, put, spread
 
@@ -42,7 +42,7 @@ def _branch(
 
 
 @RULES.add("scf.if")
-def _if(code: Code, op: ir.OpView) -> Step:
+def _if(code: DeviceFunction, op: ir.OpView) -> Step:
     yes, no = code.body(op, 0), code.body(op, 1)
 
     def run(registers: Registers, threads: Threads, condition: Any) -> list[Any] | None:
@@ -53,7 +53,7 @@ def _if(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("scf.index_switch")
-def _switch(code: Code, op: ir.OpView) -> Step:
+def _switch(code: DeviceFunction, op: ir.OpView) -> Step:
     default = code.body(op, 0)
     cases = {case: code.body(op, at + 1) for at, case in enumerate(op.attributes["cases"])}
 
@@ -66,7 +66,7 @@ def _switch(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("scf.for")
-def _for(code: Code, op: ir.OpView) -> Step:
+def _for(code: DeviceFunction, op: ir.OpView) -> Step:
     body, is_unsigned = code.body(op), "unsignedCmp" in op.attributes
 
     def run(registers: Registers, threads: Threads, *operands: Any) -> Sequence[Any]:
@@ -93,7 +93,7 @@ def _for(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("scf.while")
-def _while(code: Code, op: ir.OpView) -> Step:
+def _while(code: DeviceFunction, op: ir.OpView) -> Step:
     before, after = code.body(op, 0), code.body(op, 1)
 
     def run(registers: Registers, threads: Threads, *initial: Any) -> Sequence[Any]:
@@ -113,12 +113,12 @@ def _while(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("scf.execute_region", "memref.alloca_scope")
-def _scope(code: Code, op: ir.OpView) -> Step:
+def _scope(code: DeviceFunction, op: ir.OpView) -> Step:
     return code.step(op, code.body(op).run)
 
 
 @RULES.add("func.call")
-def _call(code: Code, op: ir.OpView) -> Step:
+def _call(code: DeviceFunction, op: ir.OpView) -> Step:
     module = next(each for each in ancestors(op) if name_of(each) == "gpu.module")
     callee = ir.SymbolTable(module.operation)[op.attributes["callee"].value]
     if not len(callee.regions[0].blocks):
@@ -128,7 +128,7 @@ def _call(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("cf.assert")
-def _assert(code: Code, op: ir.OpView) -> Step:
+def _assert(code: DeviceFunction, op: ir.OpView) -> Step:
     message, slots = op.attributes["msg"].value, code.slots([op.operands[0], *compared_by(op)])
     kind = SimulatedBoundsError if is_bounds_check(op) else SimulationError
 

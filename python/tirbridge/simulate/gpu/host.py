@@ -15,15 +15,15 @@ from tirbridge.ir.structure import body_of, name_of, role_of
 from tirbridge.runtime.calls import Signature
 from tirbridge.simulate.arguments import span_of
 from tirbridge.simulate.closures import Registers, Step, refuse
-from tirbridge.simulate.gpu.kernels import Kernel, kernel_of, may_write
-from tirbridge.simulate.gpu.storage import Buffer, Label, Memory
-from tirbridge.simulate.gpu.threads import Call, Geometry, Launch
+from tirbridge.simulate.gpu.kernels import DeviceKernel, kernel_of, may_write
+from tirbridge.simulate.gpu.storage import DeviceBuffer, Label, Memory
+from tirbridge.simulate.gpu.threads import CallState, Geometry, Launch
 from tirbridge.simulate.gpu.values import Array, numpy_type
 from tirbridge.simulate.gpu.views import allocate, retype, view_of_global
 from tirbridge.simulate.interpreter import Entry, Program
 from tirbridge.simulate.memory import View
 
-_CALL: ContextVar[Call] = ContextVar("call")
+_CALL: ContextVar[CallState] = ContextVar("call")
 
 
 class _Host(Program):
@@ -87,7 +87,7 @@ class _Host(Program):
         if segments[0] or any(segments[7:10]) or segments[12]:
             refuse(op, "the simulator runs only synchronous launches, with no clusters")
         # Most kernels come in two variants, of which a call launches one.
-        prepare, first = cache(partial(Kernel, kernel_of(op))), 6 + segments[10]
+        prepare, first = cache(partial(DeviceKernel, kernel_of(op))), 6 + segments[10]
 
         def run(registers: Registers, *operands: Any) -> None:
             for view in operands:
@@ -121,9 +121,9 @@ class _Simulation(Entry):
             memory = Memory.of_argument(whole, is_written)
             memory.address = array.ctypes.data - view.offset * array.itemsize
             dtype = numpy_type(self._values[at].type)
-            view.data = Buffer(Label(name, "global", whole.shape), memory, dtype, whole.size)
+            view.data = DeviceBuffer(Label(name, "global", whole.shape), memory, dtype, whole.size)
             outputs += [(bits, view)] if is_written else []
-        token = _CALL.set(Call(self._arch))
+        token = _CALL.set(CallState(self._arch))
         try:
             self._program.run(registers)
         finally:

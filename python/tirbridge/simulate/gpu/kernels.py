@@ -19,7 +19,7 @@ from tirbridge.simulate.gpu import (
     vectors,
     views,
 )
-from tirbridge.simulate.gpu.code import Code
+from tirbridge.simulate.gpu.code import DeviceFunction
 from tirbridge.simulate.gpu.races import Shadow
 from tirbridge.simulate.gpu.threads import MOST_BLOCKS, MOST_LANES, Batch, Launch, Threads
 from tirbridge.simulate.gpu.values import numpy_type, uniform
@@ -64,11 +64,14 @@ def may_write(buffer: ir.Value) -> bool:
     return any(writes(use.owner.opview, use.operand_number) for use in buffer.uses)
 
 
-class Kernel:
+class DeviceKernel:
     """A `gpu.func`, ready to run."""
 
     def __init__(self, function: ir.OpView) -> None:
-        self._function, self._code = function, Code(function, _RULES, arithmetic.elementwise)
+        self._function, self._code = (
+            function,
+            DeviceFunction(function, _RULES, arithmetic.elementwise),
+        )
         attributes, values = function.attributes, list(body_of(function).arguments)
         count = len(attributes["function_type"].value.inputs)
         shared = attributes.get("workgroup_attributions")

@@ -76,7 +76,7 @@ class Label:
         return f"read of unwritten {kind}: {thread} reads {where}, which nothing has written"
 
 
-class Buffer:
+class DeviceBuffer:
     """Elements of one type in a `Memory`. Its methods take an element for each thread."""
 
     def __init__(
@@ -218,12 +218,14 @@ class Buffer:
             (op, verb),
         )
 
-    def reinterpret(self, label: Label, dtype: DType, offset: int, count: int) -> "Buffer | None":
+    def reinterpret(
+        self, label: Label, dtype: DType, offset: int, count: int
+    ) -> "DeviceBuffer | None":
         """Part of a buffer of bytes. None if it is out of bounds or out of step with `dtype`."""
         start, excess = divmod(self._start + offset, dtype.itemsize)
         if excess or not 0 <= offset <= len(self) - count * dtype.itemsize:
             return None
-        return Buffer(label, self.memory, dtype, count, start)
+        return DeviceBuffer(label, self.memory, dtype, count, start)
 
 
 def label_of(attributes: Any, scope: str, shape: Sequence[int]) -> Label:

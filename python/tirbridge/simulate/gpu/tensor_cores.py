@@ -8,7 +8,7 @@ from mlir import ir
 from tirbridge.ir.structure import name_of
 from tirbridge.simulate.closures import refuse
 from tirbridge.simulate.gpu.accesses import load_row
-from tirbridge.simulate.gpu.code import Code, Rules, Step
+from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
 from tirbridge.simulate.gpu.threads import WARP, Threads, fail
 from tirbridge.simulate.gpu.values import (
     Array,
@@ -65,7 +65,7 @@ def _has_garbage(*vectors: Sequence[Scalar]) -> bool:
 
 
 @RULES.add("nvgpu.ldmatrix")
-def _load_matrices(code: Code, op: ir.OpView) -> Step:
+def _load_matrices(code: DeviceFunction, op: ir.OpView) -> Step:
     tiles = op.attributes["numTiles"].value
     if list(op.result.type.shape) != [tiles, 2]:
         refuse(op, "the simulator runs `ldmatrix` only on elements of 16 bits")
@@ -100,7 +100,7 @@ def _assemble(columns: Sequence[Array], place: Place, count: int) -> Array:
 
 
 @RULES.add("nvgpu.mma.sync")
-def _multiply(code: Code, op: ir.OpView) -> Step:
+def _multiply(code: DeviceFunction, op: ir.OpView) -> Step:
     shape = [size.value for size in op.attributes["mmaShape"]]
     inputs, sums = (str(op.operands[at].type.element_type) for at in (0, 2))
     if shape != [16, 8, 16] or inputs not in ("f16", "bf16") or sums != "f32":

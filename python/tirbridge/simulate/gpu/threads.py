@@ -66,7 +66,7 @@ class Origin:
 
 
 @dataclass
-class Call:
+class CallState:
     """What the launches of one call share."""
 
     arch: str
@@ -78,7 +78,7 @@ class Call:
 class Launch:
     geometry: Geometry
     dynamic_bytes: int
-    call: Call
+    call: CallState
     accesses: list[ir.OpView] = field(default_factory=list)
     """The op that ran at each time, from 1."""
 

@@ -9,7 +9,7 @@ from mlir import ir
 
 from tirbridge.simulate.closures import refuse
 from tirbridge.simulate.gpu.arithmetic import BINARY, select
-from tirbridge.simulate.gpu.code import Code, Rules, Step
+from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
 from tirbridge.simulate.gpu.collectives import case_of
 from tirbridge.simulate.gpu.threads import Threads, fail
 from tirbridge.simulate.gpu.values import (
@@ -37,7 +37,7 @@ def _width(op: ir.OpView) -> int:
 
 
 @RULES.add("vector.broadcast", "vector.shape_cast")
-def _broadcast(code: Code, op: ir.OpView) -> Step:
+def _broadcast(code: DeviceFunction, op: ir.OpView) -> Step:
     width, source = _width(op), getattr(op.operands[0].type, "shape", [1])
     if len(source) == 2 and source[0] > 1 and math.prod(source) < width:
         refuse(op, "the simulator cannot broadcast a column")
@@ -45,23 +45,23 @@ def _broadcast(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("vector.from_elements")
-def _from_elements(code: Code, op: ir.OpView) -> Step:
+def _from_elements(code: DeviceFunction, op: ir.OpView) -> Step:
     return code.simple(op, lambda _, *components: components)
 
 
 @RULES.add("vector.to_elements")
-def _to_elements(code: Code, op: ir.OpView) -> Step:
+def _to_elements(code: DeviceFunction, op: ir.OpView) -> Step:
     return code.step(op, lambda _, __, vector: vector)
 
 
 @RULES.add("vector.step")
-def _step(code: Code, op: ir.OpView) -> Step:
+def _step(code: DeviceFunction, op: ir.OpView) -> Step:
     steps = tuple(map(uniform, range(_width(op))))
     return code.simple(op, lambda _: steps)
 
 
 @RULES.add("vector.create_mask", "vector.constant_mask")
-def _mask(code: Code, op: ir.OpView) -> Step:
+def _mask(code: DeviceFunction, op: ir.OpView) -> Step:
     steps = list(map(uniform, range(_width(op))))
     static = None if op.operands else uniform(op.attributes["mask_dim_sizes"][0])
     return code.simple(op, lambda _, end=static: tuple(compute(np.less, at, end) for at in steps))
@@ -77,7 +77,7 @@ def _is_chosen(op: ir.OpView, position: Scalar, vector: Vector, threads: Threads
 
 
 @RULES.add("vector.extract")
-def _extract(code: Code, op: ir.OpView) -> Step:
+def _extract(code: DeviceFunction, op: ir.OpView) -> Step:
     static = list(op.attributes["static_position"])
     if (kind := op.operands[0].type).rank == 2 and static:
         if len(op.operands) > 1:
@@ -96,7 +96,7 @@ def _extract(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("vector.insert")
-def _insert(code: Code, op: ir.OpView) -> Step:
+def _insert(code: DeviceFunction, op: ir.OpView) -> Step:
     static = list(op.attributes["static_position"])
 
     def run(threads: Threads, new: Any, vector: Vector, position: Scalar | None = None) -> Any:
@@ -109,25 +109,25 @@ def _insert(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("vector.shuffle")
-def _shuffle(code: Code, op: ir.OpView) -> Step:
+def _shuffle(code: DeviceFunction, op: ir.OpView) -> Step:
     order = list(op.attributes["mask"])
     return code.simple(op, lambda _, a, b: tuple((a + b)[at] for at in order))
 
 
 @RULES.add("vector.extract_strided_slice")
-def _slice(code: Code, op: ir.OpView) -> Step:
+def _slice(code: DeviceFunction, op: ir.OpView) -> Step:
     start, width = op.attributes["offsets"][0].value, _width(op)
     return code.simple(op, lambda _, vector: vector[start : start + width])
 
 
 @RULES.add("vector.insert_strided_slice")
-def _splice(code: Code, op: ir.OpView) -> Step:
+def _splice(code: DeviceFunction, op: ir.OpView) -> Step:
     start = op.attributes["offsets"][0].value
     return code.simple(op, lambda _, new, old: old[:start] + new + old[start + len(new) :])
 
 
 @RULES.add("vector.bitcast")
-def _bitcast(code: Code, op: ir.OpView) -> Step:
+def _bitcast(code: DeviceFunction, op: ir.OpView) -> Step:
     dtype = numpy_type(op.result.type)
 
     def run(_: Threads, vector: Vector) -> Vector:
@@ -139,7 +139,7 @@ def _bitcast(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("vector.reduction")
-def _reduction(code: Code, op: ir.OpView) -> Step:
+def _reduction(code: DeviceFunction, op: ir.OpView) -> Step:
     kind, dtype = case_of(op.attributes["kind"]), numpy_type(op.result.type)
     formula = BINARY.get(kind) or BINARY[kind + "fi"[dtype.kind in "ib"]]
     if dtype.kind == "b":

@@ -10,8 +10,8 @@ from mlir import ir
 from tirbridge.ir.attributes import fill_in
 from tirbridge.ir.structure import collect, name_of
 from tirbridge.simulate.closures import constant_global, refuse
-from tirbridge.simulate.gpu.code import Code, Rules, Step
-from tirbridge.simulate.gpu.storage import Buffer, Label, Memory, label_of
+from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
+from tirbridge.simulate.gpu.storage import DeviceBuffer, Label, Memory, label_of
 from tirbridge.simulate.gpu.threads import MOST_ELEMENTS, Threads
 from tirbridge.simulate.gpu.values import DTYPES, Array, Scalar, numpy_type, uniform
 from tirbridge.simulate.memory import View, view_formula
@@ -26,7 +26,7 @@ _VIEWS = (
 )
 
 
-def view_of(buffer: Buffer, shape: Sequence[int]) -> View:
+def view_of(buffer: DeviceBuffer, shape: Sequence[int]) -> View:
     return View.dense(buffer.label.name, shape, buffer)
 
 
@@ -51,7 +51,7 @@ def allocate(
     alignment = max(_ALIGNMENTS[scope], dtype.itemsize, *promises)
     cell = cell_size([value]) if dtype.itemsize == 1 else dtype.itemsize
     memory = Memory(scope, count * dtype.itemsize, cell, alignment, copies)
-    return view_of(Buffer(label, memory, dtype, count), shape)
+    return view_of(DeviceBuffer(label, memory, dtype, count), shape)
 
 
 def _common(op: ir.OpView, value: Scalar, threads: Threads) -> int | Array:
@@ -75,7 +75,7 @@ def _shape(op: ir.OpView, sizes: Sequence[int]) -> list[int]:
 
 
 @RULES.add("memref.alloca")
-def _alloca(code: Code, op: ir.OpView) -> Step:
+def _alloca(code: DeviceFunction, op: ir.OpView) -> Step:
     code.local_elements += math.prod(max(size, 1) for size in op.result.type.shape)
 
     def run(threads: Threads, *sizes: Scalar) -> View:
@@ -86,7 +86,7 @@ def _alloca(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("gpu.dynamic_shared_memory")
-def _dynamic_shared_memory(code: Code, op: ir.OpView) -> Step:
+def _dynamic_shared_memory(code: DeviceFunction, op: ir.OpView) -> Step:
     cell = cell_size([each.result for each in collect(code.function, name_of(op))])
 
     def run(threads: Threads) -> View:
@@ -94,7 +94,7 @@ def _dynamic_shared_memory(code: Code, op: ir.OpView) -> Step:
         if batch.dynamic_memory is None:
             memory = Memory("shared", size, cell, _ALIGNMENTS["shared"], batch.block_count)
             label = Label("dynamic shared memory", "shared", (size,))
-            batch.dynamic_memory = Buffer(label, memory, DTYPES["i8"], size)
+            batch.dynamic_memory = DeviceBuffer(label, memory, DTYPES["i8"], size)
         return view_of(batch.dynamic_memory, [size])
 
     return code.simple(op, run)
@@ -112,7 +112,7 @@ def retype(op: ir.OpView, source: View, shift: int, *sizes: int) -> View:
 
 
 @RULES.add("memref.view")
-def _retype(code: Code, op: ir.OpView) -> Step:
+def _retype(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(threads: Threads, source: View, *operands: Scalar) -> View:
         return retype(op, source, *common_sizes(op, operands, threads))
 
@@ -120,7 +120,7 @@ def _retype(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("memref.extract_strided_metadata")
-def _metadata(code: Code, op: ir.OpView) -> Step:
+def _metadata(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(_: object, __: Threads, view: View) -> Sequence[Any]:
         numbers = (uniform(0) + each for each in (view.offset, *view.shape, *view.strides))
         return (View(view.name, view.data, (), ()), *numbers)
@@ -129,12 +129,12 @@ def _metadata(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("memref.rank")
-def _rank(code: Code, op: ir.OpView) -> Step:
+def _rank(code: DeviceFunction, op: ir.OpView) -> Step:
     return code.simple(op, lambda _, view: uniform(len(view.shape)))
 
 
 @RULES.add(*_VIEWS)
-def _view(code: Code, op: ir.OpView) -> Step:
+def _view(code: DeviceFunction, op: ir.OpView) -> Step:
     formula = view_formula(op)
     assert formula is not None
 
@@ -147,7 +147,7 @@ def _view(code: Code, op: ir.OpView) -> Step:
 
 
 @RULES.add("memref.dim")
-def _dim(code: Code, op: ir.OpView) -> Step:
+def _dim(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(threads: Threads, view: View, axis: Scalar) -> Array:
         (at,) = _sizes(op, [_common(op, axis, threads)])
         if not 0 <= at < len(view.shape):
@@ -162,15 +162,15 @@ def view_of_global(op: ir.OpView) -> View:
     data = np.array(constant_global(op)).astype(numpy_type(kind))
     data.flags.writeable = False
     label, memory = Label(name, "global", tuple(kind.shape)), Memory.of_argument(data, False)
-    return view_of(Buffer(label, memory, data.dtype, data.size), kind.shape)
+    return view_of(DeviceBuffer(label, memory, data.dtype, data.size), kind.shape)
 
 
 @RULES.add("memref.get_global")
-def _global(code: Code, op: ir.OpView) -> Step:
+def _global(code: DeviceFunction, op: ir.OpView) -> Step:
     view = view_of_global(op)
     return code.simple(op, lambda _: view)
 
 
 @RULES.add("memref.prefetch")
-def _nothing(code: Code, op: ir.OpView) -> None:
+def _nothing(code: DeviceFunction, op: ir.OpView) -> None:
     return None

@@ -85,7 +85,7 @@ def _is_reduction_step(op: ir.OpView) -> bool:
     return any(load.operands[0] == store.operands[1] for load in loads for store in stores)
 
 
-class Expressions:
+class ExprExporter:
     def __init__(self) -> None:
         self.known: dict[ir.Value, Node] = {}
         """The variables and buffers so far, and the expressions that were built."""

@@ -10,9 +10,9 @@ from tirbridge.bridges.tvm.exporter.scratch import (
     has_varying_size,
     is_shrunk_wrongly,
 )
-from tirbridge.bridges.tvm.exporter.statements import Statements, plain
+from tirbridge.bridges.tvm.exporter.statements import StatementExporter, plain
 from tirbridge.ir.signature import (
-    Axis,
+    ParameterAxis,
     axis_read_by,
     declared_numbers,
     find_symbols,
@@ -32,13 +32,15 @@ from tirbridge.ir.structure import (
 _POSITIVE = range(1, 2**63)
 
 
-def _declare_symbols(function: ir.OpView, statements: Statements) -> dict[Axis, Node]:
+def _declare_symbols(
+    function: ir.OpView, statements: StatementExporter
+) -> dict[ParameterAxis, Node]:
     """A variable for each size and stride that a call decides."""
     expressions, values = statements.expressions, list(body_of(function).arguments)
     metadata = filter(reads_strides, collect(function, "memref.extract_strided_metadata"))
     readers = [op.result for op in collect(function, "memref.dim")]
     readers += [result for op in metadata for result in list(op.results)[1:]]
-    firsts, symbols = find_symbols(function), dict[Axis, Node]()
+    firsts, symbols = find_symbols(function), dict[ParameterAxis, Node]()
     names = {
         firsts.get(axis_read_by(v) or (-1, 0)): value_name(v) for v in readers if value_name(v)
     }
@@ -66,7 +68,7 @@ def _declare_symbols(function: ir.OpView, statements: Statements) -> dict[Axis, 
     return symbols
 
 
-def _declare_parameters(function: ir.OpView, statements: Statements) -> list[Node]:
+def _declare_parameters(function: ir.OpView, statements: StatementExporter) -> list[Node]:
     expressions, values = statements.expressions, list(body_of(function).arguments)
     for value in values:
         if not is_buffer(value):
@@ -98,7 +100,7 @@ def _is_scalar_parameter(size: ir.Value, parameters: list[ir.Value]) -> bool:
     return op.operation.name == "arith.index_cast" and op.operands[0] in parameters
 
 
-def _build(function: ir.OpView, statements: Statements) -> Node:
+def _build(function: ir.OpView, statements: StatementExporter) -> Node:
     parameters = _declare_parameters(function, statements)
     attributes = {
         "tirx.noalias": True,
@@ -115,13 +117,13 @@ def export_function(function: ir.OpView) -> Node:
     if len(function.type.results):
         refuse(function, "a function that returns a value")
     pinned = {op.result for op in collect(function, "tir.alloc") if has_varying_size(op)}
-    statements = Statements(function, pinned, ())
+    statements = StatementExporter(function, pinned, ())
     exported = _build(function, statements)
     misplaced = find_misplaced(function, exported, statements.expressions.known, statements.origins)
     if not misplaced <= pinned:
-        exported = _build(function, Statements(function, pinned | misplaced, ()))
+        exported = _build(function, StatementExporter(function, pinned | misplaced, ()))
     scratch = {op.result for op in collect(function, "tir.alloc")}
     has_predicates = any(op.predicate is not None for op in collect(function, "tir.block"))
     if scratch and has_predicates and is_shrunk_wrongly(function, exported):
-        return _build(function, Statements(function, scratch, scratch))
+        return _build(function, StatementExporter(function, scratch, scratch))
     return exported

@@ -18,7 +18,7 @@ from tirbridge.bridges.tvm.exporter.arithmetic import (
     type_of,
 )
 from tirbridge.bridges.tvm.exporter.expressions import (
-    Expressions,
+    ExprExporter,
     dtype_for,
     index,
     operands_in,
@@ -30,7 +30,7 @@ from tirbridge.ir import structure
 from tirbridge.ir.equality import only_reads
 from tirbridge.ir.signature import declared_numbers
 from tirbridge.ir.structure import ancestors, body_of, collect, name_of, scope_of, value_name
-from tirbridge.script.inlining import Inlining
+from tirbridge.script.printer_inlining import Inlining
 
 _LOOP_KINDS = {
     "serial": tirx.ForKind.SERIAL,
@@ -87,12 +87,12 @@ def _may_need_scalars(loop: ir.OpView) -> bool:
     return bool(collect(loop, "scf.if", "tir.init", "tir.for", *SCALAR_CALLS)[1:])
 
 
-class Statements:
+class StatementExporter:
     def __init__(
         self, function: ir.OpView, pinned: Collection[ir.Value], whole: Collection[ir.Value]
     ) -> None:
         """TVM may not move the scratch that is `pinned`, nor shrink that which stays `whole`."""
-        self.expressions = Expressions()
+        self.expressions = ExprExporter()
         self.origins: dict[Node, ir.OpView] = {}
         """The op of each of TVM's loops and blocks."""
         self._inlining, self._pinned, self._whole = Inlining(function), pinned, whole

@@ -5,12 +5,12 @@ from typing import Any
 
 from mlir import ir
 
-from tirbridge.bridges.tvm.importer.expressions import Expressions, Variable, counter
+from tirbridge.bridges.tvm.importer.expressions import ExprImporter, Variable, counter
 from tirbridge.bridges.tvm.importer.nodes import Node, kind_of, read_type, refuse
 from tirbridge.bridges.tvm.importer.views import (
+    BufferView,
     Index,
     Pointer,
-    View,
     alias,
     dense_strides,
     plus,
@@ -25,8 +25,8 @@ from tirbridge.script.conversions import convert
 from tirbridge.script.diagnostics import fail
 from tirbridge.script.emitter import Emitter
 from tirbridge.script.evaluator import Evaluator
-from tirbridge.script.expressions import INDEX, SIZE, Expr
-from tirbridge.script.signature import Parameter, Signature, read_scope
+from tirbridge.script.expressions import INDEX, SIZE, Value
+from tirbridge.script.signature import ParsedParameter, SignatureParser, read_scope
 from tirbridge.script.source import read_text
 
 
@@ -42,10 +42,10 @@ def _check_layout(buffer: Node) -> None:
         refuse(f"the fixed address of `{buffer.name}`")
 
 
-class Buffers:
-    def __init__(self, expressions: Expressions, emitter: Emitter) -> None:
+class BufferImporter:
+    def __init__(self, expressions: ExprImporter, emitter: Emitter) -> None:
         self._expressions, self._emitter = expressions, emitter
-        self._signature = Signature(Evaluator(read_text("", None), {}, is_text=True), emitter)
+        self._signature = SignatureParser(Evaluator(read_text("", None), {}, is_text=True), emitter)
 
     def _is_free(self, node: Node) -> bool:
         return kind_of(node) == "Var" and not self._expressions.is_defined(node)
@@ -58,7 +58,7 @@ class Buffers:
     def fix(self, node: Node) -> Index:
         """An index that keeps its present value wherever it is used."""
         index = self._expressions.index(node)
-        return self._emitter.pin(index) if isinstance(index, Expr) and index.loads else index
+        return self._emitter.pin(index) if isinstance(index, Value) and index.loads else index
 
     def _describe(self, buffer: Node, read: Any) -> BufferType:
         _check_layout(buffer)
@@ -73,7 +73,7 @@ class Buffers:
 
     def _define(self, buffer: Node, home: Buffer) -> None:
         lanes = split_lanes(read_type(buffer.ty.dtype))[1]
-        self._expressions.define(buffer, View(home, home.dtype, lanes, strides_of(home)))
+        self._expressions.define(buffer, BufferView(home, home.dtype, lanes, strides_of(home)))
 
     def build_function(self, name: str, variables: Sequence[Node]) -> Any:
         """The `func.func` with these parameters."""
@@ -84,19 +84,19 @@ class Buffers:
             label = str(variable.name) or "arg"
             while any(label == each.name for each in parameters):
                 label += "_"
-            parameters.append(parameter := Parameter(label, None))
+            parameters.append(parameter := ParsedParameter(label, None))
             if _is_buffer(variable):
                 buffers.append((variable, parameter))
                 continue
             if kind_of(variable.ty) != "PrimType" or split_lanes(read_type(variable.ty))[1]:
                 refuse(f"the parameter `{label}`, which is neither a buffer nor a scalar,")
-            value = parameter.value = Expr(read_type(variable.ty))
+            value = parameter.value = Value(read_type(variable.ty))
             index = convert(value, INDEX) if value.dtype in INTEGERS else None
             expressions.define(variable, Variable(value, index))
         for variable, _ in buffers:
             numbers = [*variable.ty.shape, *variable.ty.strides]
             sizes = [
-                Expr(INDEX, SIZE, attributes={"name": str(getattr(each, "name", ""))})
+                Value(INDEX, SIZE, attributes={"name": str(getattr(each, "name", ""))})
                 for each in numbers
             ]
             self._bind_free(numbers, sizes)

@@ -20,13 +20,13 @@ from tirbridge.bridges.tvm.importer.nodes import (
     refuse,
     refuse_call,
 )
-from tirbridge.bridges.tvm.importer.views import Index, Pointer, View, is_same, plus, times
+from tirbridge.bridges.tvm.importer.views import BufferView, Index, Pointer, is_same, plus, times
 from tirbridge.ir.dtypes import join_lanes, split_lanes
 from tirbridge.script.arithmetic import binary, invert, logical, select
-from tirbridge.script.buffers import Access
+from tirbridge.script.buffers import ElementAccess
 from tirbridge.script.conversions import conform, convert
 from tirbridge.script.diagnostics import fail
-from tirbridge.script.expressions import INDEX, KNOWN, SIZE, Expr, constant, is_float, is_unsigned
+from tirbridge.script.expressions import INDEX, KNOWN, SIZE, Value, constant, is_float, is_unsigned
 from tirbridge.script.functions import FUNCTIONS, reinterpret
 
 _LINEAR = {"Add": "+", "Sub": "-", "Mul": "*"}
@@ -52,11 +52,11 @@ _TRANSPARENT = ("likely", "ignore_loop_partition", "tvm_thread_invariant")
 
 
 class Variable(NamedTuple):
-    value: Expr
+    value: Value
     as_index: Index | None = None
 
 
-Meaning = Variable | View | Pointer
+Meaning = Variable | BufferView | Pointer
 
 
 def counter(index: Index, node: Node) -> Variable:
@@ -65,7 +65,7 @@ def counter(index: Index, node: Node) -> Variable:
 
 
 def _loads(index: Index) -> bool:
-    return isinstance(index, Expr) and index.loads
+    return isinstance(index, Value) and index.loads
 
 
 def _operate(symbol: str, a: Index, b: Index, dtype: str) -> Any:
@@ -80,7 +80,7 @@ def _operate(symbol: str, a: Index, b: Index, dtype: str) -> Any:
     return binary(_ON_ONE_BIT.get(symbol, symbol) if dtype == "bool" else symbol, a, b)
 
 
-def recast(value: Expr, dtype: str) -> Expr:
+def recast(value: Value, dtype: str) -> Value:
     """Between the elements of an alias and those of its home, which have the same width."""
     if value.dtype == dtype:
         return value
@@ -89,14 +89,14 @@ def recast(value: Expr, dtype: str) -> Expr:
     return reinterpret(join_lanes(dtype, value.lanes), value)
 
 
-class Expressions:
+class ExprImporter:
     def __init__(self) -> None:
         self._meanings: dict[int, Meaning] = {}
         self._hidden: list[tuple[Node, Meaning | None]] = []
         # TVM shares subexpressions, and a walk of them as a tree can take exponential time.
-        self._values: dict[int, Expr] = {}
+        self._values: dict[int, Value] = {}
         self._indices: dict[int, Index] = {}
-        self._oversized: set[Expr] = set()
+        self._oversized: set[Value] = set()
         """The indices that may need more than 32 bits with no overflow in TVM."""
 
     def is_defined(self, variable: Node) -> bool:
@@ -130,8 +130,8 @@ class Expressions:
             refuse(f"this use of `{variable.name}`, which has a {kind_of(variable.ty)},")
         return meaning
 
-    def view(self, buffer: Node) -> View:
-        view: View = self._meaning(buffer, View)
+    def view(self, buffer: Node) -> BufferView:
+        view: BufferView = self._meaning(buffer, BufferView)
         return view
 
     def pointer(self, node: Node) -> Pointer:
@@ -151,7 +151,7 @@ class Expressions:
         is_index = value.dtype in _WIDE and not value.lanes and not _loads(self.index(node))
         return Variable(value, self.index(node) if is_index else None)
 
-    def access(self, buffer: Node, subscript: Sequence[Node]) -> Access:
+    def access(self, buffer: Node, subscript: Sequence[Node]) -> ElementAccess:
         view = self.view(buffer)
         lanes = split_lanes(read_type(subscript[-1].ty))[1] if subscript else 0
         if not lanes:
@@ -188,14 +188,14 @@ class Expressions:
                 index = convert(self.value(node), INDEX)
                 # What a local holds is data too, although its load is past.
                 index.loads = index.loads or kind == "Var"
-            if isinstance(index, Expr) and index.op not in (KNOWN, SIZE):
+            if isinstance(index, Value) and index.op not in (KNOWN, SIZE):
                 grows = kind == "LShift" or (dtype == "int64" and kind != "Cast")
                 if grows or not self._oversized.isdisjoint(index.operands):
                     self._oversized.add(index)
             self._indices[key] = index
         return self._indices[key]
 
-    def inherit(self, local: Expr, index: Expr) -> Expr:
+    def inherit(self, local: Value, index: Value) -> Value:
         """Says that `local` holds the value of `index`."""
         if index in self._oversized:
             self._oversized.add(local)
@@ -204,7 +204,7 @@ class Expressions:
     def _wrapped(self, node: Node) -> Index:
         """For an operand whose high bits matter: hashes of 32-bit data do rely on wrapping."""
         index = self.index(node)
-        may_wrap = isinstance(index, Expr) and (index.loads or index in self._oversized)
+        may_wrap = isinstance(index, Value) and (index.loads or index in self._oversized)
         is_narrow = may_wrap and read_type(node.ty) == "int32"
         return convert(self.value(node), INDEX) if is_narrow else index
 
@@ -231,7 +231,7 @@ class Expressions:
             return select(self.value(test), *sides, op)
         return None
 
-    def value(self, node: Node) -> Expr:
+    def value(self, node: Node) -> Value:
         # A long sum is deep on its left, so that side is read from the bottom up.
         spine = [node]
         while kind_of(spine[-1]) in _OPERATORS and identity_of(spine[-1]) not in self._values:
@@ -283,7 +283,7 @@ class Expressions:
     def _compare(self, symbol: str, a: Node, b: Node) -> Any:
         if read_type(a.ty) in _WIDE:
             sides = self._wrapped(a), self._wrapped(b)
-            if any(isinstance(side, Expr) and not side.loads for side in sides):
+            if any(isinstance(side, Value) and not side.loads for side in sides):
                 return binary(symbol, *sides)
         return binary(symbol, self.value(a), self.value(b))
 

@@ -6,7 +6,7 @@ from typing import Any
 from tirbridge.ir.dtypes import bits_of
 from tirbridge.script.arithmetic import binary, select
 from tirbridge.script.conversions import convert
-from tirbridge.script.expressions import Expr, constant
+from tirbridge.script.expressions import Value, constant
 from tirbridge.script.functions import FUNCTIONS, reinterpret
 
 _AS_IN_THE_SCRIPT = (
@@ -18,7 +18,7 @@ _AS_IN_THE_SCRIPT = (
 )
 
 
-def _ldexp(x: Expr, exponent: Expr) -> Any:
+def _ldexp(x: Value, exponent: Value) -> Any:
     # The power alone may overflow where the product does not, so it is applied in three parts.
     whole = binary("min", binary("max", convert(exponent, "float64"), -2100), 2100)
     third = binary("//", whole, 3)
@@ -26,7 +26,7 @@ def _ldexp(x: Expr, exponent: Expr) -> Any:
     return convert(x, "float64") * first * rest * rest
 
 
-def _nextafter(x: Expr, toward: Expr) -> Any:
+def _nextafter(x: Value, toward: Value) -> Any:
     toward, integer = convert(toward, x.dtype), f"int{bits_of(x.dtype)}"
     lanes = f"x{x.lanes}" if x.lanes else ""
     grows = binary("==", binary("<", x, toward), binary(">", x, 0))
@@ -38,24 +38,24 @@ def _nextafter(x: Expr, toward: Expr) -> Any:
     return select(is_nan, binary("+", x, toward), result)
 
 
-def _fixed_point(x: Expr, y: Expr, left: Expr, right: Expr) -> Any:
+def _fixed_point(x: Value, y: Value, left: Value, right: Value) -> Any:
     """`(x << left) * y >> right` in 64 bits, with halves rounded up."""
     x, y, left, right = (convert(each, "int64") for each in (x, y, left, right))
     half = binary("<<", constant(1, "int64"), binary("-", right, 1))
     return binary(">>", binary("+", binary("*", binary("<<", x, left), y), half), right)
 
 
-def _q_multiply_shift(x: Expr, y: Expr, q: Expr, shift: Expr) -> Any:
+def _q_multiply_shift(x: Value, y: Value, q: Value, shift: Value) -> Any:
     return _fixed_point(x, y, binary("max", shift, 0), binary("-", q, binary("min", shift, 0)))
 
 
 def _q_multiply_shift_per_axis(
-    x: Expr, y: Expr, left: Expr, right: Expr, q: Expr, shifts_left: Expr, shifts_right: Expr
+    x: Value, y: Value, left: Value, right: Value, q: Value, shifts_left: Value, shifts_right: Value
 ) -> Any:
     return _fixed_point(x, y, select(shifts_left, left, 0), binary("+", right, q))
 
 
-def _dp4a(a: Expr, b: Expr, total: Any) -> Any:
+def _dp4a(a: Value, b: Value, total: Any) -> Any:
     products = binary("*", convert(a, "int32"), convert(b, "int32"))
     return sum(products, total)
 

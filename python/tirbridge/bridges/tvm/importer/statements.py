@@ -6,15 +6,15 @@ from typing import Any
 
 from mlir import ir
 
-from tirbridge.bridges.tvm.importer.buffers import Buffers
-from tirbridge.bridges.tvm.importer.expressions import Expressions, Variable, counter, recast
+from tirbridge.bridges.tvm.importer.buffers import BufferImporter
+from tirbridge.bridges.tvm.importer.expressions import ExprImporter, Variable, counter, recast
 from tirbridge.bridges.tvm.importer.nodes import Node, callee_of, kind_of, read_annotation, refuse
 from tirbridge.bridges.tvm.importer.views import Pointer
 from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import create_context, reported_as
 from tirbridge.script.emitter import Emitter
-from tirbridge.script.expressions import INDEX, Expr
+from tirbridge.script.expressions import INDEX, Value
 from tirbridge.script.forms import read_tag
 from tirbridge.script.program import PrimFunc
 
@@ -53,8 +53,8 @@ def _is_root(node: Node) -> bool:
 
 class _Importer:
     def __init__(self) -> None:
-        self._emitter, self._expressions = Emitter(), Expressions()
-        self._buffers = Buffers(self._expressions, self._emitter)
+        self._emitter, self._expressions = Emitter(), ExprImporter()
+        self._buffers = BufferImporter(self._expressions, self._emitter)
         self.blocks: list[str] = []
         """The names of the open blocks, for errors."""
 
@@ -116,13 +116,13 @@ class _Importer:
         expressions, pin, name = self._expressions, self._emitter.pin, str(node.var.name)
         if kind_of(node.var.ty) == "PointerType":
             pointer = expressions.pointer(node.value)
-            offset = pin(pointer.offset) if isinstance(pointer.offset, Expr) else pointer.offset
+            offset = pin(pointer.offset) if isinstance(pointer.offset, Value) else pointer.offset
             expressions.define(node.var, Pointer(pointer.home, offset))
             return
         value, index = expressions.variable(node.value)
         if index is None or value.loads:
             meaning = Variable(pin(value, name))
-        elif isinstance(index, Expr):
+        elif isinstance(index, Value):
             meaning = Variable(value, expressions.inherit(pin(index, name), index))
         else:
             meaning = Variable(value, index)

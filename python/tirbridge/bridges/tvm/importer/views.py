@@ -8,14 +8,14 @@ from typing import Any
 from tirbridge.bridges.tvm.importer.nodes import refuse
 from tirbridge.ir.dtypes import bits_of
 from tirbridge.script.arithmetic import binary
-from tirbridge.script.buffers import Access, Buffer, consecutive, find_access
-from tirbridge.script.expressions import Expr, same
+from tirbridge.script.buffers import Buffer, ElementAccess, consecutive, find_access
+from tirbridge.script.expressions import Value, same
 
-Index = Expr | int
+Index = Value | int
 
 
 def is_same(a: Index, b: Index) -> bool:
-    if isinstance(a, Expr) and isinstance(b, Expr):
+    if isinstance(a, Value) and isinstance(b, Value):
         return same(a, b)
     return isinstance(a, int) and isinstance(b, int) and a == b
 
@@ -69,7 +69,7 @@ class Pointer:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class BufferView:
     """The lanes of a vector element are one more axis, the last."""
 
     home: Buffer
@@ -90,20 +90,20 @@ class View:
         located = self.locate([*indices, 0] if self.lanes else indices)
         return Pointer(self.home, flatten(located, strides_of(self.home)))
 
-    def row(self, start: Sequence[Index], lanes: int) -> Access:
+    def row(self, start: Sequence[Index], lanes: int) -> ElementAccess:
         """That many elements along the last axis. With no lanes, one element."""
         if self.keeps_rows or not lanes:
             return consecutive(self.home, self.locate(start), lanes)
         return self.gather([[*start[:-1], plus(start[-1], lane)] for lane in range(lanes)])
 
-    def element(self, indices: Sequence[Index]) -> Access:
+    def element(self, indices: Sequence[Index]) -> ElementAccess:
         return self.row([*indices, 0] if self.lanes else indices, self.lanes)
 
-    def gather(self, places: Sequence[Sequence[Index]]) -> Access:
+    def gather(self, places: Sequence[Sequence[Index]]) -> ElementAccess:
         parts = [find_access(self.home, self.locate(place)) for place in places]
-        return Access(self.home, [run for part in parts for run in part.runs], len(parts))
+        return ElementAccess(self.home, [run for part in parts for run in part.runs], len(parts))
 
-    def window(self, origin: Sequence[Index], rank: int) -> "View":
+    def window(self, origin: Sequence[Index], rank: int) -> "BufferView":
         """As `match_buffer` has it: the window's axes are the last `rank` of this view."""
         start = [*origin, 0] if self.lanes else origin
         dropped = len(origin) - rank
@@ -112,20 +112,22 @@ class View:
             return self.locate([*start[:dropped], *map(plus, start[dropped:], indices)])
 
         strides = self.strides[dropped:]
-        return View(self.home, self.dtype, self.lanes, strides, locate, self.keeps_rows)
+        return BufferView(self.home, self.dtype, self.lanes, strides, locate, self.keeps_rows)
 
 
-def alias(name: str, start: Pointer, dtype: str, lanes: int, strides: Sequence[Index]) -> View:
+def alias(
+    name: str, start: Pointer, dtype: str, lanes: int, strides: Sequence[Index]
+) -> BufferView:
     home = start.home
     widths = {8 if each == "bool" else bits_of(each) for each in (dtype, home.dtype)}
     if len(widths) > 1:
         refuse(f"`{name}`, which reads the {home.dtype} of `{home.name}` as {dtype},")
     own = strides_of(home)
     if is_same(start.offset, 0) and len(own) == len(strides) and all(map(is_same, own, strides)):
-        return View(home, dtype, lanes, strides)
+        return BufferView(home, dtype, lanes, strides)
 
     def locate(indices: Sequence[Index]) -> Sequence[Index]:
         return _unflatten(home, plus(start.offset, flatten(indices, strides)))
 
     keeps_rows = len(own) == 1 and all(is_same(each, 1) for each in (*own, *strides[-1:]))
-    return View(home, dtype, lanes, strides, locate, keeps_rows)
+    return BufferView(home, dtype, lanes, strides, locate, keeps_rows)

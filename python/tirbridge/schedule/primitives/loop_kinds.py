@@ -5,7 +5,7 @@ from mlir import ir
 from tirbridge.analysis.bindings import TAGS, find_kernels, is_launched
 from tirbridge.analysis.kernels import find_bad_extent, find_block_conflicts, find_lost_iterations
 from tirbridge.schedule.handles import Loop
-from tirbridge.schedule.primitives.hints import read_annotations, write_annotations
+from tirbridge.schedule.primitives.annotation import read_annotations, write_annotations
 from tirbridge.schedule.scratch import find_race
 from tirbridge.schedule.step import Step, label
 

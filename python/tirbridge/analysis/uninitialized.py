@@ -65,11 +65,11 @@ def find_unwritten_read(analysis: Analysis, buffer: ir.Value) -> tuple[Access, l
     home = analysis.site(home_of(buffer))
     # The threads of a block may share it, wherever it is declared.
     home = next(map(analysis.site_of, team_of(home)), home)
-    search = _Search(analysis, home, writes(accesses))
+    search = _WriteFinder(analysis, home, writes(accesses))
     return next(search.run(sorted(loads.values(), key=lambda load: load.position)), None)
 
 
-class _Search:
+class _WriteFinder:
     def __init__(self, analysis: Analysis, home: Site, stores: list[Access]) -> None:
         self._analysis, self._home, self._stores = analysis, home, stores
 
