@@ -166,7 +166,7 @@ def convolution():
     blocked, image = torch.utils.mkldnn.to_mkldnn(layer), x.to_mkldnn()
     seconds, peer, best = race(ours, with_torch, lambda: blocked(image))
     yield Row("convolution in NCHW16c", seconds, "torch", peer, 0.95)
-    yield Row("the same", seconds, "torch, packed", best)
+    yield Row("convolution in NCHW16c", seconds, "torch, packed", best)
 
 
 def call():
@@ -267,7 +267,7 @@ def cache():
         measure("1G")
         hit, miss = statistics.median(measure("1G") for _ in range(7)), measure("0")
     yield Row("a cache hit in a new process", hit, "budget", 0.02, most_cost=1)
-    yield Row("the same", hit, "no cache", miss)
+    yield Row("a cache hit in a new process", hit, "no cache", miss)
 
 
 def steps():

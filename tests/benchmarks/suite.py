@@ -64,6 +64,10 @@ class Result(NamedTuple):
         samples = self.samples[threads]
         return speed(samples["ours"], samples[peer]) if peer in samples else None
 
+    def lead(self, threads):
+        """The speed against the faster of the two libraries."""
+        return min(filter(None, (self.speed(threads, peer) for peer in ("torch", "NumPy"))))
+
     def flatters(self, threads):
         samples = self.samples[threads]
         return "float32" in samples and speed(samples["float32"], samples["torch"]) > FLATTERING
@@ -161,11 +165,10 @@ def label(result):
     return pretty(result.name) + " †" * any(map(result.flatters, THREADS))
 
 
-def cells(result):
-    yield label(result)
-    for threads, samples in result.samples.items():
-        yield show(statistics.median(samples["ours"]))
-        yield from (ratio(result.speed(threads, peer)) for peer in PEERS)
+def cells(result, threads):
+    seconds = statistics.median(result.samples[threads]["ours"])
+    speeds = [result.lead(threads), *(result.speed(threads, peer) for peer in PEERS)]
+    return [label(result), show(seconds), *map(ratio, speeds)]
 
 
 def judge(results):
@@ -174,6 +177,8 @@ def judge(results):
     for threads, on in THREADS.items():
         groups = {"": results} | ({", without †": fair} if 0 < len(fair) < len(results) else {})
         for note, group in groups.items():
+            lead = statistics.geometric_mean(result.lead(threads) for result in group)
+            yield f"Geometric mean against the fastest peer, {on}{note}", ratio(lead), "none", True
             mean = statistics.geometric_mean(result.speed(threads) for result in group)
             yield f"Geometric mean against torch, {on}{note}", ratio(mean), f"1.0{TIMES}", mean >= 1
         least, name = min((result.speed(threads), pretty(result.name)) for result in results)
@@ -206,25 +211,29 @@ def describe_machine():
 
 
 def report(results, figures):
-    header = ["Operator"]
-    for on in THREADS.values():
-        header += [f"Time, {on}", *PEERS.values()]
-    legend = "A ratio is the peer's time over ours. A dash is a peer with no such kernel, or TVM "
-    legend += f"failing to compile a correct one in {TVM_COMPILE_SECONDS} s."
+    legend = (
+        "Each ratio is the peer's time divided by ours, so more than 1 means that we are faster. "
+        "The fastest peer is the faster of torch and NumPy. A dash marks a peer that has no such "
+        f"kernel, or TVM failing to compile a correct one in {TVM_COMPILE_SECONDS} s."
+    )
     if any(result.flatters(threads) for result in results for threads in THREADS):
         legend += f"\n† torch is over {FLATTERING}{TIMES} slower here than on float32."
-    verdicts = [[*row, "met" if is_met else "MISSED"] for *row, is_met in figures]
-    parts = [describe_machine(), table(header, map(cells, results)), legend]
-    return "\n\n".join([*parts, table(["Figure", "Measured", "Target", "Result"], verdicts)])
+    summary = table(["Figure", "Measured", "Target"], [row[:3] for row in figures])
+    parts = [describe_machine(), legend, summary]
+    for threads, on in THREADS.items():
+        header = [f"Operator, on {on}", "Time", "Fastest peer", *PEERS.values()]
+        parts.append(table(header, [cells(result, threads) for result in results]))
+    return "\n\n".join(parts)
 
 
 def write(docs, results, text):
-    series = {on: [result.speed(threads) for result in results] for threads, on in THREADS.items()}
+    series = {on: [result.lead(threads) for result in results] for threads, on in THREADS.items()}
     names = list(map(label, results))
-    chart.draw(docs / "performance.svg", names, series, "Speed of auto_schedule, relative to torch")
+    title = "Speed of auto_schedule, relative to the faster of torch and NumPy"
+    chart.draw(docs / "performance.svg", names, series, title)
     page = docs / "performance.md"
     before, _, rest = page.read_text().partition(BEGIN)
-    image = "![The speed of each operator, relative to torch](performance.svg)"
+    image = "![The speed of each operator, relative to the fastest peer](performance.svg)"
     page.write_text(f"{before}{BEGIN}\n\n{image}\n\n{text}\n\n{END}{rest.partition(END)[2]}")
 
 
@@ -245,13 +254,16 @@ def main(arguments=None, suite=SUITE, docs=DOCS):
     for operator in operators:
         if any(name in operator.name for name in options.names or [""]):
             results.append(measure(operator))
-            print(" | ".join(cells(results[-1])), file=sys.stderr)
+            print(" | ".join(cells(results[-1], 1)), file=sys.stderr)
     figures = list(judge(results))
     text = report(results, figures)
     print(f"\n{text}")
     if options.write:
         write(docs, results, text)
-    return 0 if all(is_met for *_, is_met in figures) else 1
+    missed = [name for name, *_, is_met in figures if not is_met]
+    for name in missed:
+        print(f"Misses its target: {name}", file=sys.stderr)
+    return int(bool(missed))
 
 
 if __name__ == "__main__":

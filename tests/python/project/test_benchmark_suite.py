@@ -35,12 +35,12 @@ def test_one_operator_is_raced_and_written(tmp_path):
     )
     text = page.read_text()
     assert "stale" not in text, done.stderr
-    assert done.returncode == ("MISSED" in text), done.stderr
+    assert done.returncode == ("Misses its target" in done.stderr), done.stderr
     assert text.startswith("Before\n<!-- suite: begin -->\n")
     assert text.endswith(f"{done.stdout}\n<!-- suite: end -->\nAfter\n")
 
-    ((name, row),) = re.findall(r"^\| (matmul \S+) (.*)", text, re.M)
+    (name, row), (_, threaded) = re.findall(r"^\| (matmul \S+) (.*)", text, re.M)
     assert name.replace("\N{MULTIPLICATION SIGN}", "x") == "matmul 8x32x16"
-    # Three peers, on one thread and on two.
-    assert row.count("\N{MULTIPLICATION SIGN}") == 6, done.stderr
+    # Three peers and the fastest, on one thread and on two.
+    assert (row + threaded).count("\N{MULTIPLICATION SIGN}") == 8, done.stderr
     assert name in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
