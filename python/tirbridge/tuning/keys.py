@@ -64,5 +64,5 @@ def _changes(target: Target) -> frozenset[str]:
 @cache
 def rules_key() -> str:
     """The number of an option means something only to the rules that listed it."""
-    files = sorted(Path(auto.__file__).parent.glob("*.py"))
+    files = sorted(Path(auto.__file__).parent.rglob("*.py"))
     return digest(b"".join(file.read_bytes() for file in files))
