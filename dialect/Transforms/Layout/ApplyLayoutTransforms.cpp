@@ -189,6 +189,17 @@ private:
     return value;
   }
 
+  /// A size grows with the old ones, but a skew's `n + m - 1` starts below 0.
+  Value emitSize(AffineExpr extent) {
+    Value size = emitIndex(builder, loc, extent, sizes);
+    SmallVector<AffineExpr> zeros(sizes.size(),
+                                  builder.getAffineConstantExpr(0));
+    if (cast<AffineConstantExpr>(extent.replaceDims(zeros)).getValue() >= 0)
+      return size;
+    return arith::MaxSIOp::create(builder, loc, size,
+                                  emitIndex(builder, loc, zeros[0], {}));
+  }
+
   /// Changes the type and the users. Returns the new dynamic sizes.
   SmallVector<Value> rewrite() {
     SmallVector<int64_t> shape;
@@ -197,7 +208,7 @@ private:
       auto constant = dyn_cast<AffineConstantExpr>(extent);
       shape.push_back(constant ? constant.getValue() : ShapedType::kDynamic);
       if (!constant)
-        dynamic.push_back(emitIndex(builder, loc, extent, sizes));
+        dynamic.push_back(emitSize(extent));
     }
     for (Operation *user : users)
       follow(user);

@@ -260,6 +260,26 @@ def test_a_swizzled_and_padded_shared_tile():
         sch.transform_layout(tile, ("write", 0), lambda a, b: (a, (a + b) % 16), pad_value=0)
 
 
+@pytest.mark.parametrize("shape", [(0, 0), (0, 3), (3, 0), (1, 1), (3, 5)])
+def test_a_skewed_parameter_may_be_empty(shape):
+    body = """
+    m, n = C.shape
+    for i, j in T.grid(m, n):
+        with T.block("C"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            C[vi, vj] = A[vi, vj] + 1
+    """
+    parameters = ", ".join(f'{name}: T.Buffer(("m", "n"), "int32")' for name in "AC")
+    sch = tb.Schedule(script(parameters, body))
+    for _ in range(2):
+        sch.transform_layout("C", "A", lambda i, j: (i, i + j), pad_value=0)
+    assert_round_trips(sch.func)
+    kernel, a = tb.compile(sch), np.arange(np.prod(shape), dtype="int32").reshape(shape)
+    for runner in (kernel, tb.interpret(sch)):
+        runner(kernel.layouts["A"].map_array(a), c := np.zeros(shape, "int32"))
+        np.testing.assert_array_equal(c, a + 1)
+
+
 def test_a_layout_in_the_script_is_applied():
     body = """
     B = T.alloc_buffer((6,), "int32", index_map=lambda i: (5 - i,))
