@@ -1,6 +1,6 @@
 // Bounds of index expressions, from loop ranges and enclosing conditions.
 
-#include "Analysis/Buffers.h"
+#include "Analysis/IndexAnalysis.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -50,7 +50,7 @@ SmallVector<ForOp> tir::getLaunchLoops(Operation *kernel) {
   return loops;
 }
 
-Dependents tir::getThreadDependents(Operation *op) {
+VarianceAnalysis tir::getThreadVariance(Operation *op) {
   Operation *kernel = getKernel(op);
   if (!kernel)
     return {};
@@ -62,12 +62,12 @@ Dependents tir::getThreadDependents(Operation *op) {
     else if (name == "gpu.thread_id" || name == "gpu.lane_id")
       ids.push_back(nested->getResult(0));
   });
-  return Dependents(kernel, ids, [](Value buffer) {
+  return VarianceAnalysis(kernel, ids, [](Value buffer) {
     return getMemory(buffer) == Memory::Local;
   });
 }
 
-Dependents tir::getRelaxedValues(AllocOp alloc) {
-  return getMemory(alloc) == Memory::Shared ? getThreadDependents(alloc)
-                                            : Dependents();
+VarianceAnalysis tir::getRelaxedValues(AllocOp alloc) {
+  return getMemory(alloc) == Memory::Shared ? getThreadVariance(alloc)
+                                            : VarianceAnalysis();
 }

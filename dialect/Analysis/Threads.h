@@ -33,10 +33,10 @@ SmallVector<Operation *> getKernels(Operation *root);
 SmallVector<ForOp> getLaunchLoops(Operation *kernel);
 
 /// What may differ between the threads of a block, in the kernel around `op`.
-Dependents getThreadDependents(Operation *op);
+VarianceAnalysis getThreadVariance(Operation *op);
 
 /// The values that differ among the threads that share `alloc`.
-Dependents getRelaxedValues(AllocOp alloc);
+VarianceAnalysis getRelaxedValues(AllocOp alloc);
 
 } // namespace mlir::tir
 

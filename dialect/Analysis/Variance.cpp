@@ -2,6 +2,7 @@
 #include "Analysis/Buffers.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 
 using namespace mlir;
 using namespace mlir::tir;
@@ -19,8 +20,20 @@ SmallVector<Effect, 2> tir::getEffects(Operation *op) {
   return effects;
 }
 
-Dependents::Dependents(Operation *root, ValueRange seeds,
-                       function_ref<bool(Value)> isPrivate)
+/// A schedule also asks about calls, which the lowering inlines first.
+static SmallVector<Effect, 2> getCallEffects(CallOpInterface call) {
+  auto callee = dyn_cast_or_null<FunctionOpInterface>(call.resolveCallable());
+  SmallVector<Effect, 2> effects;
+  for (auto [at, operand] : llvm::enumerate(call.getArgOperands()))
+    if (isa<BaseMemRefType>(operand.getType()))
+      effects.push_back(
+          {getRootBuffer(operand), !callee || callee.isExternal() ||
+                                       mayBeWritten(callee.getArgument(at))});
+  return effects;
+}
+
+VarianceAnalysis::VarianceAnalysis(Operation *root, ValueRange seeds,
+                                   function_ref<bool(Value)> isPrivate)
     : root(root), values(llvm::from_range, seeds) {
   // Each lane gets its own part of a warp's result, even from equal operands.
   auto differsByLane = [&](Operation *op) {
@@ -48,7 +61,8 @@ Dependents::Dependents(Operation *root, ValueRange seeds,
         if (!region.empty())
           values.insert_range(region.getArguments());
     }
-    for (auto [buffer, isWrite] : getEffects(op))
+    auto call = dyn_cast<CallOpInterface>(op);
+    for (auto [buffer, isWrite] : call ? getCallEffects(call) : getEffects(op))
       if (isWrite && !contains(buffer) && isPrivate(buffer) && affects(op))
         values.insert(buffer);
   };
@@ -58,12 +72,12 @@ Dependents::Dependents(Operation *root, ValueRange seeds,
   }
 }
 
-bool Dependents::hasOperand(Operation *op) const {
+bool VarianceAnalysis::hasOperand(Operation *op) const {
   return llvm::any_of(op->getOperands(),
                       [&](Value operand) { return contains(operand); });
 }
 
-bool Dependents::steers(Operation *op) const {
+bool VarianceAnalysis::controls(Operation *op) const {
   if (auto loop = dyn_cast<scf::WhileOp>(op))
     return contains(loop.getConditionOp().getCondition());
   if (auto block = dyn_cast<BlockOp>(op))
@@ -78,19 +92,25 @@ bool Dependents::steers(Operation *op) const {
   return hasOperand(op);
 }
 
-bool Dependents::affects(Operation *op) const {
+bool VarianceAnalysis::affects(Operation *op) const {
   for (Operation *up = op->getParentOp(); up && up != root;
        up = up->getParentOp())
-    if (steers(up))
+    if (controls(up))
       return true;
   return hasOperand(op);
 }
 
-bool Dependents::reaches(Operation *op) const {
+bool VarianceAnalysis::reaches(Operation *op) const {
   return op
       ->walk([&](Operation *nested) {
         return hasOperand(nested) ? WalkResult::interrupt()
                                   : WalkResult::advance();
       })
       .wasInterrupted();
+}
+
+bool tir::variesIn(ForOp loop, Value buffer) {
+  return VarianceAnalysis(loop, loop.getInductionVar(),
+                          [](Value) { return true; })
+      .contains(buffer);
 }

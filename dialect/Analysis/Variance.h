@@ -11,16 +11,16 @@ namespace mlir::tir {
 /// conditions, and the contents of the buffers that pass `isPrivate`. Such a
 /// buffer counts as a dependent itself, and so does every load from it. A load
 /// from any other buffer depends on its address alone.
-class Dependents {
+class VarianceAnalysis {
 public:
-  Dependents() = default;
-  Dependents(Operation *root, ValueRange seeds,
-             function_ref<bool(Value)> isPrivate);
+  VarianceAnalysis() = default;
+  VarianceAnalysis(Operation *root, ValueRange seeds,
+                   function_ref<bool(Value)> isPrivate);
 
   bool contains(Value value) const { return values.contains(value); }
   /// Whether a seed decides if, or how often, the regions of `op` run.
-  bool steers(Operation *op) const;
-  /// Whether a seed reaches an operand of `op`, or steers an op around it.
+  bool controls(Operation *op) const;
+  /// Whether a seed reaches an operand of `op`, or controls an op around it.
   bool affects(Operation *op) const;
   /// Whether a seed reaches an operand of `op`, or of an op inside it.
   bool reaches(Operation *op) const;
@@ -31,6 +31,9 @@ private:
   Operation *root = nullptr;
   DenseSet<Value> values;
 };
+
+/// Whether the iterations of `loop` may differ in what they store to `buffer`.
+bool variesIn(ForOp loop, Value buffer);
 
 /// A read or a write of a buffer.
 struct Effect {

@@ -1,6 +1,8 @@
-// Registration, running passes, and walks that would be slow from Python.
+// Registration, running passes, and the questions that Python asks of C++.
 
 #include "Bindings/Api.h"
+#include "Analysis/Dependence/Reductions.h"
+#include "Analysis/Variance.h"
 #include "Analysis/Wrapping.h"
 #include "IR/Tir.h"
 #include "Pipelines/Pipelines.h"
@@ -8,6 +10,7 @@
 
 #include "mlir/CAPI/IR.h"
 #include "mlir/CAPI/Pass.h"
+#include "mlir/IR/IntegerSet.h"
 #include "mlir/Pass/PassInstrumentation.h"
 
 using namespace mlir;
@@ -57,6 +60,72 @@ bool tirbridge::floats(MlirOperation op) { return tir::floats(unwrap(op)); }
 
 bool tirbridge::seesWrapping(MlirOperation op) {
   return tir::seesWrapping(unwrap(op));
+}
+
+std::tuple<MlirOperation, std::string>
+tirbridge::matchUpdate(MlirOperation store) {
+  if (auto update = tir::matchUpdate(cast<memref::StoreOp>(unwrap(store))))
+    for (auto [name, reducer] : tir::kReducers)
+      if (reducer == update->reducer)
+        return {wrap(update->load.getOperation()), name.str()};
+  return {};
+}
+
+tirbridge::Result<std::variant<int64_t, double>>
+tirbridge::getIdentity(const std::string &reducer, MlirType element) {
+  Type type = unwrap(element);
+  for (auto [name, kind] : tir::kReducers) {
+    if (name != reducer || !type.isIntOrIndexOrFloat())
+      continue;
+    if (isa<FloatType>(type))
+      type = Float64Type::get(type.getContext());
+    TypedAttr identity = tir::getIdentity(kind, type);
+    if (auto real = dyn_cast<FloatAttr>(identity))
+      return {real.getValueAsDouble(), ""};
+    if (auto number = cast<IntegerAttr>(identity).getValue().trySExtValue())
+      return {*number, ""};
+  }
+  return {{}, "the identity of " + reducer + " is not a number of 64 bits"};
+}
+
+bool tirbridge::variesIn(MlirOperation loop, MlirValue buffer) {
+  return tir::variesIn(cast<tir::ForOp>(unwrap(loop)), unwrap(buffer));
+}
+
+MlirAttribute tirbridge::getParameters(MlirAttribute handle) {
+  Attribute attribute = unwrap(handle);
+  Builder builder(attribute.getContext());
+  NamedAttrList found;
+  if (auto scope = dyn_cast<tir::ScopeAttr>(attribute)) {
+    found.set("scope", builder.getStringAttr(scope.getValue()));
+  } else if (auto loop = dyn_cast<tir::ForKindAttr>(attribute)) {
+    found.set("kind", builder.getStringAttr(stringifyEnum(loop.getValue())));
+  } else if (auto axis = dyn_cast<tir::IterKindAttr>(attribute)) {
+    found.set("kind", builder.getStringAttr(stringifyEnum(axis.getValue())));
+  } else if (auto layout = dyn_cast<tir::IndexMapAttr>(attribute)) {
+    found.set("map", AffineMapAttr::get(layout.getMap()));
+    found.set("separators", builder.getI64ArrayAttr(layout.getSeparators()));
+  } else if (auto device = dyn_cast<tir::VirtualDeviceAttr>(attribute)) {
+    for (auto [key, text] :
+         {std::pair<StringRef, StringAttr>("name", device.getName()),
+          {"type", device.getType()},
+          {"target", device.getTarget()},
+          {"scope", device.getScope()}})
+      if (text)
+        found.set(key, text);
+    if (device.getId())
+      found.set("id", builder.getI64IntegerAttr(*device.getId()));
+  } else if (auto condition = dyn_cast<IntegerSetAttr>(attribute)) {
+    IntegerSet set = condition.getValue();
+    found.set("map", AffineMapAttr::get(AffineMap::get(
+                         set.getNumDims(), set.getNumSymbols(),
+                         set.getConstraints(), set.getContext())));
+    found.set("equalities", builder.getBoolArrayAttr(set.getEqFlags()));
+  } else if (auto dense = dyn_cast<DenseFPElementsAttr>(attribute)) {
+    found.set("bits", dense.bitcast(builder.getIntegerType(
+                          tir::getElementBits(dense.getType()))));
+  }
+  return wrap(found.getDictionary(builder.getContext()));
 }
 
 bool tirbridge::sinkExpressions(const std::vector<MlirOperation> &roots,

@@ -13,6 +13,7 @@
 #include <memory>
 #include <string>
 #include <tuple>
+#include <variant>
 #include <vector>
 
 namespace tirbridge {
@@ -31,6 +32,21 @@ bool floats(MlirOperation op);
 
 /// See `tir::seesWrapping`.
 bool seesWrapping(MlirOperation op);
+
+/// The load and the reducing op's name that `tir::matchUpdate` finds. The load
+/// is null if it finds none.
+std::tuple<MlirOperation, std::string> matchUpdate(MlirOperation store);
+
+/// See `tir::getIdentity`.
+Result<std::variant<int64_t, double>> getIdentity(const std::string &reducer,
+                                                  MlirType type);
+
+/// See `tir::variesIn`.
+bool variesIn(MlirOperation loop, MlirValue buffer);
+
+/// A dictionary of what upstream's bindings cannot read in an attribute. It is
+/// empty for any other attribute.
+MlirAttribute getParameters(MlirAttribute attribute);
 
 /// See `tir::sinkExpressions`.
 bool sinkExpressions(const std::vector<MlirOperation> &roots,

@@ -10,6 +10,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "mlir-c/Bindings/Python/Interop.h"
@@ -132,6 +133,21 @@ NB_MODULE(_native, module) {
   module.def("floats", [](nb::handle op) { return floats(toOperation(op)); });
   module.def("sees_wrapping",
              [](nb::handle op) { return seesWrapping(toOperation(op)); });
+  module.def("match_update", [](nb::handle store) {
+    auto [load, reducer] = matchUpdate(toOperation(store));
+    return std::tuple(toCapsule(load), reducer);
+  });
+  module.def("identity", [](const string &reducer, nb::handle type) {
+    return orRaise(getIdentity(reducer, unwrap(type, mlirPythonCapsuleToType)));
+  });
+  module.def("varies_in", [](nb::handle loop, nb::handle buffer) {
+    return variesIn(toOperation(loop),
+                    unwrap(buffer, mlirPythonCapsuleToValue));
+  });
+  module.def("parameters_of", [](nb::handle attribute) {
+    return nb::steal(mlirPythonAttributeToCapsule(
+        getParameters(unwrap(attribute, mlirPythonCapsuleToAttribute))));
+  });
   module.def("collect", [](nb::handle root, const std::vector<string> &names) {
     return toCapsules(collect(toOperation(root), names));
   });

@@ -36,6 +36,12 @@ StringRef getTag(Operation *op);
 /// Whether `value` is an argument of a function.
 bool isParameter(Value value);
 
+/// The width of a number, or of those in a vector or a buffer. An index has 64.
+unsigned getElementBits(Type type);
+
+/// The bytes from one element to the next. One that is narrower takes a byte.
+int64_t getElementBytes(MemRefType type);
+
 } // namespace mlir::tir
 
 #endif // TIR_IR_TIR_H

@@ -18,7 +18,7 @@ constexpr size_t kMostExclusions = 32;
 /// A precondition must let a loop of symbolic extent be this long.
 constexpr int64_t kLongLoop = 1 << 16;
 
-Formula tir::precedes(Run earlier, Run later) {
+Formula tir::precedes(AccessInstance earlier, AccessInstance later) {
   Formula isBefore = Formula::of(false), isTied;
   for (Operation *loop : getLoopsAround(earlier.access.op)) {
     if (!loop->isProperAncestor(later.access.op))
@@ -47,7 +47,7 @@ static bool areComparable(const Element &first, const Element &second,
          !isa_and_nonnull<memref::ReinterpretCastOp>(view);
 }
 
-static Formula shareAllocation(Run first, Run second) {
+static Formula shareAllocation(AccessInstance first, AccessInstance second) {
   Value buffer = first.access.buffer;
   Formula isSame;
   if (buffer != second.access.buffer || !buffer.getDefiningOp() ||
@@ -60,8 +60,8 @@ static Formula shareAllocation(Run first, Run second) {
   return isSame;
 }
 
-static Formula meetAt(Run first, const Element &left, Run second,
-                      const Element &right) {
+static Formula meetAt(AccessInstance first, const Element &left,
+                      AccessInstance second, const Element &right) {
   Formula isSame = shareAllocation(first, second) & left.bounds & right.bounds;
   if (areComparable(left, right, first.access))
     for (auto [lhs, rhs] : llvm::zip(left.indices, right.indices))
@@ -69,7 +69,7 @@ static Formula meetAt(Run first, const Element &left, Run second,
   return isSame;
 }
 
-Formula tir::meet(Run first, Run second) {
+Formula tir::meet(AccessInstance first, AccessInstance second) {
   return meetAt(first, first.instance.locate(first.access), second,
                 second.instance.locate(second.access));
 }
@@ -87,7 +87,7 @@ void Conflict::explain(InFlightDiagnostic &diagnostic,
         << "the earlier " << getVerb(*earlier);
 }
 
-static std::string describeRun(Run run, Operation *frame,
+static std::string describeRun(AccessInstance run, Operation *frame,
                                const Sample &sample) {
   SmallVector<std::string> parts;
   for (Operation *op : getLoopsAround(run.access.op))
@@ -120,8 +120,9 @@ static std::string describeInput(const Unknown &input, int64_t number) {
   return name + "=" + std::to_string(number);
 }
 
-static Conflict describeConflict(Run earlier, Run later, Operation *frame,
-                                 const Answer &answer, const Unknowns &unknowns,
+static Conflict describeConflict(AccessInstance earlier, AccessInstance later,
+                                 Operation *frame, const Answer &answer,
+                                 const Unknowns &unknowns,
                                  ArrayRef<unsigned> involved) {
   std::string name = getDisplayName(later.access.buffer);
   if (auto global = later.access.buffer.getDefiningOp<memref::GetGlobalOp>())
@@ -174,7 +175,8 @@ struct Group {
 } // namespace
 
 static std::vector<Group> formGroups(const AccessList &accesses,
-                                     Instance &instance, Unknowns &unknowns) {
+                                     StatementInstance &instance,
+                                     Unknowns &unknowns) {
   using Key = std::tuple<Block *, bool, const void *, std::vector<Linear>>;
   std::map<Key, size_t> numbers;
   std::vector<Group> groups;
@@ -214,16 +216,20 @@ static std::vector<Group> formGroups(const AccessList &accesses,
   return groups;
 }
 
-std::optional<Conflict>
-Dependences::findConflict(const AccessList &earlier, const AccessList &later,
-                          Operation *frame, RunTest byPlace, RunTest test) {
-  Instance first(unknowns, *this, frame, 1), second(unknowns, *this, frame, 2);
+std::optional<Conflict> Dependences::findConflict(const AccessList &earlier,
+                                                  const AccessList &later,
+                                                  Operation *frame,
+                                                  PairFilter byPlace,
+                                                  PairFilter test) {
+  StatementInstance first(unknowns, *this, frame, 1),
+      second(unknowns, *this, frame, 2);
   std::vector<Group> sources = formGroups(earlier, first, unknowns);
   std::set<Formula> cleared;
   int pairs = 0;
   for (const Group &sinks : formGroups(later, second, unknowns)) {
     for (const Group &group : sources) {
-      Run a{*group.members.front(), first}, b{*sinks.members.front(), second};
+      AccessInstance a{*group.members.front(), first},
+          b{*sinks.members.front(), second};
       if (!a.access.isWrite && !b.access.isWrite)
         continue;
       Formula bothRun = byPlace(a, b) & first.reaches(a.access.op->getBlock()) &
@@ -236,7 +242,7 @@ Dependences::findConflict(const AccessList &earlier, const AccessList &later,
         continue;
       for (const BufferAccess *sink : sinks.members) {
         for (const BufferAccess *source : group.members) {
-          Run from{*source, first}, to{*sink, second};
+          AccessInstance from{*source, first}, to{*sink, second};
           Formula goal = test ? test(from, to) : Formula();
           if (goal.is(false))
             continue;
@@ -262,9 +268,10 @@ Dependences::findConflict(const AccessList &earlier, const AccessList &later,
 /// Whether the axes that all `accesses` index alike keep the iterations apart.
 /// That is the usual case, and takes one question.
 bool Dependences::separates(ForOp loop, const AccessList &accesses,
-                            RunTest byPlace) {
-  Instance first(unknowns, *this, loop, 1), second(unknowns, *this, loop, 2);
-  Run a{*accesses.front(), first}, b{*accesses.front(), second};
+                            PairFilter byPlace) {
+  StatementInstance first(unknowns, *this, loop, 1),
+      second(unknowns, *this, loop, 2);
+  AccessInstance a{*accesses.front(), first}, b{*accesses.front(), second};
   Element left = first.locate(a.access), right = second.locate(b.access);
   Block *common = a.access.op->getBlock();
   for (const BufferAccess *access : accesses) {
@@ -286,15 +293,15 @@ bool Dependences::separates(ForOp loop, const AccessList &accesses,
 }
 
 std::optional<Conflict>
-Dependences::findRace(ForOp loop, const AccessList &accesses, RunTest test) {
-  auto isEarlier = [&](Run earlier, Run later) {
+Dependences::findRace(ForOp loop, const AccessList &accesses, PairFilter test) {
+  auto isEarlier = [&](AccessInstance earlier, AccessInstance later) {
     return less(earlier.instance.getCounter(loop),
                 later.instance.getCounter(loop));
   };
   if (accesses.empty() || separates(loop, accesses, isEarlier))
     return std::nullopt;
   return findConflict(accesses, accesses, loop, isEarlier,
-                      [&](Run earlier, Run later) {
+                      [&](AccessInstance earlier, AccessInstance later) {
                         if (earlier.access.isAtomic && later.access.isAtomic)
                           return Formula::of(false);
                         return test ? test(earlier, later) : Formula();
@@ -303,8 +310,9 @@ Dependences::findRace(ForOp loop, const AccessList &accesses, RunTest test) {
 
 std::optional<Formula> Dependences::findPrecondition(ForOp loop,
                                                      const AccessList &accesses,
-                                                     RunTest test) {
-  Linear extent = Instance(unknowns, *this, loop, 1).read(loop.getExtent());
+                                                     PairFilter test) {
+  Linear extent =
+      StatementInstance(unknowns, *this, loop, 1).read(loop.getExtent());
   Formula isLong =
       atMost(std::min(unknowns.getRange(extent).most, kLongLoop), extent);
   Formula precondition;
@@ -333,7 +341,7 @@ std::optional<Formula> Dependences::findPrecondition(ForOp loop,
 }
 
 bool Dependences::runsLate(Operation *op, ForOp loop) {
-  Instance instance(unknowns, *this, loop, 1);
+  StatementInstance instance(unknowns, *this, loop, 1);
   return unknowns
       .ask(instance.reaches(op->getBlock()) &
            less(0, instance.getCounter(loop)))

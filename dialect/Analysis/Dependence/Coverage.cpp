@@ -134,13 +134,13 @@ private:
 
 /// Whether a run of `write` in the same iteration of `same` loops as `read`
 /// gives it its element. Past their common loops, that pairs theirs by depth.
-static Formula isServed(Dependences &dependences, Run read,
+static Formula isServed(Dependences &dependences, AccessInstance read,
                         const BufferAccess &write, size_t same,
                         function_ref<bool(StringRef)> isPinned) {
   Unknowns &unknowns = dependences.unknowns;
-  Instance open(unknowns, dependences, write.op->getParentOfType<ModuleOp>(),
-                2);
-  Instance guess = open;
+  StatementInstance open(unknowns, dependences,
+                         write.op->getParentOfType<ModuleOp>(), 2);
+  StatementInstance guess = open;
   SmallVector<Operation *> loops = getLoopsAround(write.op), free;
   SmallVector<Operation *> theirs = getLoopsAround(read.access.op);
   DenseSet<unsigned> counters;
@@ -174,7 +174,7 @@ static Formula isServed(Dependences &dependences, Run read,
   inverter.solve(equations);
   for (Operation *loop : free)
     guess.setCounter(loop, inverter.get(open.getCounter(loop)));
-  Run source{write, guess};
+  AccessInstance source{write, guess};
   return meet(source, read) & guess.reaches(write.op->getBlock()) &
          precedes(source, read);
 }
@@ -182,7 +182,8 @@ static Formula isServed(Dependences &dependences, Run read,
 bool Dependences::isCovered(const BufferAccess &read, const AccessList &writes,
                             size_t depth,
                             function_ref<bool(StringRef)> isPinned) {
-  Instance instance(unknowns, *this, read.op->getParentOfType<ModuleOp>(), 1);
+  StatementInstance instance(unknowns, *this,
+                             read.op->getParentOfType<ModuleOp>(), 1);
   Element element = instance.locate(read);
   if (element.base != read.buffer || !isa<MemRefType>(read.buffer.getType()))
     return false;
@@ -234,7 +235,7 @@ bool Dependences::isPrivate(Value buffer, ForOp loop) {
   AccessList outside = find(buffer, function);
   llvm::erase_if(outside,
                  [&](auto *access) { return loop->isAncestor(access->op); });
-  auto anywhere = [](Run, Run) { return Formula(); };
+  auto anywhere = [](AccessInstance, AccessInstance) { return Formula(); };
   for (const BufferAccess *read : outside) {
     if ((read->isWrite && !read->isAtomic) ||
         !findConflict(writes, {read}, function, anywhere, precedes))
@@ -251,4 +252,20 @@ bool Dependences::isPrivate(Value buffer, ForOp loop) {
       return false;
   }
   return true;
+}
+
+bool Dependences::overwrites(const AccessList &accesses, Value buffer) {
+  AccessList writes = getWrites(accesses);
+  // It has no subscripts, so it stands for a read of every element at the end.
+  BufferAccess whole{&buffer.getParentBlock()->back(),
+                     buffer,
+                     buffer,
+                     /*isWrite=*/false,
+                     /*isAtomic=*/false,
+                     UINT_MAX};
+  return isCovered(whole, writes, 0) &&
+         llvm::all_of(accesses, [&](const BufferAccess *access) {
+           return (access->isWrite && !access->isAtomic) ||
+                  isCovered(*access, writes, 0);
+         });
 }

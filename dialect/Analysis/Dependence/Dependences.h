@@ -8,18 +8,19 @@
 namespace mlir::tir {
 
 /// One run of an access.
-struct Run {
+struct AccessInstance {
   const BufferAccess &access;
-  Instance &instance;
+  StatementInstance &instance;
 };
 
-using RunTest = function_ref<Formula(Run earlier, Run later)>;
+using PairFilter =
+    function_ref<Formula(AccessInstance earlier, AccessInstance later)>;
 
 /// Whether the serial program reaches `earlier` first.
-Formula precedes(Run earlier, Run later);
+Formula precedes(AccessInstance earlier, AccessInstance later);
 
 /// Whether both touch the same element of the same allocation.
-Formula meet(Run first, Run second);
+Formula meet(AccessInstance first, AccessInstance second);
 
 /// `later` may touch an element that `earlier` touched, and one of them writes.
 struct Conflict {
@@ -46,19 +47,19 @@ public:
   /// `byPlace` may look only at the blocks of the accesses, and at `isWrite`.
   std::optional<Conflict> findConflict(const AccessList &earlier,
                                        const AccessList &later,
-                                       Operation *frame, RunTest byPlace,
-                                       RunTest test = nullptr);
+                                       Operation *frame, PairFilter byPlace,
+                                       PairFilter test = nullptr);
 
   /// A conflict between different iterations of `loop`. Two atomics have none.
   std::optional<Conflict> findRace(ForOp loop, const AccessList &accesses,
-                                   RunTest test = nullptr);
+                                   PairFilter test = nullptr);
 
   /// What sizes and scalars must meet for `findRace` to find none, unless that
   /// would leave `loop` little or nothing to do. Later questions take it as
   /// met.
   std::optional<Formula> findPrecondition(ForOp loop,
                                           const AccessList &accesses,
-                                          RunTest test = nullptr);
+                                          PairFilter test = nullptr);
 
   /// Whether `writes` give each element its value before `read` takes it, in
   /// the same iteration of the `depth` outermost loops, and at the same index
@@ -71,13 +72,16 @@ public:
   /// write all that it reads, and nothing outside may read what it wrote.
   bool isPrivate(Value buffer, ForOp loop);
 
+  /// Whether `accesses` write all of `buffer`, and read only what they wrote.
+  bool overwrites(const AccessList &accesses, Value buffer);
+
   /// Whether `op` can run in an iteration of `loop` other than the first.
   bool runsLate(Operation *op, ForOp loop);
 
   Unknowns unknowns;
 
 private:
-  bool separates(ForOp loop, const AccessList &accesses, RunTest byPlace);
+  bool separates(ForOp loop, const AccessList &accesses, PairFilter byPlace);
 
   /// The goals of the conflicts that preconditions rule out.
   std::set<Formula> excluded;

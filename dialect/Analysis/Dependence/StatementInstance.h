@@ -21,12 +21,12 @@ struct Element {
 };
 
 /// One iteration of every loop.
-class Instance {
+class StatementInstance {
 public:
   /// The loops around `frame` are in the same iteration in all instances, and
   /// the rest in all instances of one `side`.
-  Instance(Unknowns &unknowns, const Accesses &accesses, Operation *frame,
-           uintptr_t side)
+  StatementInstance(Unknowns &unknowns, const Accesses &accesses,
+                    Operation *frame, uintptr_t side)
       : unknowns(unknowns), accesses(accesses), frame(frame), side(side) {}
 
   /// How many iterations of `loop` came before this one.
@@ -45,6 +45,13 @@ public:
   Formula reaches(Block *block);
 
 private:
+  /// Past these, a value is opaque.
+  static constexpr unsigned kDeepestValue = 128, kLargestCondition = 128;
+
+  static const void *asKey(uintptr_t number) {
+    return reinterpret_cast<const void *>(number); // NOLINT(performance-*)
+  }
+
   Linear read(OpFoldResult value);
   std::optional<Linear> readArithmetic(Operation *op);
   std::optional<Linear> readNestedRemainder(FloorModOp op);

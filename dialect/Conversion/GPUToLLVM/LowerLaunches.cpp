@@ -82,10 +82,7 @@ public:
     Location loc = copy.getLoc();
     builder.setInsertionPoint(copy);
     MemRefType type = alloc.getType();
-    int64_t bytes =
-        type.getNumElements() * DataLayout::closest(alloc)
-                                    .getTypeSize(type.getElementType())
-                                    .getFixedValue();
+    int64_t bytes = type.getNumElements() * getElementBytes(type);
     Value digest = addString(builder, loc, symbols,
                              global.getSymName() + ".digest", digestOf(global));
     Value data =
@@ -216,8 +213,7 @@ private:
       sizes.push_back(ShapedType::isStatic(size) ? constant(loc, size)
                                                  : toWord(*dynamic++));
     SmallVector<Value> factors = sizes;
-    factors.push_back(constant(
-        loc, DataLayout::closest(alloc).getTypeSize(element).getFixedValue()));
+    factors.push_back(constant(loc, getElementBytes(type)));
     Value data =
         callRuntime(builder, loc, symbols, "tirbridge_cuda_allocate",
                     {spill(loc, factors), constant(loc, factors.size())},

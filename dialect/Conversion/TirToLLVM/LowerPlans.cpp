@@ -112,15 +112,13 @@ private:
     Type element = alloc.getType().getElementType();
     if (device < 0 || !element.isIntOrIndexOrFloat())
       return failure();
-    uint64_t bits = element.isIndex() ? 64 : element.getIntOrFloatBitWidth();
     SmallVector<Value> sizes;
     for (OpFoldResult size : alloc.getMixedSizes())
       sizes.push_back(widen(
           getValueOrCreateConstantIndexOp(builder, alloc.getLoc(), size)));
     numbers.try_emplace(alloc, numbers.size());
     callRuntime(builder, alloc.getLoc(), symbols, "tirbridge_add_buffer",
-                {constant(device),
-                 constant(llvm::PowerOf2Ceil(llvm::divideCeil(bits, 8))),
+                {constant(device), constant(getElementBytes(alloc.getType())),
                  constant(sizes.size()), spill(sizes)});
     return success();
   }

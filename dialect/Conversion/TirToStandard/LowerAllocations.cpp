@@ -17,10 +17,9 @@ constexpr uint64_t kMostBytes = uint64_t(1) << 47;
 
 /// The static part of a buffer's size.
 uint64_t getBytes(MemRefType type) {
-  Type element = type.getElementType();
-  uint64_t bytes = isa<BaseMemRefType>(element)
+  uint64_t bytes = isa<BaseMemRefType>(type.getElementType())
                        ? kAlignment
-                       : DataLayout().getTypeSize(element).getKnownMinValue();
+                       : getElementBytes(type);
   for (int64_t size : type.getShape())
     if (ShapedType::isStatic(size))
       bytes = llvm::SaturatingMultiply<uint64_t>(bytes, size);

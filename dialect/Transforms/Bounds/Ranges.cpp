@@ -84,14 +84,9 @@ private:
             make<arith::SelectOp>(condition, yes.known, no.known)};
   }
 
-  static unsigned getWidth(Value value) {
-    return value.getType().isIndex() ? 64
-                                     : value.getType().getIntOrFloatBitWidth();
-  }
-
   /// What is known of `value`, if it would lie in `range` but for wrapping.
   Range wrap(Range range, Value value) {
-    unsigned width = getWidth(value);
+    unsigned width = getElementBits(value.getType());
     if (width > 32)
       return limit(range, kLargestBound);
     int64_t least = llvm::minIntN(width), most = llvm::maxIntN(width);
@@ -263,7 +258,7 @@ private:
 
   /// 2 to the power of `range`.
   Range power(Range range, Value result) {
-    int64_t most = std::min<int64_t>(getWidth(result) - 1, 46);
+    int64_t most = std::min<int64_t>(getElementBits(result.getType()) - 1, 46);
     auto raise = [&](Value exponent) {
       exponent = make<arith::MinUIOp>(exponent, constant(most));
       return make<arith::ShLIOp>(constant(1), exponent);
@@ -284,7 +279,7 @@ private:
     if (isa<arith::IndexCastOp, arith::ExtSIOp, arith::TruncIOp>(op))
       return rhs;
     if (isa<arith::IndexCastUIOp, arith::ExtUIOp>(op)) {
-      unsigned width = getWidth(op->getOperand(0));
+      unsigned width = getElementBits(op->getOperand(0).getType());
       return choose(isNatural(rhs), rhs,
                     width > 32 ? unknown() : between(0, llvm::maxUIntN(width)));
     }
@@ -334,9 +329,11 @@ private:
       rhs = power(rhs, result);
     else if (!isa<FloorDivOp, arith::DivSIOp, arith::DivUIOp>(op))
       return unknown();
-    if (!floors && !isa<arith::DivSIOp>(op) && getWidth(result) <= 32)
-      lhs = choose(isNatural(lhs), lhs,
-                   between(0, llvm::maxUIntN(getWidth(result))));
+    if (!floors && !isa<arith::DivSIOp>(op) &&
+        getElementBits(result.getType()) <= 32)
+      lhs =
+          choose(isNatural(lhs), lhs,
+                 between(0, llvm::maxUIntN(getElementBits(result.getType()))));
     return provided(
         atCorners<FloorDivOp>(lhs, rhs),
         all({isAtLeast(rhs.low, 1), floors ? all({}) : isNatural(lhs)}));
@@ -379,10 +376,10 @@ private:
       if (APInt bits; matchPattern(value, m_ConstantInt(&bits)))
         number = constant(bits.getSExtValue());
       Range range{number, number, all({})};
-      bool isSmall = getWidth(value) <= 32 ||
+      bool isSmall = getElementBits(value.getType()) <= 32 ||
                      isa_and_nonnull<memref::DimOp>(op) ||
                      (isa_and_nonnull<arith::IndexCastOp>(op) &&
-                      getWidth(op->getOperand(0)) <= 32);
+                      getElementBits(op->getOperand(0).getType()) <= 32);
       return isSmall ? range : limit(range, kLargestBound);
     }
     IndexExpr expr = analysis.read(value);
@@ -394,7 +391,7 @@ private:
   }
 
   Range ofValue(Value value) {
-    if (getWidth(value) > 64 || depth > kDeepestRange)
+    if (getElementBits(value.getType()) > 64 || depth > kDeepestRange)
       return unknown();
     // A comparison may lead back here, and then finds nothing known.
     auto [entry, isNew] = ranges.try_emplace(value);

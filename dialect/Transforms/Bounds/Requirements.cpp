@@ -449,8 +449,7 @@ private:
     ValueRange dynamic = view.getSizes();
     SmallVector<Value> sizes = resolve(view.getType().getShape(), dynamic);
     Value any = hasElements(sizes), first = view.getByteShift();
-    sizes.push_back(constant(static_cast<int64_t>(
-        DataLayout::closest(op).getTypeSize(view.getType().getElementType()))));
+    sizes.push_back(constant(getElementBytes(view.getType())));
     requireIndex(view.getSource(), 0, first, any);
     requireIndex(view.getSource(), 0,
                  plus(first, plus(count(sizes), constant(-1))), any);

@@ -3,16 +3,11 @@
 #ifndef TIR_TRANSFORMS_COMMON_CONSTANTS_H
 #define TIR_TRANSFORMS_COMMON_CONSTANTS_H
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "IR/Tir.h"
+
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::tir {
-
-/// The width of the elements of `type`. Indices have 64 bits.
-inline unsigned getElementBits(Type type) {
-  Type element = getElementTypeOrSelf(type);
-  return element.isIndex() ? 64 : element.getIntOrFloatBitWidth();
-}
 
 /// `value`, wrapped to the width, in each element. Upstream's helper for this
 /// does not take `index`.

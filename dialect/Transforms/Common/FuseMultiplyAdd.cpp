@@ -1,5 +1,6 @@
 // Fuses each product that goes straight into a sum's accumulator with its add.
 
+#include "Analysis/Dependence/Reductions.h"
 #include "Analysis/IndexAnalysis.h"
 #include "Transforms/Common/Passes.h"
 
@@ -60,25 +61,6 @@ bool accumulates(Operation *store) {
   return false;
 }
 
-/// Compares subscripts op for op, since each access computes its own.
-struct SubscriptComparison {
-  bool operator()(Value lhs, Value rhs) {
-    auto left = dyn_cast<OpResult>(lhs), right = dyn_cast<OpResult>(rhs);
-    if (lhs == rhs || equal.contains({lhs, rhs}))
-      return true;
-    if (!left || !right || left.getResultNumber() != right.getResultNumber() ||
-        isa<BaseMemRefType>(lhs.getType()))
-      return false;
-    return OperationEquivalence::isEquivalentTo(
-        left.getOwner(), right.getOwner(),
-        [&](Value a, Value b) { return success((*this)(a, b)); },
-        [&](Value a, Value b) { equal.insert({a, b}); },
-        OperationEquivalence::IgnoreLocations);
-  }
-
-  DenseSet<std::pair<Value, Value>> equal;
-};
-
 /// Whether `value` is loaded from where `store` writes.
 bool isLoadedFrom(Value value, Operation *store) {
   // A vector access has been split into its lanes, and the first speaks for
@@ -88,8 +70,9 @@ bool isLoadedFrom(Value value, Operation *store) {
   Operation *load = value.getDefiningOp();
   return load && hasSingleEffect<MemoryEffects::Read>(load) &&
          load->getAttr("map") == store->getAttr("map") &&
-         llvm::equal(load->getOperands(), getAddress(store),
-                     SubscriptComparison());
+         load->getNumOperands() > 0 &&
+         load->getOperand(0) == store->getOperand(1) &&
+         areComputedAlike(load->getOperands(), getAddress(store));
 }
 
 /// Finds the adds between an accumulator's old value and its new one.

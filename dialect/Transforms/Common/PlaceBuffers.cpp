@@ -13,7 +13,7 @@ namespace {
 /// Whether, along some axis, each iteration has a span of its own.
 bool isTiledBy(AllocOp alloc, ForOp loop) {
   Value variable = loop.getInductionVar();
-  Dependents relaxed = getRelaxedValues(alloc);
+  VarianceAnalysis relaxed = getRelaxedValues(alloc);
   auto isFixed = [&](Value value) {
     return (value == variable || isDefinedOutside(value, loop)) &&
            !relaxed.contains(value);

@@ -32,7 +32,7 @@ struct ShrinkAllocation : OpRewritePattern<AllocOp> {
         firstUse = use;
     }
     DominanceInfo dominance;
-    Dependents relaxed = getRelaxedValues(alloc);
+    VarianceAnalysis relaxed = getRelaxedValues(alloc);
     auto isAvailable = [&](Value value) {
       return dominance.properlyDominates(value, firstUse) &&
              !relaxed.contains(value);

@@ -60,7 +60,7 @@ struct SimplifyArithmetic : OpRewritePattern<Op> {
 };
 
 /// A constant times some other factors, all of them positive.
-struct Product {
+struct PositiveProduct {
   /// Fails if a factor may not be positive.
   LogicalResult multiplyBy(IndexAnalysis &analysis, Value value,
                            Operation *user) {
@@ -76,7 +76,7 @@ struct Product {
     return success(analysis.getLeast(value, user) > 0);
   }
 
-  bool operator==(const Product &other) const {
+  bool operator==(const PositiveProduct &other) const {
     return constant == other.constant &&
            std::is_permutation(factors.begin(), factors.end(),
                                other.factors.begin(), other.factors.end());
@@ -106,7 +106,7 @@ struct RejoinSymbolicDivision : OpRewritePattern<arith::AddIOp> {
       return rewriter.notifyMatchFailure(sum, "not a quotient and remainder");
 
     IndexAnalysis analysis;
-    Product divisor, modulus, parts;
+    PositiveProduct divisor, modulus, parts;
     if (failed(divisor.multiplyBy(analysis, quotient.getRhs(), sum)) ||
         failed(modulus.multiplyBy(analysis, remainder.getRhs(), sum)) ||
         failed(parts.multiplyBy(analysis, product.getRhs(), sum)) ||

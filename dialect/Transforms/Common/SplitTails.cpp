@@ -37,7 +37,7 @@ bool getUsualValue(arith::CmpIOp cmp) {
 
 SmallVector<Guard> findGuards(IndexAnalysis &analysis, ForOp loop) {
   Value variable = loop.getInductionVar();
-  Dependents perThread = getThreadDependents(loop);
+  VarianceAnalysis perThread = getThreadVariance(loop);
   // What the body computes first is as fixed for an iteration as the variable.
   auto isFixed = [&](Value value) {
     if (perThread.contains(value))

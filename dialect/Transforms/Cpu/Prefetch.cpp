@@ -32,7 +32,7 @@ struct Sweep {
   bool isRead, isVector;
 
   int64_t getBytes(int64_t elements) const {
-    return elements * llvm::divideCeil(getElementBits(buffer.getType()), 8);
+    return elements * getElementBytes(buffer.getType());
   }
   bool isDense() const { return 2 * width > std::abs(stride); }
 };

@@ -1,5 +1,6 @@
 // Lets LLVM reorder the reductions that ask for it.
 
+#include "Analysis/Dependence/Reductions.h"
 #include "Transforms/Cpu/Passes.h"
 
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
@@ -20,10 +21,6 @@ bool asksToReassociate(BlockOp block) {
                       });
 }
 
-bool isSameIndex(Value lhs, Value rhs) {
-  return isEqualConstantIntOrValue(lhs, rhs);
-}
-
 template <typename UpdateOp>
 struct MarkUpdate : OpRewritePattern<UpdateOp> {
   using OpRewritePattern<UpdateOp>::OpRewritePattern;
@@ -35,13 +32,8 @@ struct MarkUpdate : OpRewritePattern<UpdateOp> {
     auto store = update->hasOneUse()
                      ? dyn_cast<memref::StoreOp>(*update->user_begin())
                      : nullptr;
-    auto isRunningValue = [&](Value operand) {
-      auto load = operand.getDefiningOp<memref::LoadOp>();
-      return load && load->hasOneUse() &&
-             load.getMemRef() == store.getMemRef() &&
-             llvm::equal(load.getIndices(), store.getIndices(), isSameIndex);
-    };
-    if (!store || llvm::none_of(update->getOperands(), isRunningValue))
+    std::optional<Update> match = store ? matchUpdate(store) : std::nullopt;
+    if (!match || *match->load->user_begin() != update)
       return rewriter.notifyMatchFailure(update, "it is not an update");
     rewriter.modifyOpInPlace(update, [&] {
       update.setFastmath(update.getFastmath() | arith::FastMathFlags::reassoc |

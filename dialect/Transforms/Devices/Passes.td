@@ -17,7 +17,7 @@ def PlanDevicesPass
     CPU devices share one memory, and each other device has its own. A
     `memref.copy` brings a buffer to a memory when a stage there needs what was
     last written elsewhere, and takes each result back to its parameter. A stage
-    needs nothing of a buffer if it writes all of it first. The pass sees that in
-    plain loop nests, and trusts `tir.overwrites` on a store to say so in others.
+    needs nothing of a buffer if it writes all of it first. The pass proves that
+    from the subscripts, or trusts a `tir.overwrites` that the program puts on a store.
   }];
 }

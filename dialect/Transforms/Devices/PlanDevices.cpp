@@ -51,7 +51,7 @@ public:
       for (auto [buffer, use] : stage.buffers) {
         if (stages.isPrivate(buffer))
           continue;
-        bool isNeeded = (use.reads || use.writes) && !overwrites(stage, buffer);
+        bool isNeeded = (use.reads || use.writes) && !use.overwrites;
         Value instance = bring(buffer, stage.device, isNeeded);
         if (!instance)
           return failure();
@@ -127,8 +127,7 @@ private:
     for (auto [at, stage] : llvm::enumerate(stages.all)) {
       for (auto [buffer, use] : stage.buffers) {
         auto writer = writers.find(buffer);
-        if (use.reads && writer != writers.end() &&
-            !overwrites(stage, buffer)) {
+        if (use.reads && writer != writers.end() && !use.overwrites) {
           edges.emplace_back(writer->second, at);
           hasProducer[at] = hasConsumer[writer->second] = true;
         }

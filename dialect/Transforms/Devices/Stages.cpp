@@ -38,7 +38,8 @@ SmallVector<Value> tir::getDynamicSizes(OpBuilder &builder, Value buffer) {
   return sizes;
 }
 
-bool tir::mayBeAnyBuffer(Value value) {
+/// Whether `value` is a buffer that is chosen at run time, as by a `select`.
+static bool mayBeAnyBuffer(Value value) {
   Value root = getRootBuffer(value);
   return isBuffer(value) && !isWholeBuffer(root) &&
          !root.getDefiningOp<memref::GetGlobalOp>();
@@ -122,6 +123,8 @@ FailureOr<Stages> Stages::find(func::FuncOp function) {
     for (Operation *op : stage.ops)
       op->walk([&](Operation *nested) { noteUses(stage, nested); });
   }
+  if (failed(stages.findOverwrites()))
+    return failure();
   return stages;
 }
 

@@ -11,6 +11,8 @@ namespace mlir::tir {
 
 struct BufferUse {
   bool reads = false, writes = false;
+  /// It surely writes all of the buffer, and reads only what it wrote.
+  bool overwrites = false;
 };
 
 struct Stage {
@@ -41,6 +43,7 @@ public:
   SmallVector<Stage, 0> all;
 
 private:
+  LogicalResult findOverwrites();
   /// What `stage` needs from the top level, each after what it needs itself.
   SetVector<Value> getInputs(const Stage &stage) const;
 
@@ -53,12 +56,6 @@ private:
 
 /// The sizes of the dynamic axes of a parameter or a `tir.alloc`.
 SmallVector<Value> getDynamicSizes(OpBuilder &builder, Value buffer);
-
-/// Whether `value` is a buffer that is chosen at run time, as by a `select`.
-bool mayBeAnyBuffer(Value value);
-
-/// Whether `stage` surely writes all of `buffer`, and reads only what it wrote.
-bool overwrites(const Stage &stage, Value buffer);
 
 } // namespace mlir::tir
 

@@ -20,7 +20,7 @@ Operation *findDivergentBarrier(Operation *op) {
       if (!found && !barrier->hasAttr(kExplicitAttr))
         found = barrier;
     });
-  return found && getThreadDependents(op).steers(op) ? found : nullptr;
+  return found && getThreadVariance(op).controls(op) ? found : nullptr;
 }
 
 /// Moves `run` into an `scf.if`. Other threads get zeros for its results.
@@ -132,7 +132,7 @@ struct LengthenLoop : OpRewritePattern<ForOp> {
                                 PatternRewriter &rewriter) const override {
     if (loop.getThread() || !loop.isNormalized() || !findDivergentBarrier(loop))
       return rewriter.notifyMatchFailure(loop, "all threads run it alike");
-    Dependents perThread = getThreadDependents(loop);
+    VarianceAnalysis perThread = getThreadVariance(loop);
     IndexAnalysis analysis;
     Value extent = loop.getExtent();
     SmallVector<IndexExpr> bounds =

@@ -38,8 +38,8 @@ bool needsCopies(Value buffer, ForOp loop) {
     return false;
   // Launched threads may hand each other whatever they store apart.
   if (memory == Memory::Shared && loop->hasAttr(kLaunchAttr)) {
-    Dependents varying(loop, loop.getInductionVar(),
-                       [](Value) { return false; });
+    VarianceAnalysis varying(loop, loop.getInductionVar(),
+                             [](Value) { return false; });
     auto storesApart = [&](Operation *user) {
       auto store = dyn_cast<memref::StoreOp>(user);
       return store && llvm::any_of(store.getIndices(), [&](Value index) {
@@ -77,7 +77,7 @@ struct ExpandLoop : OpRewritePattern<ForOp> {
     }
 
     llvm::MapVector<Value, bool> copied;
-    Dependents varying = getLaneDependents(loop, [&](Value buffer) {
+    VarianceAnalysis varying = getLaneDependents(loop, [&](Value buffer) {
       auto [entry, isNew] = copied.try_emplace(buffer);
       if (isNew)
         entry->second = needsCopies(buffer, loop);

@@ -58,7 +58,7 @@ StringAttr getIndependentTag(Operation *op) {
 /// in program order, inner statements first.
 class Planner {
 public:
-  explicit Planner(Operation *kernel) : perThread(getThreadDependents(kernel)) {
+  explicit Planner(Operation *kernel) : perThread(getThreadVariance(kernel)) {
     for (ForOp loop : getLaunchLoops(kernel))
       if (bindsThreads(loop) && getConstantIntValue(loop.getExtent()) != 1)
         threads.push_back(loop);
@@ -206,7 +206,7 @@ private:
            mayCollide(first.op, second.op, {isCommon, differing, increasing});
   }
 
-  Dependents perThread;
+  VarianceAnalysis perThread;
   SmallVector<ForOp> threads;
   DenseSet<Value> written;
   bool hasAliases = false;

@@ -3,12 +3,12 @@
 using namespace mlir;
 using namespace mlir::tir;
 
-Dependents tir::getLaneDependents(ForOp loop,
-                                  function_ref<bool(Value)> isPrivate) {
+VarianceAnalysis tir::getLaneDependents(ForOp loop,
+                                        function_ref<bool(Value)> isPrivate) {
   SetVector<Value> seeds;
   seeds.insert(loop.getInductionVar());
   while (true) {
-    Dependents varying(loop, seeds.getArrayRef(), isPrivate);
+    VarianceAnalysis varying(loop, seeds.getArrayRef(), isPrivate);
     size_t before = seeds.size();
     loop.walk([&](Operation *whole) {
       if (whole->getNumRegions() == 0 || isa<ForOp, scf::IfOp>(whole) ||
@@ -26,7 +26,7 @@ Dependents tir::getLaneDependents(ForOp loop,
 }
 
 Interleaver::Interleaver(OpBuilder &builder, ForOp loop, int64_t count,
-                         const Dependents &varying)
+                         const VarianceAnalysis &varying)
     : builder(builder), varying(varying), lanes(count) {
   for (auto [at, lane] : llvm::enumerate(lanes))
     lane.map(loop.getInductionVar(),
@@ -51,10 +51,10 @@ void Interleaver::emitBlock(Block &block) {
     auto branch = dyn_cast<scf::IfOp>(op);
     if (!varying.reaches(&op) && llvm::none_of(op.getResults(), varies))
       share(op.getResults(), builder.clone(op, lanes.front())->getResults());
-    else if (branch && !varying.steers(branch))
+    else if (branch && !varying.controls(branch))
       emitBranch(branch, lanes.front().lookupOrDefault(branch.getCondition()),
                  /*isExact=*/true);
-    else if (isa<ForOp>(op) && !varying.steers(&op))
+    else if (isa<ForOp>(op) && !varying.controls(&op))
       emitLoop(cast<ForOp>(op));
     else if (!emitTogether(op))
       repeat(op);

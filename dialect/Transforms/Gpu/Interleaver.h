@@ -12,7 +12,8 @@ namespace mlir::tir {
 
 /// What differs between the iterations of `loop`. That includes the private
 /// scratch of an op that each of them repeats whole, such as a `while`.
-Dependents getLaneDependents(ForOp loop, function_ref<bool(Value)> isPrivate);
+VarianceAnalysis getLaneDependents(ForOp loop,
+                                   function_ref<bool(Value)> isPrivate);
 
 /// Emits the first `count` iterations of a normalized loop, called lanes. An op
 /// that varies is repeated for each lane, and any other is emitted once. Loops
@@ -20,7 +21,7 @@ Dependents getLaneDependents(ForOp loop, function_ref<bool(Value)> isPrivate);
 class Interleaver {
 public:
   Interleaver(OpBuilder &builder, ForOp loop, int64_t count,
-              const Dependents &varying);
+              const VarianceAnalysis &varying);
   virtual ~Interleaver() = default;
 
   /// Gives each lane a copy of an op outside the loop.
@@ -36,7 +37,7 @@ protected:
   void emitBranch(scf::IfOp branch, Value condition, bool isExact);
 
   OpBuilder &builder;
-  const Dependents &varying;
+  const VarianceAnalysis &varying;
   SmallVector<IRMapping, 0> lanes;
 
 private:

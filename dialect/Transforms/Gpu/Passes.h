@@ -20,14 +20,6 @@ inline bool isAtomic(Operation *op) {
 /// The widest load or store, in bytes.
 constexpr int64_t kVectorBytes = 16;
 
-/// The bytes that an element takes in memory.
-inline int64_t getElementBytes(MemRefType type) {
-  Type element = type.getElementType();
-  return element.isIntOrFloat() ? llvm::PowerOf2Ceil(llvm::divideCeil(
-                                      element.getIntOrFloatBitWidth(), 8))
-                                : 8;
-}
-
 /// Moves `buffer` and its views to another memory space.
 inline void setMemorySpace(Value buffer, Attribute space) {
   auto type = cast<MemRefType>(buffer.getType());

@@ -40,11 +40,11 @@ WalkResult checkCollective(IntrinsicOp op) {
     return refuse(outer.getLoc(),
                   "loop `" + outer.getVarName() +
                       "` gives each of them its own; bind it to threadIdx.y");
-  Dependents varying(lanes, lanes.getInductionVar(), [](Value buffer) {
+  VarianceAnalysis varying(lanes, lanes.getInductionVar(), [](Value buffer) {
     return getMemory(buffer) == Memory::Local;
   });
   for (Operation *up = op->getParentOp(); up != lanes; up = up->getParentOp())
-    if (varying.steers(up))
+    if (varying.controls(up))
       return refuse(up->getLoc(), "some of them may skip it");
   return WalkResult::advance();
 }

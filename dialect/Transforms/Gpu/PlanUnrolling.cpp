@@ -19,7 +19,8 @@ constexpr int64_t kMostShortIterations = 8;
 constexpr int64_t kMostShortOps = 400;
 
 bool indexesRegisters(ForOp loop) {
-  Dependents varying(loop, loop.getInductionVar(), [](Value) { return false; });
+  VarianceAnalysis varying(loop, loop.getInductionVar(),
+                           [](Value) { return false; });
   bool found = false;
   loop.walk([&](Operation *op) {
     std::optional<MutableOperandRange> indices = getAccessIndices(op);

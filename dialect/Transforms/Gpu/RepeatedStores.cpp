@@ -28,7 +28,7 @@ Writers tir::chooseWriters(Operation *kernel, const Bindings &bindings) {
     auto &[tag, loops] = binding;
     if (getConstantIntValue(ForOp(loops.front()).getExtent()) == 1)
       continue;
-    Dependents varying(
+    VarianceAnalysis varying(
         kernel,
         llvm::map_to_vector(
             loops, [](ForOp loop) -> Value { return loop.getInductionVar(); }),

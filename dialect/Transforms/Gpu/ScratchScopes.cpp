@@ -61,7 +61,7 @@ struct SeparateIterations : OpRewritePattern<ForOp> {
     if (!bindsThreads(loop) || !loop.isNormalized() ||
         getConstantIntValue(loop.getExtent()).value_or(1) < 1)
       return rewriter.notifyMatchFailure(loop, "not a normalized thread loop");
-    Dependents varying(loop, loop.getInductionVar(), [&](Value buffer) {
+    VarianceAnalysis varying(loop, loop.getInductionVar(), [&](Value buffer) {
       return getMemory(buffer) == Memory::Local ||
              !isDefinedOutside(buffer, loop);
     });

@@ -31,7 +31,7 @@ class Lanes : public Interleaver {
 public:
   /// Adds to `assumed`, if it is not null.
   Lanes(OpBuilder &builder, ForOp loop, int64_t count,
-        const Dependents &varying, Assumptions *assumed)
+        const VarianceAnalysis &varying, Assumptions *assumed)
       : Interleaver(builder, loop, count, varying), kernel(getKernel(loop)),
         variable(loop.getInductionVar()), assumed(assumed) {
     loop.walk([&](Operation *op) {
@@ -268,7 +268,7 @@ struct InterleaveLanes : OpRewritePattern<ForOp> {
 
     if (!isShort)
       loop = cutIntoVectors(rewriter, loop);
-    Dependents varying = getLaneDependents(
+    VarianceAnalysis varying = getLaneDependents(
         loop, [&](Value buffer) { return !isDefinedOutside(buffer, loop); });
     rewriter.setInsertionPoint(loop);
     Lanes(rewriter, loop, *getConstantIntValue(loop.getExtent()), varying,

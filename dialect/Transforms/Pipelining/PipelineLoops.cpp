@@ -17,8 +17,8 @@ namespace mlir::tir {
 
 namespace {
 
-/// Slots start at multiples of this, so that all have the same alignment.
-constexpr int64_t kSlotAlignmentBits = 128;
+/// Slots start at multiples of this many bytes, so that all are aligned alike.
+constexpr int64_t kSlotAlignment = 16;
 
 /// How many loaded values a thread may hold for one fill.
 constexpr uint64_t kMostHeld = 32;
@@ -258,10 +258,9 @@ private:
   void addSlots(Stage &stage) {
     AllocOp buffer = stage.buffer;
     MemRefType type = buffer.getType();
-    // An element narrower than a byte is stored in one.
-    int64_t bits = std::max(getElementBits(type.getElementType()), 8U);
-    auto slotSize = static_cast<int64_t>(llvm::alignTo(
-        type.getNumElements(), llvm::divideCeil(kSlotAlignmentBits, bits)));
+    auto slotSize = static_cast<int64_t>(
+        llvm::alignTo(type.getNumElements(),
+                      llvm::divideCeil(kSlotAlignment, getElementBytes(type))));
     if (loop->isAncestor(buffer))
       rewriter.moveOpBefore(buffer, loop);
     rewriter.modifyOpInPlace(buffer, [&] {

@@ -32,7 +32,7 @@ std::optional<Transfer> readTransfer(Op op, Value buffer, Type type) {
   if (!memory.getElementType().isIntOrFloat() || memory.getRank() == 0 ||
       !memory.isLastDimUnitStride() || (vector && vector.getRank() != 1))
     return std::nullopt;
-  int64_t size = memory.getElementTypeBitWidth() / 8;
+  int64_t size = getElementBits(memory) / 8;
   int64_t elements = vector ? vector.getNumElements() : 1;
   int64_t bytes = elements * size;
   if (!llvm::is_contained({4, 8, 16}, bytes) ||

@@ -36,7 +36,7 @@ findCommuting(const AccessList &accesses, bool takesLocal) {
       continue;
     if (Attribute value; matchPattern(store.getValue(), m_Constant(&value)))
       found[store] = {store, {Reducer::assign, value}};
-    std::optional<ThreadUpdate> update = readUpdate(store);
+    std::optional<Update> update = matchUpdate(store);
     if (!update)
       continue;
     // The atomic reads where the store was, so no write may lie between.
@@ -49,12 +49,6 @@ findCommuting(const AccessList &accesses, bool takesLocal) {
       found[store] = found[update->load] = {store, {update->reducer, nullptr}};
   }
   return found;
-}
-
-/// Whether the iterations of `loop` may differ in what they store to `buffer`.
-static bool variesIn(ForOp loop, Value buffer) {
-  return Dependents(loop, loop.getInductionVar(), [](Value) { return true; })
-      .contains(buffer);
 }
 
 namespace {
@@ -72,10 +66,10 @@ struct Slot {
 
 /// The slots that `loop` picks for a plain store. Neither a condition nor an
 /// iteration's own scratch is one.
-static SmallVector<Slot> findSlots(Run run, ForOp loop,
+static SmallVector<Slot> findSlots(AccessInstance run, ForOp loop,
                                    const Unknowns &unknowns) {
   auto store = dyn_cast<memref::StoreOp>(run.access.op);
-  if (!store || readUpdate(store))
+  if (!store || matchUpdate(store))
     return {};
   std::optional<unsigned> counter = run.instance.getCounter(loop).getUnknown();
   auto isPicked = [&](const Linear &sum) {
@@ -144,8 +138,8 @@ static Formula readsData(const Linear &index, const Unknowns &unknowns) {
 }
 
 /// Whether both runs scatter, and could be kept apart by their slots.
-static Formula scatterApart(Run first, Run second, ForOp loop,
-                            const Unknowns &unknowns) {
+static Formula scatterApart(AccessInstance first, AccessInstance second,
+                            ForOp loop, const Unknowns &unknowns) {
   SmallVector<Slot> left = findSlots(first, loop, unknowns);
   SmallVector<Slot> right = findSlots(second, loop, unknowns);
   if (left.empty() || right.empty())
@@ -158,7 +152,7 @@ static Formula scatterApart(Run first, Run second, ForOp loop,
       differs = differs | !equal(lhs, rhs);
   }
   Formula scatters = Formula::of(false);
-  for (Run run : {first, second})
+  for (AccessInstance run : {first, second})
     for (const Linear &index : run.instance.locate(run.access).indices)
       scatters = scatters | readsData(index, unknowns);
   return differs & scatters;
@@ -181,7 +175,7 @@ std::optional<ThreadUpdate> Resolver::findSum(Operation *store, ForOp loop) {
       starts.push_back(access);
   }
   // The first thread runs the init, before all the updates.
-  auto anywhere = [](Run, Run) { return Formula(); };
+  auto anywhere = [](AccessInstance, AccessInstance) { return Formula(); };
   if (llvm::any_of(
           starts,
           [&](auto *at) { return dependences->runsLate(at->op, loop); }) ||
@@ -201,7 +195,7 @@ LogicalResult Resolver::resolveBinding(ForOp loop, Value buffer) {
     if (auto store = dyn_cast<memref::StoreOp>(write->op))
       isReordered |= findThreadUpdate(store).has_value();
   }
-  auto isUnsummed = [&](Run earlier, Run later) {
+  auto isUnsummed = [&](AccessInstance earlier, AccessInstance later) {
     auto sum = sums.find(later.access.op);
     Operation *op = earlier.access.op;
     auto init = op->getParentOfType<InitOp>();
@@ -237,7 +231,7 @@ LogicalResult Resolver::resolveBinding(ForOp loop, Value buffer) {
       // Otherwise they could mean to hand each other what they store.
       auto byWriters = [&](bool isOneStore) {
         return dependences->findRace(
-            loop, getWrites(accesses), [&](Run a, Run b) {
+            loop, getWrites(accesses), [&](AccessInstance a, AccessInstance b) {
               return Formula::of(!isOneStore || a.access.op == b.access.op);
             });
       };
@@ -252,23 +246,23 @@ LogicalResult Resolver::resolveBinding(ForOp loop, Value buffer) {
   bool isShareable = alloc && canShare(alloc, loop);
   DenseMap<Operation *, Commuting> commuting =
       findCommuting(accesses, isShareable);
-  auto commute = [&](Run earlier, Run later) {
+  auto commute = [&](AccessInstance earlier, AccessInstance later) {
     auto first = commuting.find(earlier.access.op);
     auto second = commuting.find(later.access.op);
     return first != commuting.end() && second != commuting.end() &&
            first->second.kind == second->second.kind;
   };
-  auto isUnstated = [&](Run earlier, Run later) {
+  auto isUnstated = [&](AccessInstance earlier, AccessInstance later) {
     // Labels that mark one constant may well repeat.
     if (commute(earlier, later))
       return isUnsummed(earlier, later);
     return isUnsummed(earlier, later) &
            !scatterApart(earlier, later, loop, dependences->unknowns);
   };
-  auto isLeft = [&](Run earlier, Run later) {
+  auto isLeft = [&](AccessInstance earlier, AccessInstance later) {
     return isUnstated(earlier, later) & Formula::of(!commute(earlier, later));
   };
-  auto findRace = [&](RunTest test, bool leavesRaces) {
+  auto findRace = [&](PairFilter test, bool leavesRaces) {
     return isTeam ? findMisorder(alloc, loop, test, leavesRaces)
                   : dependences->findRace(loop, accesses, test);
   };
@@ -297,11 +291,11 @@ LogicalResult Resolver::resolveBinding(ForOp loop, Value buffer) {
                              .str());
   }
 
-  auto isPlain = [&](Run run) {
+  auto isPlain = [&](AccessInstance run) {
     Operation *store = commuting.lookup(run.access.op).store;
     return store && !atomics.contains(store);
   };
-  auto needsAtomic = [&](Run a, Run b) {
+  auto needsAtomic = [&](AccessInstance a, AccessInstance b) {
     return isUnstated(a, b) &
            Formula::of(commute(a, b) && (isPlain(a) || isPlain(b)));
   };
@@ -345,7 +339,7 @@ LogicalResult Resolver::checkBlocks(Operation *kernel) {
     for (Value buffer : dependences->getWritten(kernel)) {
       if (adopted.contains(buffer.getDefiningOp()))
         continue;
-      auto isUnchecked = [&](Run earlier, Run later) {
+      auto isUnchecked = [&](AccessInstance earlier, AccessInstance later) {
         SmallVector<Operation *> around = getLoopsAround(earlier.access.op);
         auto *own = llvm::find_if(
             around, [&](Operation *loop) { return getTag(loop) == tag; });
@@ -390,7 +384,7 @@ void Resolver::emitAtomics(Operation *kernel) {
         continue;
       }
     }
-    std::optional<ThreadUpdate> update = readUpdate(store);
+    std::optional<Update> update = matchUpdate(store);
     if (update) {
       builder.setInsertionPoint(update->load);
       update->load.replaceAllUsesWith(emitIdentity(

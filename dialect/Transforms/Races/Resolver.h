@@ -45,8 +45,8 @@ private:
   bool canShare(AllocOp alloc, ForOp loop);
   /// `test` passes the races that are not settled yet. With `leavesRaces`,
   /// those that the simulator will report do not count.
-  std::optional<Conflict> findMisorder(AllocOp alloc, ForOp loop, RunTest test,
-                                       bool leavesRaces);
+  std::optional<Conflict> findMisorder(AllocOp alloc, ForOp loop,
+                                       PairFilter test, bool leavesRaces);
   /// Whether what the threads of `loop` do with `alloc` has a serial meaning.
   bool isSerial(AllocOp alloc, ForOp loop);
   /// Whether a thread reads what a later one writes.
@@ -67,7 +67,7 @@ private:
 
 /// Whether two runs may be at different indices of `tag`. Outside its loops, a
 /// write runs at index 0, and a read may run at any.
-Formula runApart(Run first, Run second, StringRef tag);
+Formula runApart(AccessInstance first, AccessInstance second, StringRef tag);
 
 /// The tags of a family, such as `blockIdx`, that have several indices.
 SetVector<StringRef> getTags(Operation *kernel, StringRef family);

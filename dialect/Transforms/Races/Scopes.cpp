@@ -33,9 +33,10 @@ static Operation *findBinding(Operation *op, StringRef tag) {
   return op;
 }
 
-Formula tir::runApart(Run first, Run second, StringRef tag) {
+Formula tir::runApart(AccessInstance first, AccessInstance second,
+                      StringRef tag) {
   SmallVector<Linear, 2> indices;
-  for (Run run : {first, second}) {
+  for (AccessInstance run : {first, second}) {
     if (Operation *loop = findBinding(run.access.op, tag))
       indices.push_back(run.instance.getCounter(loop));
     else if (run.access.isWrite)
@@ -87,8 +88,8 @@ bool Resolver::adopt(AllocOp alloc, ForOp loop) {
     // The program means to hand a value on, which its scope cannot do.
     AccessList involved(writes);
     involved.push_back(read);
-    std::optional<Conflict> flow =
-        dependences->findRace(loop, involved, [&](Run, Run later) {
+    std::optional<Conflict> flow = dependences->findRace(
+        loop, involved, [&](AccessInstance, AccessInstance later) {
           return Formula::of(&later.access == read);
         });
     if (flow && flow->isCertain)
@@ -187,7 +188,9 @@ void Resolver::widenScope(AllocOp alloc) {
                findSum(other->op, cast<ForOp>(loop));
       });
     });
-    auto isApart = [&](Run a, Run b) { return runApart(a, b, tag); };
+    auto isApart = [&](AccessInstance a, AccessInstance b) {
+      return runApart(a, b, tag);
+    };
     if (std::optional<Conflict> handover =
             dependences->findConflict(own, reads, kernel, isApart, precedes)) {
       InFlightDiagnostic warning = widenTo(alloc, "shared")

@@ -21,7 +21,7 @@ static bool runAtOnce(Operation *first, Operation *second) {
 }
 
 bool Resolver::readsAhead(AllocOp alloc, Operation *kernel) {
-  auto isRead = [](Run earlier, Run) {
+  auto isRead = [](AccessInstance earlier, AccessInstance) {
     return Formula::of(!earlier.access.isWrite || earlier.access.isAtomic);
   };
   return llvm::any_of(getLaunchLoops(kernel), [&](ForOp loop) {
@@ -50,9 +50,10 @@ bool Resolver::isSerial(AllocOp alloc, ForOp loop) {
 }
 
 std::optional<Conflict> Resolver::findMisorder(AllocOp alloc, ForOp loop,
-                                               RunTest test, bool leavesRaces) {
+                                               PairFilter test,
+                                               bool leavesRaces) {
   bool hasSerialMeaning = isSerial(alloc, loop);
-  auto isMisordered = [&](Run earlier, Run later) {
+  auto isMisordered = [&](AccessInstance earlier, AccessInstance later) {
     Operation *first = earlier.access.op, *second = later.access.op;
     Formula isOvertaken = Formula::of(false), isTied;
     for (Operation *inner : getLoopsAround(first)) {

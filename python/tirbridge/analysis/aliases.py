@@ -10,6 +10,7 @@ from tirbridge.analysis.expr import ZERO, Expr, perhaps
 from tirbridge.analysis.footprints import Footprint, delinearize, linearize
 from tirbridge.analysis.reader import Reader
 from tirbridge.ir.attributes import axes_of, groups_of, kept_axes
+from tirbridge.ir.dtypes import bits_of, bytes_of
 from tirbridge.ir.ops import Role
 from tirbridge.ir.structure import (
     collect,
@@ -134,7 +135,8 @@ class Aliases:
             indices = indices or [ZERO] * len(shape)
         elif name == "memref.reshape":
             indices = delinearize(linearize(given, read.shape(op.result)), read.shape(source))
-        elif width := _bytes_of(op.result.type.element_type):
+        elif bits_of(_element(op.result)) in (8, 16, 32, 64):
+            width = bytes_of(_element(op.result))
             footprint, (byte,) = footprint.spread([width])
             element = linearize(given, read.shape(op.result))
             indices = [read.expr(op.operands[1]) + element * width + byte]
@@ -162,8 +164,3 @@ def _pick(items: list[Expr], positions: list[int]) -> list[Expr]:
 
 def _element(buffer: ir.Value) -> ir.Type:
     return buffer.type.element_type
-
-
-def _bytes_of(element: ir.Type) -> int | None:
-    bits = 64 if isinstance(element, ir.IndexType) else getattr(element, "width", 0)
-    return bits // 8 if bits in (8, 16, 32, 64) else None

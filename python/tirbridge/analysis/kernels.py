@@ -7,25 +7,14 @@ from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
+from tirbridge import _native
 from tirbridge.analysis.accesses import Analysis, writes
 from tirbridge.analysis.bindings import bound_loops, is_shared, loops_by_tag, tag_of
 from tirbridge.analysis.conflicts import Conflict, Instance, find_conflicts
 from tirbridge.analysis.expr import TRUE, ZERO, Condition, Expr, all_equal, all_of, any_of, equal
 from tirbridge.analysis.solver import is_possible
-from tirbridge.dialects import tir
 from tirbridge.ir.locations import quote
-from tirbridge.ir.structure import (
-    ancestors,
-    body_of,
-    collect,
-    contains,
-    is_argument,
-    is_buffer,
-    name_of,
-    owner_of,
-    position_of,
-    value_name,
-)
+from tirbridge.ir.structure import ancestors, contains, owner_of, value_name
 
 
 def _name(loop: ir.OpView) -> str:
@@ -61,73 +50,20 @@ def find_lost_iterations(analysis: Analysis, kernel: ir.OpView) -> str | None:
 
     That is enough for a fill of shared memory that is the same in each outer iteration.
     """
-    known: dict[ir.Value, list[ir.Value]] = {}
     for inner in bound_loops(kernel):
         tag = tag_of(inner)
         if analysis.reader.bounds(inner)[1].number == 1:
             continue
         for outer in (loop for loop in ancestors(inner) if tag_of(loop) == tag):
-            varying = _Variation(analysis, outer, known)
             for store in {a.buffer: a for a in writes(analysis.accesses_in(inner))}.values():
                 is_kept = is_shared(store.buffer) or contains(inner, owner_of(store.buffer))
-                if not is_kept or varying.reaches(store.buffer):
+                if not is_kept or _native.varies_in(outer.operation, store.buffer):
                     cause = "is not shared" if not is_kept else f"depends on {_name(outer)}"
                     return (
                         f"{_name(inner)} lies in {_name(outer)}, and both are {tag}, so iterations "
                         f"would be lost: `{value_name(store.buffer)}` {cause}"
                     ) + quote([(store.op.location, "write")])
     return None
-
-
-class _Variation:
-    """Which values and buffers may differ between the iterations of a loop."""
-
-    def __init__(
-        self, analysis: Analysis, loop: ir.OpView, known: dict[ir.Value, list[ir.Value]]
-    ) -> None:
-        """`known` keeps the sources of values other than buffers, which no loop changes."""
-        self._analysis, self._loop, self._known = analysis, loop, known
-
-    def reaches(self, start: ir.Value) -> bool:
-        pending, seen = [start], {start}
-        counter = body_of(self._loop).arguments[0]
-        for value in pending:
-            if value == counter:
-                return True
-            if (sources := self._known.get(value)) is None:
-                sources = list(self._sources(value))
-                if not is_buffer(value):
-                    self._known[value] = sources
-            for source in sources:
-                if source not in seen:
-                    seen.add(source)
-                    pending.append(source)
-        return False
-
-    def _sources(self, value: ir.Value) -> Iterator[ir.Value]:
-        owner = owner_of(value)
-        if is_buffer(value):
-            for store in writes(self._analysis.accesses_in(self._loop, value)):
-                yield from store.op.operands
-                for op in ancestors(store.op):
-                    if op != self._loop and contains(self._loop, op):
-                        yield from self._controls(op)
-        elif isinstance(owner, tir.BlockOp) and is_argument(value):
-            yield owner.bindings[position_of(value)]
-        else:
-            yield from owner.operands if name_of(owner) != "func.func" else ()
-            if not is_argument(value):
-                yield from (v for op in collect(owner, "scf.yield") for v in op.operands)
-
-    @staticmethod
-    def _controls(op: ir.OpView) -> Sequence[ir.Value]:
-        """The values that decide whether, and how often, the body of `op` runs."""
-        if isinstance(op, tir.BlockOp):
-            return [] if op.predicate is None else [op.predicate]
-        if isinstance(op, tir.InitOp):
-            iterators = op.operation.parent.opview.iterators
-            return [v for it in iterators if it.kind == "reduce" for v in (it.min, it.binding)]
-        return list(op.operands)
 
 
 def _elsewhere(source: Instance, sink: Instance, tags: Sequence[str]) -> Condition:

@@ -1,41 +1,14 @@
-"""Recognises the updates that may be reassociated, and knows their identities."""
+"""The updates that a step may reassociate. `matchUpdate` in C++ says what an update is."""
 
-import math
 from dataclasses import dataclass
 
 from mlir import ir
 
+from tirbridge import _native
 from tirbridge.analysis.accesses import Access, Analysis, writes
 from tirbridge.dialects import tir
 from tirbridge.ir.attributes import update_of
-from tirbridge.ir.structure import constant_of, is_argument, name_of, owner_of, value_name
-
-# Float identities, or integer ones as a function of the width.
-_FLOAT = {
-    "arith.addf": 0.0,
-    "arith.mulf": 1.0,
-    "arith.minimumf": math.inf,
-    "arith.maximumf": -math.inf,
-}
-_INTEGER = {
-    "arith.addi": lambda bits: 0,
-    "arith.muli": lambda bits: 1,
-    "arith.minsi": lambda bits: (1 << bits - 1) - 1,
-    "arith.maxsi": lambda bits: -(1 << bits - 1),
-    "arith.minui": lambda bits: -1,
-    "arith.maxui": lambda bits: 0,
-    "arith.andi": lambda bits: -1,
-    "arith.ori": lambda bits: 0,
-    "arith.xori": lambda bits: 0,
-}
-
-
-def identity(reducer: str, element: ir.Type) -> int | float:
-    """The value that the op `reducer` leaves its other operand unchanged by."""
-    if reducer in _FLOAT:
-        return _FLOAT[reducer]
-    bits = element.width if isinstance(element, ir.IntegerType) else 64
-    return int(_INTEGER[reducer](bits))  # type: ignore[no-untyped-call]
+from tirbridge.ir.structure import from_capsule, name_of, value_name
 
 
 @dataclass(frozen=True)
@@ -47,49 +20,9 @@ class Update:
     store: ir.OpView
 
 
-def _combination(value: ir.Value) -> tuple[str, list[ir.Value]] | None:
-    """The reducer that gives `value`, and the operands that could be the running value."""
-    if is_argument(value):
-        return None
-    op = owner_of(value)
-    name, operands = name_of(op), list(op.operands)
-    if name in _FLOAT or name in _INTEGER:
-        return name, operands
-    if name in ("arith.subf", "arith.subi"):
-        return name.replace("sub", "add"), operands[:1]
-    if name == "math.fma":
-        return "arith.addf", operands[2:]
-    if name == "scf.if" and len(op.results) == 1 and str(value.type) == "i1":
-        # The script's `and` and `or`, which load their right side only if needed.
-        then, otherwise = (region.blocks[0].operations[-1].operands[0] for region in op.regions)
-        if constant_of(then) is True:
-            return "arith.ori", [operands[0], otherwise]
-        if constant_of(otherwise) is False:
-            return "arith.andi", [operands[0], then]
-    return None
-
-
 def find_update(store: Access) -> Update | None:
-    combination = _combination(store.op.operands[0]) if store.is_plain else None
-    if combination is None:
-        return None
-    reducer = combination[0]
-    candidates = {
-        access.op: access
-        for access in store.analysis.accesses_to(store.buffer)
-        if access.is_plain and not access.is_write
-    }
-    pending = [store.op.operands[0]]
-    for value in pending:
-        # Whatever else uses the running value would see it change.
-        if is_argument(value) or len(list(value.uses)) != 1:
-            continue
-        load = candidates.get(owner_of(value))
-        if load and load.indices == store.indices and load.site.loops == store.site.loops:
-            return Update(reducer, load.op, store.op)
-        if (inner := _combination(value)) and inner[0] == reducer:
-            pending += inner[1]
-    return None
+    load, reducer = _native.match_update(store.op.operation) if store.is_plain else (None, "")
+    return Update(reducer, from_capsule(load), store.op) if load else None
 
 
 def find_updates(analysis: Analysis, block: tir.BlockOp) -> list[Update] | tuple[str, ir.OpView]:

@@ -15,7 +15,7 @@ from tirbridge.analysis.control import may_repeat
 from tirbridge.analysis.expr import ZERO, Atom, Expr, lift
 from tirbridge.dialects import tir
 from tirbridge.errors import ScheduleError
-from tirbridge.ir.dtypes import bits_of
+from tirbridge.ir.dtypes import bytes_of
 from tirbridge.ir.signature import strided_layout
 from tirbridge.ir.structure import collect, contains, dtype_of, is_parameter, name_of, ops_in
 from tirbridge.layout.algebra import Simplifier, division, positions_in, variable
@@ -56,7 +56,7 @@ class Use:
     @property
     def width(self) -> int:
         """The bytes of an element."""
-        return max(bits_of(self.dtype) // 8, 1)
+        return bytes_of(self.dtype)
 
     @cached_property
     def axes(self) -> set[int]:

@@ -8,33 +8,21 @@ from functools import cache
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from tirbridge.analysis.accesses import (
-    LEAST_SIZES,
-    Analysis,
-    UndecidedError,
-    buffers_of,
-    reads,
-    writes,
-)
-from tirbridge.analysis.coverage import is_covered
+from tirbridge.analysis.accesses import LEAST_SIZES, Analysis, UndecidedError
 from tirbridge.analysis.encoding import budget
 from tirbridge.analysis.expr import Expr, less, lift
 from tirbridge.analysis.reader import Reader
-from tirbridge.analysis.regions import Model
 from tirbridge.analysis.solver import is_possible
 from tirbridge.errors import CompileError, DeviceError
 from tirbridge.ir.context import reported_as
 from tirbridge.ir.devices import DEVICE, DEVICES, device_attribute, device_fields, placed_in
-from tirbridge.ir.dtypes import bits_of
+from tirbridge.ir.dtypes import bytes_of
 from tirbridge.ir.structure import (
     body_of,
     buffer_attributes,
     collect,
-    contains,
-    dtype_of,
     is_buffer,
     name_of,
-    owner_of,
     set_buffer_attribute,
     value_name,
 )
@@ -83,8 +71,6 @@ def plan_devices(
         module.operation.attributes[DEVICES] = ir.ArrayAttr.get(attributes)
         for name in names:
             _respell_targets(symbols[name], devices)
-            if any(device.device_type != "cpu" for device in devices):
-                _mark_overwrites(symbols[name])
     with reported_as(PlacementError):
         PassManager.parse("builtin.module(tir-plan-devices)", module.context).run(module.operation)
     symbols = ir.SymbolTable(module.operation)
@@ -109,25 +95,6 @@ def _respell_targets(function: ir.OpView, devices: list[VirtualDevice]) -> None:
     for parameter in body_of(function).arguments:
         if (named := buffer_attributes(parameter).get(DEVICE)) is not None:
             set_buffer_attribute(parameter, DEVICE, respelled(named))
-
-
-def _mark_overwrites(function: ir.OpView) -> None:
-    """Tell the pass which stages write all of a buffer first, however they are scheduled."""
-    analysis = Analysis(function)
-    for stage in body_of(function).operations:
-        with suppress(UndecidedError), budget():
-            accesses = analysis.accesses_in(stage)
-            for buffer in buffers_of(writes(accesses)):
-                own = [access for access in accesses if access.buffer == buffer]
-                # The mark counts for every buffer that its op is given.
-                if contains(stage, owner_of(buffer)) or not writes(own)[0].is_plain:
-                    continue
-                model, shape = Model(analysis, analysis.top), analysis.reader.shape(buffer)
-                written = model.elements(model.prepare(list(map(model.touches, writes(own)))), True)
-                if model.bounds(shape).is_subset(written) and all(
-                    is_covered(load, writes(own), analysis.top) for load in reads(own)
-                ):
-                    writes(own)[0].op.attributes["tir.overwrites"] = ir.UnitAttr.get()
 
 
 def _mark_least_sizes(function: ir.OpView, symbols: ir.SymbolTable) -> None:
@@ -162,7 +129,7 @@ def _read_steps(function: ir.OpView, symbols: ir.SymbolTable) -> list[Stage | Co
             steps.append(Stage(op.attributes["callee"].value, holder(stage.attributes), blocks))
             continue
         source, copy = op.operands
-        width = lift(-(-bits_of(dtype_of(source)) // 8))
+        width = lift(bytes_of(source.type.element_type))
         size = math.prod(Reader().shape(source), start=width)
         ends = (holder(buffer_attributes(each)) for each in (source, copy))
         count = str(size) if size.terms else size.constant

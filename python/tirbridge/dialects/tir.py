@@ -88,6 +88,11 @@ def from_attribute(attribute: ir.Attribute) -> Any:
     return attribute
 
 
+def parameters_of(attribute: ir.Attribute) -> Any:
+    """By name, the parts of an attribute that MLIR's bindings know only by its text."""
+    return from_attribute(ir.DictAttr(ir.Attribute._CAPICreate(_native.parameters_of(attribute))))
+
+
 def _operands(values: Sequence[Any], loc: Any, ip: Any) -> list[ir.Value]:
     """Turn each `int` into a constant of the other values' type, or an `index`."""
     values = [value.result if isinstance(value, ir.OpView) else value for value in values]
@@ -106,7 +111,7 @@ def _case(enum: str, name: str, cases: Sequence[str]) -> ir.Attribute:
 
 
 def _case_name(attribute: ir.Attribute) -> str:
-    return str(attribute).partition("<")[2][:-1]
+    return str(parameters_of(attribute)["kind"])
 
 
 # An op class can have only one base, so the statements share these instead of a mixin.

@@ -1,11 +1,12 @@
 """Reads what upstream's ops keep in attributes: mixed lists, groups of axes, and affine sets."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from mlir import ir
 from mlir.dialects import arith
+
+from tirbridge.dialects import tir
 
 T = TypeVar("T")
 
@@ -44,12 +45,13 @@ def axes_of(permutation: ir.Attribute) -> list[int | None]:
 
 def constraints_of(branch: ir.OpView) -> tuple[ir.AffineMap, list[bool]]:
     """The expressions of an `affine.if`, and whether each must be 0 rather than at least 0."""
-    # MLIR's bindings give no way from the attribute to its set.
-    head, _, tests = str(branch.attributes["condition"]).removeprefix("affine_set").partition(":")
-    relation = re.compile(r" ([>=])= 0")
-    text = f"affine_map{head}->{relation.sub('', tests)}"
-    signs = relation.findall(tests)
-    return ir.Attribute.parse(text, branch.context).value, [sign == "=" for sign in signs]
+    parts = tir.parameters_of(branch.attributes["condition"])
+    return parts["map"].value, parts["equalities"]
+
+
+def case_of(attribute: ir.Attribute) -> str:
+    """The `x` of `#gpu<dim x>`, or the `add` of `#vector.kind<add>`, which only the text shows."""
+    return str(attribute).replace("<", " ").rstrip(">").split()[-1]
 
 
 def update_of(atomic: ir.OpView) -> str | None:

@@ -1,6 +1,5 @@
 """`#tir.virtual_device`, and the ops that it places."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,9 +35,7 @@ def device_attribute(fields: Mapping[str, Any]) -> ir.Attribute:
 
 def device_fields(attribute: ir.Attribute) -> dict[str, Any]:
     """The arguments of `VirtualDevice` that give `attribute`."""
-    # The bindings know a dialect's attribute only by its text, which is a dictionary's.
-    text = re.sub(r"^#tir\.virtual_device<(.*)>$", r"{\1}", str(attribute))
-    fields = tir.from_attribute(ir.Attribute.parse(text, attribute.context))
+    fields = tir.parameters_of(attribute)
     return {own: fields[key] for key, own in _FIELDS.items() if key in fields}
 
 

@@ -35,8 +35,16 @@ def to_dtype(element: ir.Type, is_unsigned: bool = False) -> str:
     return "u" + name if is_unsigned and name in INTEGERS else name
 
 
-def bits_of(dtype: str) -> int:
-    return 64 if dtype == "index" else int(DTYPES[dtype].lstrip("ibf"))
+def bits_of(element: str | ir.Type) -> int:
+    """The width of a number, by its type or its name in the script. Any other type has 0."""
+    if isinstance(element, str):
+        return 64 if element == "index" else int(DTYPES[element].lstrip("ibf"))
+    return 64 if isinstance(element, ir.IndexType) else int(getattr(element, "width", 0))
+
+
+def bytes_of(element: str | ir.Type) -> int:
+    """What it takes in memory, where one that is narrower takes a byte."""
+    return -(-bits_of(element) // 8)
 
 
 def range_of(dtype: str) -> range:

@@ -169,9 +169,7 @@ def dtype_of(value: ir.Value) -> str:
 
 def scope_of(buffer: ir.Value) -> str:
     space = buffer.type.memory_space
-    if space is None:
-        return "global"
-    return str(ir.Attribute.parse(str(space)[len("#tir.scope<") : -1], buffer.context).value)
+    return "global" if space is None else str(tir.parameters_of(space).get("scope", space))
 
 
 def constant_of(value: ir.Value) -> int | float | None:

@@ -1,10 +1,9 @@
 """Index maps as `#tir.index_map`."""
 
-import re
-
 from mlir import ir
 
 from tirbridge.analysis.expr import Expr, lift
+from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError
 from tirbridge.ir.context import reported_as
 from tirbridge.layout.algebra import division, position_of
@@ -12,8 +11,6 @@ from tirbridge.layout.index import Index, check_size, combine
 from tirbridge.layout.index_map import IndexMap, default_names
 from tirbridge.layout.tracing import fresh_index
 
-# The bindings know a dialect's attribute only by its text.
-_SYNTAX = re.compile(r"#tir\.index_map<(.*?)(?:, separators = \[([\d, ]*)\])?>")
 _SYMBOLS = {
     ir.AffineAddExpr: "+",
     ir.AffineMulExpr: "*",
@@ -60,10 +57,9 @@ def from_attribute(attribute: ir.Attribute) -> IndexMap:
     """The map of a `#tir.index_map` or an `affine_map`."""
     separators = []
     if not isinstance(attribute, ir.AffineMapAttr):
-        if not (match := _SYNTAX.fullmatch(str(attribute))):
+        if "separators" not in (parts := tir.parameters_of(attribute)):
             raise LayoutError(f"expected a #tir.index_map, but got {attribute!s:.60}")
-        separators = [int(number) for number in re.findall(r"\d+", match[2] or "")]
-        attribute = ir.Attribute.parse(f"affine_map<{match[1]}>", attribute.context)
+        attribute, separators = parts["map"], parts["separators"]
     affine = attribute.value
     if affine.n_symbols:
         raise LayoutError("an index map has no symbols")

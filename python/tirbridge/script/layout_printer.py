@@ -5,24 +5,25 @@ from collections.abc import Iterator, Mapping
 
 from mlir import ir
 
+from tirbridge.dialects import tir
 from tirbridge.script.expr_printer import annotation, spell_device
 
-_PARTS = re.compile(r"#tir\.index_map<\((.*?)\) -> \((.*)\)(?:, separators = \[(.*)\])?>")
 _LETTERS = "ijklmn"
 
 
 def _lambda(attribute: ir.Attribute) -> str:
-    """Affine expressions have Python's precedences, and no comma."""
-    parts = _PARTS.fullmatch(str(attribute))
-    if parts is None or "ceildiv" in parts[2]:
+    """Affine expressions have Python's precedences."""
+    parts = tir.parameters_of(attribute)
+    if "separators" not in parts or "ceildiv" in str(parts["map"]):
         return annotation(attribute)
-    rank = parts[1].count("d")
+    rank = parts["map"].value.n_dims
     names = _LETTERS[:rank] if rank <= len(_LETTERS) else [f"i{axis}" for axis in range(rank)]
-    body = re.sub(r"\bd(\d+)", lambda found: names[int(found[1])], parts[2])
-    body = body.replace("floordiv", "//").replace("mod", "%")
-    results = body.split(", ") if body else []
-    for position in reversed(parts[3].split(", ") if parts[3] else []):
-        results.insert(int(position), "T.AXIS_SEPARATOR")
+    results = []
+    for result in parts["map"].value.results:
+        text = re.sub(r"\bd(\d+)", lambda found: names[int(found[1])], str(result))
+        results.append(text.replace("floordiv", "//").replace("mod", "%"))
+    for position in reversed(parts["separators"]):
+        results.insert(position, "T.AXIS_SEPARATOR")
     heading = f"lambda {', '.join(names)}".rstrip()
     return f"{heading}: ({', '.join(results)}{',' * (len(results) == 1)})"
 

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 from mlir import ir
 
 from tirbridge.ir.attributes import fill_in, update_of
+from tirbridge.ir.dtypes import bits_of
 from tirbridge.ir.locations import find_place
 from tirbridge.ir.signature import strided_layout
 from tirbridge.ir.structure import is_only_copied, is_scratch, name_of, value_name
 from tirbridge.simulate.arguments import Scattered, span_of
 from tirbridge.simulate.closures import Registers, Step, Steps, constant_global, put_all, refuse
 from tirbridge.simulate.memory import Retyped, Unwritten, View
-from tirbridge.simulate.scalars import Formula, affine_formula, combiner, narrower, width_of
+from tirbridge.simulate.scalars import Formula, affine_formula, combiner, narrower
 
 _MOST_ELEMENTS = 2**28
 
@@ -134,7 +135,7 @@ class Accesses(Steps):
 
     def _memref_view(self, op: ir.OpView) -> Step:
         static, element = op.result.type.shape, op.result.type.element_type
-        width, excess = divmod(width_of(element), 8)
+        width, excess = divmod(bits_of(element), 8)
         if excess:
             refuse(op, f"the {self._runner} cannot view bytes as {element}")
 

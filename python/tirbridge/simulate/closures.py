@@ -3,7 +3,6 @@
 Every closure takes the registers of one call: a list with a slot for each value.
 """
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, NoReturn
@@ -26,7 +25,7 @@ from tirbridge.ir.structure import (
     value_name,
 )
 from tirbridge.simulate.memory import View, leaves_source, view_formula
-from tirbridge.simulate.scalars import decode, encode, exact_formula, is_scalar, narrower
+from tirbridge.simulate.scalars import decode, exact_formula, is_scalar, narrower
 from tirbridge.simulate.vectors import CannotRunError, is_vector, vector_formula
 
 Registers = list[Any]
@@ -41,15 +40,6 @@ def refuse(op: ir.OpView, message: str) -> NoReturn:
     raise SimulationError(point_at(find_place(op.location), message)) from None
 
 
-def _bfloat_bits(elements: ir.Attribute) -> list[int]:
-    """MLIR prints a long constant as a string of bytes, and an infinity or a NaN as its bits."""
-    text = str(elements).removeprefix("dense<").partition(">")[0]
-    if text.startswith('"0x'):
-        return list(np.frombuffer(bytes.fromhex(text[3:-1]), "<u2").tolist())
-    words = re.findall(r"[^\[\], ]+", text)
-    return [int(word, 16) if "x" in word else encode("bf16", float(word)) for word in words]
-
-
 def numbers_in(op: ir.OpView, elements: ir.Attribute) -> list[Any]:
     """The elements of a dense constant, which `op` reads."""
     if not isinstance(elements, ir.DenseElementsAttr):
@@ -60,7 +50,8 @@ def numbers_in(op: ir.OpView, elements: ir.Attribute) -> list[Any]:
     if isinstance(elements.type.element_type, ir.IndexType):
         return [elements[at] for at in range(len(elements))]
     if isinstance(elements.type.element_type, ir.BF16Type):
-        return [decode("bf16", bits) for bits in _bfloat_bits(elements)]
+        patterns = np.asarray(tir.parameters_of(elements)["bits"]).view("u2").ravel().tolist()
+        return [decode("bf16", bits) for bits in patterns]
     return list(np.asarray(elements).ravel().tolist())
 
 

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from tirbridge.ir.attributes import fill_in, groups_of, kept_axes, window_of
+from tirbridge.ir.dtypes import bits_of
 from tirbridge.ir.structure import name_of
-from tirbridge.simulate.scalars import from_bits, to_bits, width_of
+from tirbridge.simulate.scalars import from_bits, to_bits
 
 
 class Unwritten(NamedTuple):
@@ -73,7 +74,7 @@ class Retyped:
 
     def __init__(self, source: View, shift: int, count: int, element: ir.Type) -> None:
         self._bytes, self._start, self._count = source.data, source.offset + shift, count
-        self._width = width_of(element) // 8
+        self._width = bits_of(element) // 8
         self._encode, self._decode = to_bits(element), from_bits(element)
 
     def __len__(self) -> int:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from tirbridge.ir.dtypes import bits_of
 from tirbridge.ir.structure import name_of
 
 Formula = Callable[..., Any]
@@ -29,10 +30,6 @@ def is_scalar(kind: ir.Type) -> bool:
     if isinstance(kind, ir.IntegerType):
         return bool(1 <= kind.width <= 64)
     return isinstance(kind, ir.IndexType) or str(kind) in _SMALLEST_NORMAL
-
-
-def width_of(kind: ir.Type) -> int:
-    return 64 if isinstance(kind, ir.IndexType) else int(kind.width)
 
 
 def _move_nan(bits: int, source: str, target: str) -> int:
@@ -82,13 +79,13 @@ def narrower(kind: ir.Type) -> Formula:
                 return math.copysign(math.inf, x)
 
         return round_float
-    half = 1 << (width_of(kind) - 1)
+    half = 1 << (bits_of(kind) - 1)
     mask = 2 * half - 1
     return lambda x: ((x + half) & mask) - half
 
 
 def to_bits(kind: ir.Type) -> Formula:
-    name, mask = str(kind), (1 << width_of(kind)) - 1
+    name, mask = str(kind), (1 << bits_of(kind)) - 1
     return (lambda x: encode(name, x)) if name in _SMALLEST_NORMAL else lambda x: x & mask
 
 
@@ -277,7 +274,7 @@ def exact_formula(op: ir.OpView) -> Formula | None:
         return None
     if name in _FLOATING:
         return _FLOATING[name]
-    bits = width_of(source)
+    bits = bits_of(source)
     mask = (1 << bits) - 1
     if name in _UNSIGNED or (name.startswith("tir.floor") and "is_unsigned" in op.attributes):
         signed = _SIGNED[_UNSIGNED.get(name, name)]
@@ -290,7 +287,7 @@ def exact_formula(op: ir.OpView) -> Formula | None:
         predicate = int(op.attributes["predicate"].value)
         relation = (operator.eq, operator.ne, *_ORDERS, *_ORDERS)[predicate]
         return relation if predicate < 6 else lambda a, b: relation(a & mask, b & mask)
-    before, after, count = str(source), str(result), 1 << width_of(result)
+    before, after, count = str(source), str(result), 1 << bits_of(result)
 
     def bitcast(x: Any) -> Any:
         raw = encode(before, x) if before in _SMALLEST_NORMAL else x

@@ -6,7 +6,8 @@ from typing import Any
 
 from mlir import ir
 
-from tirbridge.ir.dtypes import MOST_LANES
+from tirbridge.ir.attributes import case_of
+from tirbridge.ir.dtypes import MOST_LANES, bits_of
 from tirbridge.ir.structure import name_of
 from tirbridge.simulate.instructions import find_instruction
 from tirbridge.simulate.scalars import (
@@ -17,7 +18,6 @@ from tirbridge.simulate.scalars import (
     is_scalar,
     narrower,
     to_bits,
-    width_of,
 )
 
 
@@ -37,13 +37,13 @@ def _lanes(kind: ir.Type) -> tuple[ir.Type, int]:
 
 def _size(kind: ir.Type) -> int:
     element, count = _lanes(kind)
-    return width_of(element) * count
+    return bits_of(element) * count
 
 
 def _packer(kind: ir.Type) -> Formula:
     """Gives all the bits of a value as one integer, with lane 0 lowest."""
     element = _lanes(kind)[0]
-    encode, width = to_bits(element), width_of(element)
+    encode, width = to_bits(element), bits_of(element)
     if not is_vector(kind):
         return encode
     return lambda vector: sum(encode(x) << at * width for at, x in enumerate(vector))
@@ -51,7 +51,7 @@ def _packer(kind: ir.Type) -> Formula:
 
 def _unpacker(kind: ir.Type) -> Formula:
     element, count = _lanes(kind)
-    decode, width = from_bits(element), width_of(element)
+    decode, width = from_bits(element), bits_of(element)
     if not is_vector(kind):
         return decode
     return lambda bits: tuple(decode(bits >> at * width) for at in range(count))
@@ -130,7 +130,7 @@ def vector_formula(op: ir.OpView) -> Formula | None:
         )
     fit = narrower(_lanes(op.result.type)[0])
     if name == "vector.reduction":
-        kind = str(op.attributes["kind"]).partition("<")[2][:-1]
+        kind = case_of(op.attributes["kind"])
         combine = combiner(kind, op.result.type)
         return lambda vector, *first: reduce(lambda a, b: fit(combine(a, b)), (*first, *vector))
     if formula := exact_formula(op):

@@ -3,9 +3,8 @@
 #ifndef TIR_TRANSFORMS_GPU_REDUCTIONS_UPDATES_H
 #define TIR_TRANSFORMS_GPU_REDUCTIONS_UPDATES_H
 
+#include "Analysis/Dependence/Reductions.h"
 #include "Transforms/Gpu/LoopNests.h"
-
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 namespace mlir::tir {
 
@@ -15,18 +14,7 @@ constexpr StringLiteral kPartialAttr = "tir.partial";
 /// Marks a reduction across threads whose total other threads update too.
 constexpr StringLiteral kAtomicAttr = "tir.atomic";
 
-using Reducer = arith::AtomicRMWKind;
-
-/// The value that `reducer` leaves its other operand unchanged by, bit for bit.
-Value emitIdentity(OpBuilder &builder, Location loc, Reducer reducer,
-                   Type type);
-
-/// `store` writes back what `load` read, combined by `reducer` with other
-/// terms.
-struct ThreadUpdate {
-  memref::LoadOp load;
-  memref::StoreOp store;
-  Reducer reducer;
+struct ThreadUpdate : Update {
   /// The `threadIdx` loops whose iterations all update one element.
   SmallVector<NestLoop> across;
   /// The outermost block that binds a reduce iterator through one of them.
@@ -39,9 +27,6 @@ struct ThreadUpdate {
 
 /// Whether `block` binds a reduce iterator through `loop`.
 bool reducesOver(BlockOp block, NestLoop loop);
-
-/// The update that `store` ends, with no `across` and no `block`.
-std::optional<ThreadUpdate> readUpdate(memref::StoreOp store);
 
 /// Needs `forwardIterators`.
 std::optional<ThreadUpdate> findThreadUpdate(memref::StoreOp store);

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from tirbridge import _native
 from tirbridge.analysis.accesses import Access, buffers_of, reads, require_plain, writes
 from tirbridge.analysis.expr import (
     TRUE,
@@ -16,7 +17,7 @@ from tirbridge.analysis.expr import (
     maximum,
     minimum,
 )
-from tirbridge.analysis.reductions import find_update, identity
+from tirbridge.analysis.reductions import find_update
 from tirbridge.dialects import tir
 from tirbridge.ir.ops import Role
 from tirbridge.ir.structure import (
@@ -185,7 +186,9 @@ def _neutral_fills(
         for load in factors
     ):
         return None
-    return {load.buffer: identity(update.reducer, terms[0].type) for load in factors if load}
+    return {
+        load.buffer: _native.identity(update.reducer, terms[0].type) for load in factors if load
+    }
 
 
 def _factors(value: ir.Value) -> list[ir.Value]:

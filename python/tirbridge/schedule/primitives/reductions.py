@@ -2,11 +2,12 @@
 
 from mlir import ir
 
+from tirbridge import _native
 from tirbridge.analysis.accesses import buffers_of, writes
 from tirbridge.analysis.bindings import tag_of
 from tirbridge.analysis.expr import ZERO, maximum
 from tirbridge.analysis.reader import Reader
-from tirbridge.analysis.reductions import Update, identity
+from tirbridge.analysis.reductions import Update
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import contains, owner_of, scope_of, value_name
 from tirbridge.schedule import emit, inits
@@ -197,7 +198,7 @@ def _make_partial(step: Step, plan: Factoring, partials: list[ir.Value]) -> tir.
     for update, buffer in zip(plan.updates, partials):
         with ir.InsertionPoint(start.body), update.store.location:
             element = buffer.type.element_type
-            neutral = emit.constant(identity(update.reducer, element), element)
+            neutral = emit.constant(_native.identity(update.reducer, element), element)
             emit.store(neutral, buffer, _elements(plan, new, update.store)[1])
         for access in (update.load, update.store):
             with before(access):

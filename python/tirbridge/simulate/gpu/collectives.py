@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from tirbridge.ir.attributes import case_of
 from tirbridge.ir.structure import name_of
 from tirbridge.simulate.closures import Registers
 from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
@@ -39,11 +40,6 @@ _WARP_QUERIES: dict[str, Callable[[Threads], Array]] = {
     "gpu.subgroup_size": lambda threads: uniform(WARP),
     "gpu.num_subgroups": lambda threads: uniform(-(-threads.geometry.block_size // WARP)),
 }
-
-
-def case_of(attribute: ir.Attribute) -> str:
-    """The `x` of `#gpu<dim x>`, or the `add` of `#vector.kind<add>`."""
-    return str(attribute).replace("<", " ").rstrip(">").split()[-1]
 
 
 @RULES.add("gpu.thread_id", "gpu.block_id", "gpu.block_dim", "gpu.grid_dim")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from tirbridge.ir.attributes import case_of
 from tirbridge.simulate.closures import refuse
 from tirbridge.simulate.gpu.arithmetic import BINARY, select
 from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
-from tirbridge.simulate.gpu.collectives import case_of
 from tirbridge.simulate.gpu.threads import Threads, fail
 from tirbridge.simulate.gpu.values import (
     Array,
