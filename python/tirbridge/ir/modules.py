@@ -44,10 +44,6 @@ def stamp_version(module: ir.Module) -> ir.Module:
     return module
 
 
-def to_text(module: ir.Module) -> str:
-    return str(module.operation.get_asm(use_name_loc_as_prefix=True))
-
-
 def _require_symbols(module: ir.Module) -> None:
     for op in module.body.operations:
         if "sym_name" not in op.attributes:

@@ -1,5 +1,6 @@
 """`PrimFunc` and `Module`: immutable programs, each in a context of its own."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Self
 
@@ -20,12 +21,33 @@ from tirbridge.ir.modules import (
     split_module,
     stamp_version,
     symbol_of,
-    to_text,
 )
 from tirbridge.ir.structure import body_of, name_of, value_name
 
 
-class PrimFunc:
+class _Program(ABC):
+    @abstractmethod
+    def _link(self) -> ir.Module: ...
+
+    @abstractmethod
+    def script(self) -> str: ...
+
+    def show(self) -> None:
+        """Print the script, highlighted in a terminal or a notebook."""
+        from tirbridge.ir.display import show
+
+        show(self.script())
+
+    def bytecode(self) -> bytes:
+        """MLIR bytecode that `tb.parse` reads back."""
+        linked = self._link()
+        return to_bytecode(linked.operation)
+
+    def __str__(self) -> str:
+        return str(self._link().operation.get_asm(use_name_loc_as_prefix=True))
+
+
+class PrimFunc(_Program):
     """A tensor program: one public `func.func`, with any private symbols that it uses."""
 
     _module: ir.Module
@@ -78,18 +100,8 @@ class PrimFunc:
 
         return print_function(self.operation)
 
-    def show(self) -> None:
-        """Print the script, highlighted in a terminal or a notebook."""
-        from tirbridge.ir.display import show
-
-        show(self.script())
-
-    def bytecode(self) -> bytes:
-        """MLIR bytecode that `tb.parse` reads back."""
-        return to_bytecode(self._module.operation)
-
-    def __str__(self) -> str:
-        return to_text(self._module)
+    def _link(self) -> ir.Module:
+        return self._module
 
     def __repr__(self) -> str:
         return f"<PrimFunc {self.name}>"
@@ -102,7 +114,7 @@ def _unpickle(bytecode: bytes) -> PrimFunc:
     return PrimFunc._own(ir.Module.parse(bytecode, create_context()))
 
 
-class Module(Mapping[str, PrimFunc]):
+class Module(_Program, Mapping[str, PrimFunc]):
     """Functions by name. As in TVM, `"main"` also names a module's only function."""
 
     def __init__(self, functions: Mapping[str, PrimFunc]) -> None:
@@ -142,20 +154,6 @@ class Module(Mapping[str, PrimFunc]):
         from tirbridge.script.printer import print_module
 
         return print_module([function.operation for function in self.values()])
-
-    def show(self) -> None:
-        """Print the script, highlighted in a terminal or a notebook."""
-        from tirbridge.ir.display import show
-
-        show(self.script())
-
-    def bytecode(self) -> bytes:
-        """MLIR bytecode that `tb.parse` reads back."""
-        linked = self._link()
-        return to_bytecode(linked.operation)
-
-    def __str__(self) -> str:
-        return to_text(self._link())
 
     def __repr__(self) -> str:
         return f"<Module {', '.join(self)}>"
