@@ -51,7 +51,7 @@ class Kernel(Function):
 
         Its `map_array` packs an array for the kernel, and its `unmap_array` unpacks a result.
         """
-        from tirbridge.layout.packing import ParameterLayout
+        from tirbridge.layout.parameter_layout import ParameterLayout
 
         if self._signature is None:
             _ambiguous(list(self._signatures))

@@ -37,9 +37,9 @@ def compile(
     if not functions:
         raise CompileError("the module has no function to compile")
     if devices is not None or any(has_placements(each.operation) for each in functions.values()):
-        from tirbridge.compiler.multi_device import compile_spread
+        from tirbridge.compiler.multi_device import compile_multi_device
 
-        return compile_spread(functions, machine, devices, options)
+        return compile_multi_device(functions, machine, devices, options)
 
     def build(notes: list[str]) -> Compiled:
         # Importing the checks takes many times as long as a hit in the cache.

@@ -23,7 +23,7 @@ from tirbridge.kernel import Kernel
 from tirbridge.runtime.calls import Signature
 from tirbridge.runtime.code import Code
 from tirbridge.runtime.devices import find_device
-from tirbridge.runtime.executor import Linked, Simulated, SpreadCode
+from tirbridge.runtime.executor import Linked, MultiDeviceCode, Simulated
 from tirbridge.runtime.forks import create_lock
 from tirbridge.runtime.library import write_manifest
 from tirbridge.runtime.loader import shared_runtime
@@ -39,7 +39,7 @@ _CALL_CHECKS = (
 )
 
 
-def compile_spread(
+def compile_multi_device(
     functions: Module, target: Target, given: Devices | None, options: Options
 ) -> Kernel:
     """With no devices given, they are those that the module lists, or else `target` alone."""
@@ -103,7 +103,7 @@ def _isolate_stages(planned: ir.Module, hosts: list[str], stages: list[str]) -> 
     return _run_passes(module, "symbol-dce")
 
 
-class _Compiled(SpreadCode):
+class _Compiled(MultiDeviceCode):
     def __init__(
         self,
         planned: ir.Module,

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 from tirbridge._calls import Caller, call_packed
 from tirbridge.errors import BoundsError, DeviceError
 from tirbridge.runtime import forks  # noqa: F401 - it guards the first call
-from tirbridge.runtime.tensors import find_flaw, find_version_bumper, is_tensor
+from tirbridge.runtime.torch_tensors import find_flaw, find_version_bumper, is_tensor
 
 _DLPACK_BFLOAT = 4
 # Where a DLTensor keeps its type code: after a pointer, a device and a rank.

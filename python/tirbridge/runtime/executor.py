@@ -45,7 +45,7 @@ class Linked(NamedTuple):
     """Those of the whole module, unless they are in one library with the entry point."""
 
 
-class SpreadCode(Code):
+class MultiDeviceCode(Code):
     """The functions of one module, for several devices."""
 
     def __init__(self, plans: Mapping[str, Plan], targets: Mapping[str, str]) -> None:

@@ -11,7 +11,7 @@ from tirbridge.errors import DeviceError, Error
 from tirbridge.runtime import elf
 from tirbridge.runtime.calls import Entry, Packing, Parameter, Signature, address_of, entry_at
 from tirbridge.runtime.code import Code
-from tirbridge.runtime.executor import Linked, SpreadCode
+from tirbridge.runtime.executor import Linked, MultiDeviceCode
 from tirbridge.runtime.loader import OpenLibrary
 from tirbridge.runtime.plan import Copy, Plan, Stage
 from tirbridge.runtime.streams import on_callers_stream
@@ -72,7 +72,7 @@ class _Library(Code):
         return self.target.partition(" -mattr")[0]
 
 
-class _SpreadLibrary(SpreadCode):
+class _MultiDeviceLibrary(MultiDeviceCode):
     def __init__(
         self, library: OpenLibrary, plans: Mapping[str, Plan], targets: Mapping[str, str]
     ) -> None:
@@ -140,5 +140,5 @@ def open_library(name: str) -> tuple[Code, dict[str, Signature]]:
         library = OpenLibrary(data)
     except OSError as error:
         raise DeviceError(f"cannot load {name}: {error}") from None
-    code = _SpreadLibrary(library, plans, devices) if plans else _Library(library, target)
+    code = _MultiDeviceLibrary(library, plans, devices) if plans else _Library(library, target)
     return code, signatures

@@ -14,7 +14,7 @@ from typing import Any
 
 from tirbridge.errors import DeviceError
 from tirbridge.runtime.calls import Entry
-from tirbridge.runtime.tensors import is_tensor, is_tensor_type
+from tirbridge.runtime.torch_tensors import is_tensor, is_tensor_type
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 # The driver takes both for the default stream, and the array protocols only the second.
