@@ -45,10 +45,8 @@ class AccessGroup:
             parts, middle = list(forms.values()), len(forms) // 2
             return [AccessGroup([*chain(*side)]) for side in (parts[:middle], parts[middle:])]
         ordered = sorted(self.accesses, key=lambda a: [index.constant for index in a.indices])
-        return [
-            AccessGroup(ordered[: len(ordered) // 2]),
-            AccessGroup(ordered[len(ordered) // 2 :]),
-        ]
+        middle = len(ordered) // 2
+        return [AccessGroup(ordered[:middle]), AccessGroup(ordered[middle:])]
 
     @cached_property
     def members(self) -> frozenset[Access]:

@@ -28,8 +28,16 @@ from tirbridge.analysis.expr import (
 )
 from tirbridge.analysis.sizes import least_size
 from tirbridge.dialects import tir
-from tirbridge.ir.attributes import axes_of, fill_in, groups_of, kept_axes, window_of
+from tirbridge.ir.attributes import (
+    axes_of,
+    fill_in,
+    groups_of,
+    kept_axes,
+    read_affine_map,
+    window_of,
+)
 from tirbridge.ir.ops import Role, names_with
+from tirbridge.ir.signature import declared_shape
 from tirbridge.ir.structure import (
     constant_of,
     is_argument,
@@ -61,14 +69,6 @@ _ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr]] = {
     "arith.ceildivsi": lambda left, right: -(-left // right),
     "tir.floordiv": Expr.__floordiv__,
     "tir.floormod": Expr.__mod__,
-}
-
-_AFFINE = {
-    ir.AffineAddExpr: "arith.addi",
-    ir.AffineMulExpr: "arith.muli",
-    ir.AffineFloorDivExpr: "tir.floordiv",
-    ir.AffineCeilDivExpr: "arith.ceildivsi",
-    ir.AffineModExpr: "tir.floormod",
 }
 
 # In the order of arith's signed predicates.
@@ -167,17 +167,11 @@ class Reader:
     def apply(self, formula: ir.AffineMap, operands: Sequence[ir.Value]) -> list[Expr]:
         """The results of an affine map."""
 
-        def evaluate(node: ir.AffineExpr) -> Expr:
-            if isinstance(node, ir.AffineConstantExpr):
-                return lift(node.value)
-            if isinstance(node, ir.AffineDimExpr):
-                return self.expr(operands[node.position])
-            if isinstance(node, ir.AffineSymbolExpr):
-                return self.expr(operands[formula.n_dims + node.position])
-            result = _ARITHMETIC[_AFFINE[type(node)]](evaluate(node.lhs), evaluate(node.rhs))
+        def combine(name: str, left: Expr, right: Expr) -> Expr:
+            result = _ARITHMETIC[name](left, right)
             return result if len(result.atoms) <= _MOST_ATOMS else unknown()
 
-        return [self._follow(evaluate, each) or unknown() for each in formula.results]
+        return read_affine_map(formula, lift, lambda at: self.expr(operands[at]), combine)
 
     def window(self, view: ir.OpView) -> list[list[Expr]]:
         """The offsets, sizes and strides of a subview or a `reinterpret_cast`."""
@@ -192,7 +186,7 @@ class Reader:
             return None
         if not is_parameter(buffer):
             return self.shape(buffer)[position]
-        size = self._declared_size(buffer, position)
+        size = declared_shape(buffer)[position]
         if size is not None and size != value:
             # A stand-in, in case two sizes are tied to each other.
             self._exprs[value] = _leaf("data", value)
@@ -205,15 +199,6 @@ class Reader:
             self._least[key] = least_size(buffer, axis)
         return Atom("size", (), key, value, name, self._least[key]).expr
 
-    def _declared_size(self, buffer: ir.Value, axis: int) -> Any:
-        if not buffer.type.is_dynamic_dim(axis):
-            return buffer.type.shape[axis]
-        position = sum(map(buffer.type.is_dynamic_dim, range(axis)))
-        for use in buffer.uses:
-            if name_of(use.owner) == "tir.match_shape":
-                return use.owner.operands[1 + position]
-        return None
-
     def shape(self, buffer: ir.Value) -> list[Expr]:
         if buffer not in self._shapes and not is_parameter(buffer):
             sizes = self._follow(self._derive_shape, buffer) if buffer.type.rank else []
@@ -223,8 +208,7 @@ class Reader:
             ]
         if buffer not in self._shapes:
             self._shapes[buffer] = []
-            for axis in range(buffer.type.rank):
-                size = self._declared_size(buffer, axis)
+            for axis, size in enumerate(declared_shape(buffer)):
                 if size is None:
                     name = f"{value_name(buffer)}.shape[{axis}]"
                     expr = self._symbol(buffer, axis, name, None)

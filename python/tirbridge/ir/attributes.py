@@ -1,6 +1,6 @@
 """Reads what upstream's ops keep in attributes: mixed lists, groups of axes, and affine sets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from mlir import ir
@@ -9,6 +9,14 @@ from mlir.dialects import arith
 from tirbridge.dialects import tir
 
 T = TypeVar("T")
+
+_AFFINE = {
+    ir.AffineAddExpr: "arith.addi",
+    ir.AffineMulExpr: "arith.muli",
+    ir.AffineFloorDivExpr: "tir.floordiv",
+    ir.AffineCeilDivExpr: "arith.ceildivsi",
+    ir.AffineModExpr: "tir.floormod",
+}
 
 
 def fill_in(static: Sequence[int], dynamic: Iterator[T]) -> list[int | T]:
@@ -41,6 +49,24 @@ def axes_of(permutation: ir.Attribute) -> list[int | None]:
     """The dimension that each result of a map is. None stands for a constant, which broadcasts."""
     results = permutation.value.results
     return [each.position if isinstance(each, ir.AffineDimExpr) else None for each in results]
+
+
+def read_affine_map(
+    affine_map: ir.AffineMap,
+    constant: Callable[[int], T],
+    operand: Callable[[int], T],
+    combine: Callable[[str, T, T], T],
+) -> list[T]:
+    """Its results. Operands count the dimensions and then the symbols, and operators name ops."""
+
+    def read(expr: ir.AffineExpr) -> T:
+        if isinstance(expr, ir.AffineConstantExpr):
+            return constant(expr.value)
+        if type(expr) in _AFFINE:
+            return combine(_AFFINE[type(expr)], read(expr.lhs), read(expr.rhs))
+        return operand(expr.position + affine_map.n_dims * isinstance(expr, ir.AffineSymbolExpr))
+
+    return list(map(read, affine_map.results))
 
 
 def constraints_of(branch: ir.OpView) -> tuple[ir.AffineMap, list[bool]]:

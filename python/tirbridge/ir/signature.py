@@ -10,6 +10,7 @@ from tirbridge.ir.structure import (
     body_of,
     constant_of,
     dtype_of,
+    is_argument,
     is_buffer,
     is_parameter,
     is_written,
@@ -36,14 +37,15 @@ def signature_of(function: ir.OpView) -> Signature:
     return Signature(function.attributes["sym_name"].value, parameters)
 
 
+def _match_of(buffer: ir.Value) -> tir.MatchShapeOp | None:
+    users = (use.owner.opview for use in buffer.uses)
+    return next((op for op in users if isinstance(op, tir.MatchShapeOp)), None)
+
+
 def declared_shape(buffer: ir.Value) -> list[int | ir.Value | None]:
     """The sizes of a parameter or scratch buffer. `None` is a size that nothing ties."""
-    owner = buffer.owner
-    if isinstance(owner, ir.Block):
-        ties = (use.owner.opview for use in buffer.uses)
-        owner = next((op for op in ties if isinstance(op, tir.MatchShapeOp)), None)
-    has_sizes = owner is not None and isinstance(owner.opview, tir.MatchShapeOp | tir.AllocOp)
-    sizes = iter(owner.opview.sizes if has_sizes else ())
+    owner = _match_of(buffer) if is_argument(buffer) else owner_of(buffer)
+    sizes = iter(owner.sizes if isinstance(owner, tir.MatchShapeOp | tir.AllocOp) else ())
     return [size if size >= 0 else next(sizes, None) for size in buffer.type.shape]
 
 
@@ -64,8 +66,7 @@ def declared_numbers(buffer: ir.Value) -> list[int | ir.Value | None]:
     numbers = declared_shape(buffer)
     if (layout := strided_layout(buffer)) is None:
         return numbers
-    users = (use.owner.opview for use in buffer.uses)
-    match = next((op for op in users if isinstance(op, tir.MatchShapeOp)), None)
+    match = _match_of(buffer)
     ties = iter([] if match is None else list(match.sizes)[sum(n < 0 for n in buffer.type.shape) :])
     dynamic = ir.ShapedType.get_dynamic_stride_or_offset()
     steps = (*layout.strides, layout.offset)

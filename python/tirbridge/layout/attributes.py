@@ -5,18 +5,12 @@ from mlir import ir
 from tirbridge.analysis.expr import Expr, lift
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError
+from tirbridge.ir.attributes import read_affine_map
 from tirbridge.ir.context import reported_as
 from tirbridge.layout.algebra import division, position_of
-from tirbridge.layout.index import Index, check_size, combine
+from tirbridge.layout.index import OP_SYMBOLS, Index, check_size, combine
 from tirbridge.layout.index_map import IndexMap, default_names
 from tirbridge.layout.tracing import fresh_index
-
-_SYMBOLS = {
-    ir.AffineAddExpr: "+",
-    ir.AffineMulExpr: "*",
-    ir.AffineModExpr: "%",
-    ir.AffineFloorDivExpr: "//",
-}
 
 
 def to_attribute(index_map: IndexMap, context: ir.Context) -> ir.Attribute:
@@ -65,17 +59,13 @@ def from_attribute(attribute: ir.Attribute) -> IndexMap:
         raise LayoutError("an index map has no symbols")
     inputs = [fresh_index(name) for name in default_names(affine.n_dims)]
 
-    def read(expr: ir.AffineExpr) -> Expr:
-        if isinstance(expr, ir.AffineConstantExpr):
-            return lift(expr.value)
-        if isinstance(expr, ir.AffineDimExpr):
-            return inputs[int(expr.position)].expr
-        left, right = read(expr.lhs), read(expr.rhs)
-        if isinstance(expr, ir.AffineCeilDivExpr):
+    def read(name: str, left: Expr, right: Expr) -> Expr:
+        if name == "arith.ceildivsi":
             return combine("//", left + right - 1, right)
-        return combine(_SYMBOLS[type(expr)], left, right)
+        return combine(OP_SYMBOLS[name], left, right)
 
-    results: list[Index | str] = [Index(read(result)) for result in affine.results]
+    outputs = read_affine_map(affine, lift, lambda at: inputs[at].expr, read)
+    results: list[Index | str] = list(map(Index, outputs))
     for at in reversed(separators):
         results.insert(at, IndexMap.AXIS_SEPARATOR)
     return IndexMap(inputs, results)

@@ -37,7 +37,7 @@ _SYNTAX = {
     ast.BitOr: "|",
     ast.BitXor: "^",
 }
-SCRIPT_OPS = {
+OP_SYMBOLS = {
     "arith.addi": "+",
     "arith.subi": "-",
     "arith.muli": "*",
@@ -202,20 +202,20 @@ def parse(text: str) -> ast.expr:
         raise LayoutError(f"{describe(text)} is not a Python expression") from None
 
 
-def read_syntax(node: ast.expr, named: Callable[[str], Expr], depth: int = 0) -> Expr:
+def read_syntax(node: ast.expr, depth: int = 0) -> Expr:
     """The value of integer arithmetic on names. Nothing is executed."""
     if depth > MOST_TERMS // 2:
         raise LayoutError(f"an index map has at most {MOST_TERMS} terms")
     if isinstance(node, ast.Name):
-        return named(node.id)
+        return _size(node.id)
     if isinstance(node, ast.Constant) and type(node.value) is int:
         return _checked(lift(node.value))
     if isinstance(node, ast.UnaryOp) and not isinstance(node.op, ast.Not):
-        value = read_syntax(node.operand, named, depth + 1)
+        value = read_syntax(node.operand, depth + 1)
         return value if isinstance(node.op, ast.UAdd) else -value - isinstance(node.op, ast.Invert)
     if isinstance(node, ast.BinOp) and type(node.op) in _SYNTAX:
-        left = read_syntax(node.left, named, depth + 1)
-        return combine(_SYNTAX[type(node.op)], left, read_syntax(node.right, named, depth + 1))
+        left = read_syntax(node.left, depth + 1)
+        return combine(_SYNTAX[type(node.op)], left, read_syntax(node.right, depth + 1))
     raise LayoutError(f"expected integer arithmetic at column {node.col_offset + 1}")
 
 
@@ -240,7 +240,7 @@ class IndexReader:
         if isinstance(value, numbers.Integral) and not isinstance(value, bool):
             return _checked(lift(int(value)))
         if isinstance(value, str):
-            return read_syntax(parse(value), _size)
+            return read_syntax(parse(value))
         if isinstance(value, TypeVar):
             return _size(value.__name__)
         if is_script_value(value):
@@ -261,8 +261,8 @@ class IndexReader:
             return self.read(value.wide)
         if "value" in value.attributes:
             return self.read(value.attributes["value"])
-        if value.op in SCRIPT_OPS:
-            return combine(SCRIPT_OPS[value.op], *map(self.read, value.operands))
+        if value.op in OP_SYMBOLS:
+            return combine(OP_SYMBOLS[value.op], *map(self.read, value.operands))
         if value.op != "size":
             raise LayoutError("a symbolic size may use only the operators of an index map")
         if "name" in value.attributes:

@@ -225,9 +225,9 @@ class IndexMap(BaseMap):
 
         return arrays.pack(self, array, pad_value)
 
-    def map_ndarray(self, arr_src: Any, pad_value: Any = 0) -> NDArray[Any]:
+    def map_ndarray(self, arr_src: Any, *pad: Any, **options: Any) -> NDArray[Any]:
         """One of TVM's names for `map_array`."""
-        return self.map_array(arr_src, pad_value)
+        return self.map_array(arr_src, *pad, **options)
 
     map_tensor = map_ndarray
 

@@ -64,11 +64,6 @@ class ParameterLayout(IndexMap):
             result = pack(stage.index_map, result, pad, stage.symbolic)
         return result
 
-    def map_ndarray(self, arr_src: Any, pad_value: Any = None) -> NDArray[Any]:
-        return self.map_array(arr_src, pad_value)
-
-    map_tensor = map_ndarray
-
     def unmap_array(self, array: Any, shape: Sequence[int] | None = None) -> NDArray[Any]:
         """The array in its first layout. `shape` is needed only if that has a symbolic size."""
         if shape is None and -1 in self._stages[0].shape:

@@ -2,11 +2,9 @@
 
 import ast
 
-from tirbridge.analysis.expr import Expr
 from tirbridge.errors import LayoutError
 from tirbridge.layout.index import Index, describe, parse, read_syntax
 from tirbridge.layout.index_map import IndexMap, spell_lambda
-from tirbridge.layout.tracing import fresh_index
 
 
 def to_text(index_map: IndexMap) -> str:
@@ -20,25 +18,13 @@ def from_text(text: str) -> IndexMap:
         raise LayoutError(f"expected the text of a lambda, but got {describe(text)}")
     given = tree.args
     names = [argument.arg for argument in (*given.posonlyargs, *given.args)]
-    inputs = {name: fresh_index(name) for name in names}
-    if (
-        given.vararg
-        or given.kwarg
-        or given.kwonlyargs
-        or given.defaults
-        or len(inputs) < len(names)
-    ):
+    is_plain = not (given.vararg or given.kwarg or given.kwonlyargs or given.defaults)
+    if not is_plain or len(set(names)) < len(names):
         raise LayoutError("the lambda of a stored index map takes distinct, plain parameters")
-
-    def named(name: str) -> Expr:
-        if name not in inputs:
-            raise LayoutError(f"the map uses `{name:.80}`, which is not one of its indices")
-        return inputs[name].expr
-
     results = [
         IndexMap.AXIS_SEPARATOR
         if isinstance(node, ast.Attribute) and node.attr == "AXIS_SEPARATOR"
-        else Index(read_syntax(node, named))
+        else Index(read_syntax(node))
         for node in (tree.body.elts if isinstance(tree.body, ast.Tuple | ast.List) else [tree.body])
     ]
-    return IndexMap(list(inputs.values()), results)
+    return IndexMap(names, results)

@@ -1,7 +1,7 @@
 """The operators of the script, and the choice between two values."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce, wraps
 from typing import Any
 
@@ -19,6 +19,7 @@ from tirbridge.script.expressions import (
     HALVES,
     INDEX,
     WEAK_FLOAT,
+    Index,
     Operand,
     Readable,
     TypedInt,
@@ -30,6 +31,7 @@ from tirbridge.script.expressions import (
     is_unsigned,
     lanes_of,
     read_operand,
+    same,
     type_of,
 )
 from tirbridge.script.promotion import common_type, promote
@@ -323,6 +325,20 @@ def absolute(value: object) -> Any:
     if is_float(operand.dtype):
         return compute(lambda x: Value(x.dtype, "math.absf", (x,)), (operand,), operand.dtype)
     return operand if is_unsigned(operand.dtype) else binary("max", operand, negate(operand))
+
+
+def plus(a: Index, b: Index) -> Any:
+    return b if same(a, 0) else a if same(b, 0) else binary("+", a, b)
+
+
+def times(a: Index, b: Index) -> Any:
+    if same(a, 0) or same(b, 0):
+        return 0
+    return b if same(a, 1) else a if same(b, 1) else binary("*", a, b)
+
+
+def dense_strides(shape: Sequence[Index]) -> list[Index]:
+    return [reduce(times, shape[axis + 1 :], 1) for axis in range(len(shape))]
 
 
 def _add_operators() -> None:

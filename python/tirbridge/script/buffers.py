@@ -15,6 +15,7 @@ from tirbridge.script.expressions import (
     INDEX,
     KNOWN,
     SIZE,
+    Index,
     Readable,
     Value,
     check_lanes,
@@ -127,9 +128,6 @@ def dim(buffer: Buffer, axis: object) -> Value:
     if not buffer.shape or (isinstance(index, int) and not 0 <= index < len(buffer.shape)):
         fail(f"`{buffer.name}` has no axis {describe(index)}")
     return Value(INDEX, "memref.dim", (buffer.memory, convert(index, INDEX)))
-
-
-Index = Value | int
 
 
 class _Transfer(NamedTuple):

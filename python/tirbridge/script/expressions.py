@@ -109,6 +109,7 @@ class TypedInt(int):
         return typed
 
 
+Index = Value | int
 Operand = Value | int | float
 
 
@@ -231,8 +232,10 @@ def find_parts(root: Value) -> Iterator[Value]:
         seen.update(map(id, part.operands))
 
 
-def same(first: Value, second: Value) -> bool:
+def same(first: Index, second: Index) -> bool:
     """Whether two expressions of one statement are spelled alike."""
+    if not (isinstance(first, Value) and isinstance(second, Value)):
+        return isinstance(first, int) and isinstance(second, int) and first == second
     return first is second or (
         first.op not in (KNOWN, SIZE)
         and (first.op, first.dtype, first.lanes, first.attributes)

@@ -13,6 +13,7 @@ from tirbridge.script.devices import OnDevice
 from tirbridge.script.diagnostics import fail
 from tirbridge.script.expressions import (
     INDEX,
+    Index,
     Value,
     describe,
     find_parts,
@@ -20,8 +21,6 @@ from tirbridge.script.expressions import (
     read_operand,
     same,
 )
-
-Index = Value | int
 
 _LONGEST_UNROLLED = 10_000
 

@@ -9,16 +9,14 @@ from mlir import ir
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError
 from tirbridge.layout.attributes import to_attribute
-from tirbridge.layout.index import HIGHEST_RANK, MOST_TERMS, SCRIPT_OPS
+from tirbridge.layout.index import HIGHEST_RANK, MOST_TERMS, OP_SYMBOLS
 from tirbridge.layout.index_map import IndexMap, as_index_map
-from tirbridge.script.arithmetic import binary
+from tirbridge.script.arithmetic import dense_strides
 from tirbridge.script.conversions import as_index
 from tirbridge.script.devices import read_device
 from tirbridge.script.diagnostics import fail
-from tirbridge.script.expressions import INDEX, SIZE, Value, describe, literal_of
+from tirbridge.script.expressions import INDEX, SIZE, Index, Value, describe, literal_of, same
 from tirbridge.script.functions import AttributeText
-
-Index = Value | int
 
 OPTIONS = ("strides", "elem_offset", "axis_separators", "index_map", "packed", "device")
 _LARGEST_STEP = 2**47
@@ -65,8 +63,8 @@ def read_placement(
         if isinstance(step, int) and not 0 <= step <= _LARGEST_STEP:
             fail(f"the strides and the offset of `{name}` must be from 0 to 2**47, but got {step}")
     if placement.offset != 0 if isinstance(placement.offset, int) else True:
-        placement.strides = strides or _dense_strides(shape)
-    elif strides and not all(map(_is_same_number, strides, _dense_strides(shape))):
+        placement.strides = strides or tuple(dense_strides(shape))
+    elif strides and not all(map(_is_same_number, strides, dense_strides(shape))):
         placement.strides = strides
 
     attributes = placement.attributes
@@ -84,15 +82,7 @@ def read_placement(
 
 
 def _is_same_number(a: Index, b: Index) -> bool:
-    return isinstance(a, int) and isinstance(b, int) and a == b
-
-
-def _dense_strides(shape: Sequence[Index]) -> tuple[Index, ...]:
-    strides: list[Index] = [1]
-    for size in reversed(shape[1:]):
-        is_first = _is_same_number(strides[0], 1)
-        strides.insert(0, size if is_first else binary("*", size, strides[0]))
-    return tuple(strides[: len(shape)])
+    return isinstance(a, int) and same(a, b)
 
 
 def _integers(what: str, items: object) -> ir.Attribute:
@@ -149,7 +139,7 @@ def _read_lambda(function: Lambda, rank: int) -> ir.Attribute:
             return str(index)
         if index in names:
             return names[index]
-        symbol = SCRIPT_OPS.get(index.op)
+        symbol = OP_SYMBOLS.get(index.op)
         if symbol is None or index.dtype != INDEX:
             fail(_RULE)
         left, right = index.operands

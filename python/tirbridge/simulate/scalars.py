@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from tirbridge.ir.attributes import read_affine_map
 from tirbridge.ir.dtypes import bits_of
 from tirbridge.ir.structure import name_of
 
@@ -209,13 +210,6 @@ _FLOATING: dict[str, Formula] = {
     "math.round": _round_away,
     "math.sincos": lambda x: (np.sin(x), np.cos(x)),
 }
-_AFFINE = {
-    ir.AffineAddExpr: "arith.addi",
-    ir.AffineMulExpr: "arith.muli",
-    ir.AffineModExpr: "tir.floormod",
-    ir.AffineFloorDivExpr: "tir.floordiv",
-    ir.AffineCeilDivExpr: "arith.ceildivsi",
-}
 _ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 _FLOAT_RELATIONS = (operator.eq, operator.gt, operator.ge, operator.lt, operator.le, operator.ne)
 
@@ -246,17 +240,11 @@ def combiner(kind: str, element: ir.Type) -> Formula:
 def affine_formula(affine_map: ir.AffineMap) -> Formula:
     """Takes the map's dimensions and then its symbols, and gives a list of its results."""
 
-    def read(expr: ir.AffineExpr) -> Formula:
-        if isinstance(expr, ir.AffineConstantExpr):
-            number = expr.value
-            return lambda operands: number
-        if isinstance(expr, ir.AffineDimExpr | ir.AffineSymbolExpr):
-            is_symbol = isinstance(expr, ir.AffineSymbolExpr)
-            return operator.itemgetter(expr.position + is_symbol * affine_map.n_dims)
-        combine, left, right = _SIGNED[_AFFINE[type(expr)]], read(expr.lhs), read(expr.rhs)
-        return lambda operands: combine(left(operands), right(operands))
+    def combine(name: str, left: Any, right: Any) -> Formula:
+        apply = _SIGNED[name]
+        return lambda operands: apply(left(operands), right(operands))
 
-    results = [read(expr) for expr in affine_map.results]
+    results: list[Any] = read_affine_map(affine_map, lambda n: lambda _: n, operator.itemgetter, combine)
     return lambda *operands: [result(operands) for result in results]
 
 

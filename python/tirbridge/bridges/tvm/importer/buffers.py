@@ -7,25 +7,17 @@ from mlir import ir
 
 from tirbridge.bridges.tvm.importer.expressions import ExprImporter, Variable, counter
 from tirbridge.bridges.tvm.importer.nodes import Node, kind_of, read_type, refuse
-from tirbridge.bridges.tvm.importer.views import (
-    BufferView,
-    Index,
-    Pointer,
-    alias,
-    dense_strides,
-    plus,
-    strides_of,
-    times,
-)
+from tirbridge.bridges.tvm.importer.views import BufferView, Pointer, alias, strides_of
 from tirbridge.dialects import tir
 from tirbridge.ir.dtypes import INTEGERS, split_lanes
 from tirbridge.ir.structure import is_argument, is_dense, owner_of
+from tirbridge.script.arithmetic import dense_strides, plus, times
 from tirbridge.script.buffers import Buffer, BufferType
 from tirbridge.script.conversions import convert
 from tirbridge.script.diagnostics import fail
 from tirbridge.script.emitter import Emitter
 from tirbridge.script.evaluator import Evaluator
-from tirbridge.script.expressions import INDEX, SIZE, Value
+from tirbridge.script.expressions import INDEX, SIZE, Index, Value
 from tirbridge.script.signature import ParsedParameter, SignatureParser, read_scope
 from tirbridge.script.source import read_text
 

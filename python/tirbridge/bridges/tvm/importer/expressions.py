@@ -20,13 +20,23 @@ from tirbridge.bridges.tvm.importer.nodes import (
     refuse,
     refuse_call,
 )
-from tirbridge.bridges.tvm.importer.views import BufferView, Index, Pointer, is_same, plus, times
+from tirbridge.bridges.tvm.importer.views import BufferView, Pointer
 from tirbridge.ir.dtypes import join_lanes, split_lanes
-from tirbridge.script.arithmetic import binary, invert, logical, select
+from tirbridge.script.arithmetic import binary, invert, logical, plus, select, times
 from tirbridge.script.buffers import ElementAccess
 from tirbridge.script.conversions import conform, convert
 from tirbridge.script.diagnostics import fail
-from tirbridge.script.expressions import INDEX, KNOWN, SIZE, Value, constant, is_float, is_unsigned
+from tirbridge.script.expressions import (
+    INDEX,
+    KNOWN,
+    SIZE,
+    Index,
+    Value,
+    constant,
+    is_float,
+    is_unsigned,
+    same,
+)
 from tirbridge.script.functions import FUNCTIONS, reinterpret
 
 _LINEAR = {"Add": "+", "Sub": "-", "Mul": "*"}
@@ -159,7 +169,7 @@ class ExprImporter:
         *outer, last = subscript
         start = [self.index(each) for each in outer]
         if ramp := self._ramp(last):
-            if is_same(ramp[1], 1) and not view.lanes:
+            if same(ramp[1], 1) and not view.lanes:
                 return view.row([*start, ramp[0]], lanes)
             ends = [plus(ramp[0], times(ramp[1], lane)) for lane in range(lanes)]
         else:

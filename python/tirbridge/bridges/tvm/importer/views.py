@@ -3,35 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 from tirbridge.bridges.tvm.importer.nodes import refuse
 from tirbridge.ir.dtypes import bits_of
-from tirbridge.script.arithmetic import binary
+from tirbridge.script.arithmetic import binary, dense_strides, plus, times
 from tirbridge.script.buffers import Buffer, ElementAccess, consecutive, find_access
-from tirbridge.script.expressions import Value, same
-
-Index = Value | int
-
-
-def is_same(a: Index, b: Index) -> bool:
-    if isinstance(a, Value) and isinstance(b, Value):
-        return same(a, b)
-    return isinstance(a, int) and isinstance(b, int) and a == b
-
-
-def plus(a: Index, b: Index) -> Any:
-    return b if is_same(a, 0) else a if is_same(b, 0) else binary("+", a, b)
-
-
-def times(a: Index, b: Index) -> Any:
-    if is_same(a, 0) or is_same(b, 0):
-        return 0
-    return b if is_same(a, 1) else a if is_same(b, 1) else binary("*", a, b)
-
-
-def dense_strides(shape: Sequence[Index]) -> list[Index]:
-    return [reduce(times, shape[axis + 1 :], 1) for axis in range(len(shape))]
+from tirbridge.script.expressions import Index, same
 
 
 def strides_of(buffer: Buffer) -> Sequence[Index]:
@@ -47,7 +24,7 @@ def _unflatten(buffer: Buffer, position: Index) -> list[Index]:
     shape, strides = buffer.shape, buffer.placement.strides
     indices: list[Index] = [0] * len(shape)
     if strides is None:
-        axes = [axis for axis, size in enumerate(shape) if not is_same(size, 1)]
+        axes = [axis for axis, size in enumerate(shape) if not same(size, 1)]
         for axis in reversed(axes):
             indices[axis] = position if axis == axes[0] else binary("%", position, shape[axis])
             position = binary("//", position, shape[axis])
@@ -56,7 +33,7 @@ def _unflatten(buffer: Buffer, position: Index) -> list[Index]:
     if len(steps) != len(shape):
         refuse(f"an alias of `{buffer.name}`, whose strides are symbolic,")
     for step, axis in sorted(steps, reverse=True):
-        if step and not is_same(shape[axis], 1):
+        if step and not same(shape[axis], 1):
             indices[axis], position = binary("//", position, step), binary("%", position, step)
     return indices
 
@@ -123,11 +100,11 @@ def alias(
     if len(widths) > 1:
         refuse(f"`{name}`, which reads the {home.dtype} of `{home.name}` as {dtype},")
     own = strides_of(home)
-    if is_same(start.offset, 0) and len(own) == len(strides) and all(map(is_same, own, strides)):
+    if same(start.offset, 0) and len(own) == len(strides) and all(map(same, own, strides)):
         return BufferView(home, dtype, lanes, strides)
 
     def locate(indices: Sequence[Index]) -> Sequence[Index]:
         return _unflatten(home, plus(start.offset, flatten(indices, strides)))
 
-    keeps_rows = len(own) == 1 and all(is_same(each, 1) for each in (*own, *strides[-1:]))
+    keeps_rows = len(own) == 1 and all(same(each, 1) for each in (*own, *strides[-1:]))
     return BufferView(home, dtype, lanes, strides, locate, keeps_rows)
