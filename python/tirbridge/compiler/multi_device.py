@@ -7,7 +7,6 @@ from itertools import count, islice
 from typing import Any
 
 from mlir import ir
-from mlir.passmanager import PassManager
 
 from tirbridge.compiler.checks import check_function
 from tirbridge.compiler.lowering import compile_module, lay_out_and_link
@@ -15,7 +14,7 @@ from tirbridge.compiler.machine_code import MachineCode
 from tirbridge.compiler.options import Options
 from tirbridge.compiler.planning import Devices, complete_devices, plan_devices
 from tirbridge.errors import CompileError, DeviceError, SimulationError
-from tirbridge.ir.context import copy_module, create_context, reported_as, to_bytecode
+from tirbridge.ir.context import apply_passes, copy_module, create_context, to_bytecode
 from tirbridge.ir.devices import DEVICE, DEVICES, device_fields
 from tirbridge.ir.signature import signature_of, strided_layout
 from tirbridge.ir.structure import body_of, collect, is_buffer, name_of
@@ -52,7 +51,7 @@ def compile_multi_device(
     for name in signatures:
         check_function(ir.SymbolTable(module.operation)[name], "cpu")
     checks = (
-        _run_passes(copy_module(module.operation), _CALL_CHECKS) if options.check_bounds else None
+        apply_passes(copy_module(module.operation), _CALL_CHECKS) if options.check_bounds else None
     )
     plans = plan_devices(module, signatures, devices)
     _pass_attributes_on(module, plans)
@@ -68,12 +67,6 @@ def _pass_attributes_on(module: ir.Module, plans: Mapping[str, Plan]) -> None:
             for stage in plan.stages:
                 symbols[stage.symbol].attributes[_ATTRIBUTES] = attributes[_ATTRIBUTES]
             del attributes[_ATTRIBUTES]
-
-
-def _run_passes(module: ir.Module, passes: str) -> ir.Module:
-    with reported_as(CompileError):
-        PassManager.parse(f"builtin.module({passes})", module.context).run(module.operation)
-    return module
 
 
 def _prepend(checks: ir.Module, host: ir.Module, names: list[str]) -> None:
@@ -100,7 +93,7 @@ def _isolate_stages(planned: ir.Module, hosts: list[str], stages: list[str]) -> 
         attributes["tir.stage"] = ir.UnitAttr.get(module.context)
     for name in hosts:
         symbols.erase(symbols[name])
-    return _run_passes(module, "symbol-dce")
+    return apply_passes(module, "symbol-dce")
 
 
 class _Compiled(MultiDeviceCode):
@@ -131,7 +124,7 @@ class _Compiled(MultiDeviceCode):
                 module = _isolate_stages(planned, list(plans), own)
                 stages = {name: signature_of(functions[name]) for name in own}
                 self._codes[device] = compile_module(module, stages, target, options)
-        host = _run_passes(copy_module(planned.operation), "tir-lower-plans,symbol-dce")
+        host = apply_passes(copy_module(planned.operation), "tir-lower-plans,symbol-dce")
         if checks is not None:
             _prepend(copy_module(checks.operation, host.context), host, list(plans))
         code = compile_module(host, signatures, Target("cpu -mcpu=generic"), Options())

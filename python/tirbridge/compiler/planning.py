@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import cache
 
 from mlir import ir
-from mlir.passmanager import PassManager
 
 from tirbridge.analysis.accesses import LEAST_SIZES, Analysis, UndecidedError
 from tirbridge.analysis.encoding import budget
@@ -14,7 +13,7 @@ from tirbridge.analysis.expr import Expr, less, lift
 from tirbridge.analysis.reader import Reader
 from tirbridge.analysis.solver import is_possible
 from tirbridge.errors import CompileError, DeviceError
-from tirbridge.ir.context import reported_as
+from tirbridge.ir.context import apply_passes
 from tirbridge.ir.devices import DEVICE, DEVICES, device_attribute, device_fields, placed_in
 from tirbridge.ir.dtypes import bytes_of
 from tirbridge.ir.structure import (
@@ -71,8 +70,7 @@ def plan_devices(
         module.operation.attributes[DEVICES] = ir.ArrayAttr.get(attributes)
         for name in names:
             _respell_targets(symbols[name], devices)
-    with reported_as(PlacementError):
-        PassManager.parse("builtin.module(tir-plan-devices)", module.context).run(module.operation)
+    apply_passes(module, "tir-plan-devices", PlacementError)
     symbols = ir.SymbolTable(module.operation)
     for name in names:
         _mark_least_sizes(symbols[name], symbols)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mlir import ir
+from mlir.passmanager import PassManager
 
 from tirbridge.dialects import tir
-from tirbridge.errors import Error, ScriptError
+from tirbridge.errors import CompileError, Error, ScriptError
 from tirbridge.ir.input_checks import screen
 from tirbridge.ir.locations import find_place, point_at, remember_source
 
@@ -71,3 +72,10 @@ def reported_as(kind: type[Error], file: str | None = None) -> Iterator[None]:
                 place = place._replace(file=file) if file else None
             parts.append(point_at(place, f"{each.message:.{_LONGEST_MESSAGE}}"))
         raise kind("\n  ".join(parts)) from None
+
+
+def apply_passes(module: ir.Module, passes: str, kind: type[Error] = CompileError) -> ir.Module:
+    """In place. `module` may also be its operation."""
+    with reported_as(kind):
+        PassManager.parse(f"builtin.module({passes})", module.context).run(module.operation)
+    return module

@@ -1,10 +1,9 @@
 """Layouts in a function: applying those that are pending, and reading those that were applied."""
 
 from mlir import ir
-from mlir.passmanager import PassManager
 
 from tirbridge.errors import LayoutError
-from tirbridge.ir.context import reported_as
+from tirbridge.ir.context import apply_passes
 from tirbridge.ir.structure import collect
 
 LAYOUT, PACKED, SEPARATORS = "tir.layout", "tir.packed", "tir.separators"
@@ -12,8 +11,7 @@ LAYOUT, PACKED, SEPARATORS = "tir.layout", "tir.packed", "tir.separators"
 
 def apply_layouts(module: ir.Operation) -> None:
     """Run `--tir-apply-layout-transforms` in place."""
-    with reported_as(LayoutError):
-        PassManager.parse("builtin.module(tir-apply-layout-transforms)", module.context).run(module)
+    apply_passes(module, "tir-apply-layout-transforms", LayoutError)
 
 
 def has_pending_layouts(module: ir.Module) -> bool:

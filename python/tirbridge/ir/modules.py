@@ -5,11 +5,10 @@ import re
 from collections.abc import Mapping
 
 from mlir import ir
-from mlir.passmanager import PassManager
 
 from tirbridge import _native
 from tirbridge.errors import ScriptError
-from tirbridge.ir.context import copy_module, create_context, parse_text, reported_as
+from tirbridge.ir.context import apply_passes, copy_module, create_context, parse_text, reported_as
 from tirbridge.ir.input_checks import screen_bytecode
 from tirbridge.ir.locations import decode, find_place, point_at
 from tirbridge.ir.structure import name_of
@@ -60,7 +59,7 @@ def isolate(module: ir.Module, name: str) -> ir.Module:
         elif "sym_visibility" in op.attributes:
             del op.attributes["sym_visibility"]
     if len(module.body.operations) > 1:
-        PassManager.parse("builtin.module(symbol-dce)", module.context).run(module.operation)
+        apply_passes(module, "symbol-dce", ScriptError)
     return module
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 from mlir import ir
-from mlir.passmanager import PassManager
 
-from tirbridge.ir.context import copy_module
+from tirbridge.ir.context import apply_passes, copy_module
 from tirbridge.ir.dtypes import DTYPES
 from tirbridge.ir.signature import axis_read_by, declared_numbers, signature_of, strided_layout
 from tirbridge.ir.structure import body_of, collect, is_buffer, is_dense
@@ -211,9 +210,7 @@ def _with_empty_reductions(function: PrimFunc) -> PrimFunc:
     if not collect(function._module.operation, "tir.init"):
         return function
     module = copy_module(function._module.operation)
-    passes = PassManager.parse("builtin.module(tir-init-empty-reductions)", module.context)
-    passes.run(module.operation)
-    return PrimFunc._own(module)
+    return PrimFunc._own(apply_passes(module, "tir-init-empty-reductions"))
 
 
 class Interpreter:

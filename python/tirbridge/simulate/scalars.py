@@ -244,7 +244,9 @@ def affine_formula(affine_map: ir.AffineMap) -> Formula:
         apply = _SIGNED[name]
         return lambda operands: apply(left(operands), right(operands))
 
-    results: list[Any] = read_affine_map(affine_map, lambda n: lambda _: n, operator.itemgetter, combine)
+    results: list[Any] = read_affine_map(
+        affine_map, lambda n: lambda _: n, operator.itemgetter, combine
+    )
     return lambda *operands: [result(operands) for result in results]
 
 
