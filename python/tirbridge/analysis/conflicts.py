@@ -9,7 +9,6 @@ from itertools import count
 from mlir import ir
 
 from tirbridge.analysis.accesses import Access, Analysis, Site, describe_element, home_of
-from tirbridge.analysis.bindings import tag_of
 from tirbridge.analysis.expr import (
     FALSE,
     TRUE,
@@ -26,6 +25,7 @@ from tirbridge.analysis.hulls import AccessGroup, Hull
 from tirbridge.analysis.reader import LOOPS
 from tirbridge.analysis.reductions import commute, find_updates
 from tirbridge.analysis.solver import Solution, find_example, is_possible
+from tirbridge.analysis.thread_bindings import tag_of
 from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import collect
 

@@ -5,7 +5,7 @@ from mlir import ir
 from tirbridge.analysis.accesses import Access, Analysis, Site, home_of, reads, writes
 from tirbridge.analysis.conflicts import find_conflicts
 from tirbridge.analysis.control import is_counted
-from tirbridge.analysis.regions import Model
+from tirbridge.analysis.regions import RegionModel
 from tirbridge.ir.structure import contains
 
 
@@ -39,7 +39,7 @@ def is_covered(read: Access, candidates: list[Access], frame: Site) -> bool:
             continue
         if any(read.site.lies_in(w.site) and w.indices == read.indices for w in sources):
             return True
-        model = Model(analysis, level)
+        model = RegionModel(analysis, level)
         needed, *given = nests = model.prepare([model.touches(a) for a in (read, *sources)])
         if model.elements([needed]).is_subset(model.elements(given, must=True)):
             return True

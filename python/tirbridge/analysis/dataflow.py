@@ -8,7 +8,7 @@ from mlir import ir
 
 from tirbridge.analysis.accesses import Access, describe_element
 from tirbridge.analysis.boxes import IN, SET
-from tirbridge.analysis.encoding import isl_context
+from tirbridge.analysis.isl_encoding import isl_context
 from tirbridge.analysis.regions import union
 from tirbridge.analysis.untile import Dimension
 from tirbridge.ir.locations import quote

@@ -9,7 +9,7 @@ from mlir import ir
 from tirbridge.analysis.accesses import Access, Analysis, Site, require_plain
 from tirbridge.analysis.boxes import Decoder
 from tirbridge.analysis.expr import Condition, Expr
-from tirbridge.analysis.regions import Model
+from tirbridge.analysis.regions import RegionModel
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import value_name
 
@@ -36,7 +36,7 @@ class SubscriptInverse:
         self._iterators = [atom for each in local.iterators(block) for atom in each.terms]
         plain = {index.atom: axis for axis, index in enumerate(own.indices)}
         self._axes = list(map(plain.get, self._iterators))
-        self._model = model = Model(analysis, frame, first)
+        self._model = model = RegionModel(analysis, frame, first)
         self._runs, self._touches, *nests = model.prepare(
             [
                 model.nest(analysis.inside(block), analysis.iterators(block)),

@@ -9,10 +9,10 @@ from mlir import ir
 
 from tirbridge import _native
 from tirbridge.analysis.accesses import Analysis, writes
-from tirbridge.analysis.bindings import bound_loops, is_shared, loops_by_tag, tag_of
 from tirbridge.analysis.conflicts import Conflict, Instance, find_conflicts
 from tirbridge.analysis.expr import TRUE, ZERO, Condition, Expr, all_equal, all_of, any_of, equal
 from tirbridge.analysis.solver import is_possible
+from tirbridge.analysis.thread_bindings import bound_loops, is_shared, loops_by_tag, tag_of
 from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import ancestors, contains, owner_of, value_name
 

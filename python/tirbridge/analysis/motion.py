@@ -33,7 +33,7 @@ from tirbridge.analysis.dataflow import (
 )
 from tirbridge.analysis.expr import Condition, all_equal, all_of, lift, precedes
 from tirbridge.analysis.reductions import find_reducers
-from tirbridge.analysis.regions import Model, union
+from tirbridge.analysis.regions import RegionModel, union
 from tirbridge.analysis.solver import find_example, is_possible
 from tirbridge.analysis.untile import Dimension, PointSet, in_loop_terms
 from tirbridge.dialects import tir
@@ -130,7 +130,7 @@ class Motion:
         anchor = before or loop.body.operations[-1]
         anchor = next(op for op in (anchor, *ancestors(anchor)) if analysis.site_of(op) is frame)
         self._start = analysis.position(anchor, self._new_position)
-        self._model = model = Model(analysis, frame, anchor, team)
+        self._model = model = RegionModel(analysis, frame, anchor, team)
         site = analysis.inside if stand_in is None else analysis.when_empty
         moved = [] if stand_in is None else [stand_in]
         self._old, self._new, *nests = model.prepare(

@@ -12,7 +12,6 @@ import islpy as isl
 from mlir import ir
 
 from tirbridge.analysis.accesses import Access, Analysis, Site, UndecidedError, home_of
-from tirbridge.analysis.encoding import Names, close, isl_context, relevant, remembered
 from tirbridge.analysis.expr import (
     COMPUTED,
     FALSE,
@@ -28,6 +27,7 @@ from tirbridge.analysis.expr import (
     lower_bound,
     within,
 )
+from tirbridge.analysis.isl_encoding import Names, close, isl_context, relevant, remembered
 from tirbridge.analysis.untile import Dimension, PointSet, untile
 from tirbridge.ir.structure import is_argument, name_of, owner_of
 
@@ -49,7 +49,7 @@ def _read_map(text: str, context: str) -> isl.Map:
     return isl.Map(text, isl_context()).intersect_params(_read_set(context)).coalesce()
 
 
-class Model:
+class RegionModel:
     """Describe the nests with `nest` and `touches`, pass them to `prepare`, then ask `relation`.
 
     With `before`, an op of the frame's body, only values that code in front of that op can use

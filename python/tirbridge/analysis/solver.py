@@ -11,7 +11,6 @@ from itertools import combinations
 
 import islpy as isl
 
-from tirbridge.analysis.encoding import Names, close, isl_context, relevant
 from tirbridge.analysis.expr import (
     FALSE,
     TRUE,
@@ -26,6 +25,7 @@ from tirbridge.analysis.expr import (
     lift,
     lower_bound,
 )
+from tirbridge.analysis.isl_encoding import Names, close, isl_context, relevant
 from tirbridge.analysis.presolve import presolve
 
 # How often one question may pin a product down at a trial value.

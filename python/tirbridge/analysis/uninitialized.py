@@ -7,12 +7,12 @@ import islpy as isl
 from mlir import ir
 
 from tirbridge.analysis.accesses import Access, Analysis, Site, home_of, reads, writes
-from tirbridge.analysis.bindings import tag_of, team_of
 from tirbridge.analysis.control import is_counted
 from tirbridge.analysis.dataflow import coordinates, smallest
-from tirbridge.analysis.encoding import is_too_deep
 from tirbridge.analysis.expr import all_of, equal
-from tirbridge.analysis.regions import Model
+from tirbridge.analysis.isl_encoding import is_too_deep
+from tirbridge.analysis.regions import RegionModel
+from tirbridge.analysis.thread_bindings import tag_of, team_of
 from tirbridge.ir.attributes import update_of
 from tirbridge.ir.ops import Effect, Role
 from tirbridge.ir.structure import is_only_copied, is_scratch, name_of, role_of
@@ -74,7 +74,7 @@ class _WriteFinder:
         self._analysis, self._home, self._stores = analysis, home, stores
 
     def run(self, loads: list[Access]) -> Iterator[tuple[Access, list[int]]]:
-        model, stores = Model(self._analysis, self._home), self._stores
+        model, stores = RegionModel(self._analysis, self._home), self._stores
         accesses = [*loads, *stores]
         nests = dict(zip(accesses, model.prepare(list(map(model.touches, accesses)))))
         written, done = model.bounds(self._analysis.reader.shape(loads[0].buffer)), 0
@@ -112,7 +112,7 @@ class _WriteFinder:
             return None
         ranges = (each for loop in loops for each in analysis.ranges(loop))
         starts = all_of(equal(each.variable, each.start) for each in ranges)
-        model = Model(analysis, self._home)
+        model = RegionModel(analysis, self._home)
         whole = model.touches(load)
         first = replace(whole, condition=all_of([whole.condition, starts]))
         whole, first, *given = model.prepare([whole, first, *map(model.touches, earlier)])

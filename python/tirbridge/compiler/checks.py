@@ -13,9 +13,9 @@ from tirbridge.analysis.accesses import (
     name_buffer,
 )
 from tirbridge.analysis.conflicts import describe_inputs
-from tirbridge.analysis.encoding import budget, is_too_deep
 from tirbridge.analysis.expr import Condition, all_of, any_of, within
-from tirbridge.analysis.regions import Model
+from tirbridge.analysis.isl_encoding import budget, is_too_deep
+from tirbridge.analysis.regions import RegionModel
 from tirbridge.analysis.solver import find_example, is_possible
 from tirbridge.analysis.uninitialized import find_unwritten_read
 from tirbridge.errors import CompileError
@@ -98,7 +98,7 @@ def _always_fails(access: Access, outside: Condition) -> bool:
 
     A program that is right for some sizes has a precondition, not a fault.
     """
-    model = Model(access.analysis, access.analysis.top)
+    model = RegionModel(access.analysis, access.analysis.top)
     runs = model.nest(access.site)
     runs, fails = model.prepare([runs, replace(runs, condition=all_of([runs.condition, outside]))])
     if any(atom.kind in ("load", "data") for atom in model.parameters):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from mlir import ir
 
 from tirbridge.analysis.accesses import Analysis, UndecidedError
-from tirbridge.analysis.encoding import budget
+from tirbridge.analysis.isl_encoding import budget
 from tirbridge.compiler.machine_code import CudaCode, MachineCode
 from tirbridge.errors import CompileError
 from tirbridge.intrinsics import find

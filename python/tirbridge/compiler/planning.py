@@ -8,8 +8,8 @@ from functools import cache
 from mlir import ir
 
 from tirbridge.analysis.accesses import LEAST_SIZES, Analysis, UndecidedError
-from tirbridge.analysis.encoding import budget
 from tirbridge.analysis.expr import Expr, less, lift
+from tirbridge.analysis.isl_encoding import budget
 from tirbridge.analysis.reader import Reader
 from tirbridge.analysis.solver import is_possible
 from tirbridge.errors import CompileError, DeviceError

@@ -7,8 +7,8 @@ from itertools import pairwise, product
 
 import islpy as isl
 
-from tirbridge.analysis.encoding import BUDGET, budget, is_from_isl, isl_context
 from tirbridge.analysis.expr import ZERO, Condition, Expr, lift
+from tirbridge.analysis.isl_encoding import BUDGET, budget, is_from_isl, isl_context
 from tirbridge.errors import LayoutError
 from tirbridge.layout.algebra import Extents, Simplifier, division, evaluate, position_of, variable
 

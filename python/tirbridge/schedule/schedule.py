@@ -11,7 +11,7 @@ from mlir import ir
 
 from tirbridge import _native
 from tirbridge.analysis.accesses import UndecidedError
-from tirbridge.analysis.encoding import budget
+from tirbridge.analysis.isl_encoding import budget
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError, ScheduleError
 from tirbridge.ir.display import show

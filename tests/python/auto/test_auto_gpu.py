@@ -17,7 +17,7 @@ from support.random_programs import Program
 from support.running import script
 from support.scheduling import assert_same_results
 from support.seeds import each_seed
-from tirbridge.analysis.bindings import find_kernels, tag_of
+from tirbridge.analysis.thread_bindings import find_kernels, tag_of
 from tirbridge.auto.choices import Choices
 from tirbridge.auto.rules import apply_rules
 from tirbridge.ir.structure import ancestors, collect

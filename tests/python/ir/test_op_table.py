@@ -11,7 +11,7 @@ from support.gpu_text import kernel
 from support.op_samples import SAMPLES, X, function_text
 from support.running import assert_round_trips
 from tirbridge.analysis.accesses import Analysis
-from tirbridge.analysis.regions import Model
+from tirbridge.analysis.regions import RegionModel
 from tirbridge.ir.ops import OPS, Role, look_up
 from tirbridge.ir.structure import body_of, name_of, ops_in
 
@@ -90,7 +90,7 @@ def test_results(name, kind):
 
 
 def touched(analysis, accesses, must):
-    model, found = Model(analysis, analysis.top), np.zeros(X.shape, bool)
+    model, found = RegionModel(analysis, analysis.top), np.zeros(X.shape, bool)
     points = model.elements(model.prepare(list(map(model.touches, accesses))), must)
 
     def mark(point):

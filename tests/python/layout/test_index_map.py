@@ -17,8 +17,8 @@ from mlir import ir
 import tirbridge as tb
 from tirbridge import IndexMap
 from tirbridge import script as T
-from tirbridge.analysis.encoding import BUDGET, budget, isl_context
 from tirbridge.analysis.expr import Atom, lift
+from tirbridge.analysis.isl_encoding import BUDGET, budget, isl_context
 from tirbridge.ir.context import create_context
 from tirbridge.layout.attributes import from_attribute, to_attribute
 from tirbridge.layout.index_map import apply, as_index_map, invert

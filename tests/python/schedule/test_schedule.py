@@ -8,7 +8,7 @@ import tirbridge as tb
 from support.programs import matmul, padded_convolution, row_sum, two_stages
 from support.running import script
 from support.scheduling import assert_equivalent, extents, refused, scheduled
-from tirbridge.analysis import encoding
+from tirbridge.analysis import isl_encoding
 
 
 def names(sch, blocks):
@@ -120,7 +120,7 @@ def test_show(capsys, monkeypatch):
 def test_a_spent_budget_is_a_refusal(monkeypatch):
     sch = tb.Schedule(matmul())
     i, _, k = sch.get_loops("C")
-    monkeypatch.setattr(encoding, "BUDGET", 20)
+    monkeypatch.setattr(isl_encoding, "BUDGET", 20)
     with refused(sch, "isl did not settle the question within 20 operations"):
         sch.reorder(k, i)
     monkeypatch.undo()

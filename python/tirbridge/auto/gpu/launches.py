@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from mlir import ir
 
-from tirbridge.analysis.bindings import tag_of
+from tirbridge.analysis.thread_bindings import tag_of
 from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.nests import attempt
 from tirbridge.errors import ScheduleError

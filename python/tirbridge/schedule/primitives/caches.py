@@ -12,7 +12,7 @@ from tirbridge.analysis.boxes import Box, Decoder, enclose, restrict
 from tirbridge.analysis.conflicts import Instance, find_conflicts
 from tirbridge.analysis.coverage import is_covered
 from tirbridge.analysis.expr import Condition, Expr, all_equal, all_of, within
-from tirbridge.analysis.regions import Model
+from tirbridge.analysis.regions import RegionModel
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import contains, is_written, scope_of, value_name
@@ -43,7 +43,7 @@ class _Cache:
 
     def __post_init__(self) -> None:
         self.frame = self.step.analysis.site_of(self.anchor)
-        self._model = Model(self.step.analysis, self.frame, self.anchor)
+        self._model = RegionModel(self.step.analysis, self.frame, self.anchor)
 
     def _regions(self, inputs: list[Access], outputs: list[Access]) -> list[Box | None]:
         """What must be copied in before the accesses, and out after them."""

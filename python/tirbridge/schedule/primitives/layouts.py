@@ -10,7 +10,7 @@ from mlir import ir
 from tirbridge.analysis.accesses import home_of, require_plain, writes
 from tirbridge.analysis.boxes import Box, Decoder, enclose
 from tirbridge.analysis.expr import Atom, Condition, Expr, all_of, at_most, within
-from tirbridge.analysis.regions import Model
+from tirbridge.analysis.regions import RegionModel
 from tirbridge.analysis.untile import Dimension, PointSet
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError
@@ -179,7 +179,7 @@ def _fill_padding(
 def _find_box(
     step: Step, place: ir.OpView, point: list[Expr], shape: list[Expr], test: Condition
 ) -> Box | None:
-    model = Model(step.analysis, step.analysis.site_of(place), place)
+    model = RegionModel(step.analysis, step.analysis.site_of(place), place)
     around = model.nest(model.frame).axes
     axes = tuple(Dimension(next(iter(each.terms)), "hidden") for each in point)
     inside = all_of(within(each, 0, size) for each, size in zip(point, shape))

@@ -2,8 +2,8 @@
 
 from mlir import ir
 
-from tirbridge.analysis.bindings import TAGS, find_kernels, is_launched
 from tirbridge.analysis.kernels import find_bad_extent, find_block_conflicts, find_lost_iterations
+from tirbridge.analysis.thread_bindings import TAGS, find_kernels, is_launched
 from tirbridge.schedule.handles import Loop
 from tirbridge.schedule.primitives.annotation import read_annotations, write_annotations
 from tirbridge.schedule.scratch import find_race

@@ -3,10 +3,10 @@
 from mlir import ir
 
 from tirbridge.analysis.accesses import Analysis, buffers_of, reads, writes
-from tirbridge.analysis.bindings import is_shared, team_of
 from tirbridge.analysis.boxes import Box
 from tirbridge.analysis.motion import Motion, find_disorder, find_frame
 from tirbridge.analysis.solver import is_possible
+from tirbridge.analysis.thread_bindings import is_shared, team_of
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import collect, contains, owner_of, value_name
 from tirbridge.schedule import emit

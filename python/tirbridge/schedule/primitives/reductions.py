@@ -4,26 +4,18 @@ from mlir import ir
 
 from tirbridge import _native
 from tirbridge.analysis.accesses import buffers_of, writes
-from tirbridge.analysis.bindings import tag_of
 from tirbridge.analysis.expr import ZERO, maximum
 from tirbridge.analysis.reader import Reader
 from tirbridge.analysis.reductions import Update
+from tirbridge.analysis.thread_bindings import tag_of
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import contains, owner_of, scope_of, value_name
 from tirbridge.schedule import emit, inits
-from tirbridge.schedule.factoring import Factoring
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.nests import contents, loops_around, own_nest, statements
 from tirbridge.schedule.primitives.loops import trip_count
-from tirbridge.schedule.rewrite import (
-    after,
-    before,
-    rebuild,
-    redirect,
-    sweep,
-    twin,
-    wrap_in_if,
-)
+from tirbridge.schedule.rewrite import after, before, rebuild, redirect, sweep, twin, wrap_in_if
+from tirbridge.schedule.rfactor import Factoring
 from tirbridge.schedule.scratch import CONCURRENT, allocate, hoist, is_scratch
 from tirbridge.schedule.step import ID, Step, label
 
