@@ -25,7 +25,7 @@ from tirbridge.ir.modules import (
 from tirbridge.ir.structure import body_of, name_of, value_name
 
 
-class _Program(ABC):
+class _Printable(ABC):
     @abstractmethod
     def _link(self) -> ir.Module: ...
 
@@ -47,7 +47,7 @@ class _Program(ABC):
         return str(self._link().operation.get_asm(use_name_loc_as_prefix=True))
 
 
-class PrimFunc(_Program):
+class PrimFunc(_Printable):
     """A tensor program: one public `func.func`, with any private symbols that it uses."""
 
     _module: ir.Module
@@ -114,7 +114,7 @@ def _unpickle(bytecode: bytes) -> PrimFunc:
     return PrimFunc._own(ir.Module.parse(bytecode, create_context()))
 
 
-class Module(_Program, Mapping[str, PrimFunc]):
+class Module(_Printable, Mapping[str, PrimFunc]):
     """Functions by name. As in TVM, `"main"` also names a module's only function."""
 
     def __init__(self, functions: Mapping[str, PrimFunc]) -> None:

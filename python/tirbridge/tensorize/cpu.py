@@ -26,7 +26,7 @@ _MOST_CHOICES = 256
 
 
 @dataclass(frozen=True)
-class _Match:
+class _Candidate:
     instruction: IntrinsicInfo
     operands: tuple[int, ...]
     """The block's operand for each of the description's."""
@@ -65,7 +65,7 @@ class _Match:
 
 def _plans(
     instruction: IntrinsicInfo, found: Contraction, operands: Sequence[int]
-) -> Iterator[_Match]:
+) -> Iterator[_Candidate]:
     """A matrix instruction takes whole groups, fused. A dot product may take one iterator of a
     group instead, which saves unfolding the input of a convolution.
     """
@@ -83,11 +83,11 @@ def _plans(
         options.append(whole if whole and is_matrix else [*((at,) for at in group[::-1]), *whole])
     for choice in islice(product(*options), _MOST_CHOICES):
         if len({*choice}) == len(choice):
-            yield _Match(instruction, tuple(operands), choice)
+            yield _Candidate(instruction, tuple(operands), choice)
 
 
-def _choose(instruction: IntrinsicInfo, found: Contraction) -> _Match:
-    plans: list[_Match] = []
+def _choose(instruction: IntrinsicInfo, found: Contraction) -> _Candidate:
+    plans: list[_Candidate] = []
     reasons = []
     for operands in pair_operands(instruction.desc, found):
         try:
@@ -108,13 +108,13 @@ def tensorize_on_cpu(
     if any(group[1:] for group in plan.groups):
         found = fuse_groups(sch, block, plan.groups)
         last = range(len(found.axes))[-len(plan.groups) :]
-        plan = _Match(instruction, plan.operands, tuple((at,) for at in last))
+        plan = _Candidate(instruction, plan.operands, tuple((at,) for at in last))
     _stage_operands(sch, block, found, plan)
     loops = tile_for_cpu(sch, block, plan.tiles, instruction.registers(target))
     return sch.tensorize(loops[0] if loops else block, instruction.name)
 
 
-def _stage_operands(sch: Schedule, block: Block, found: Contraction, plan: _Match) -> None:
+def _stage_operands(sch: Schedule, block: Block, found: Contraction, plan: _Candidate) -> None:
     """Give the output scratch, and likewise each input that cannot be used where it lies."""
     windows, original = plan.windows, {each.name for each in found.operands}
     sources = found.operands

@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -103,6 +104,12 @@ def test_no_python_files_import_each_other():
 )
 def test_each_way_to_import_backwards_is_seen(text):
     assert backward_imports("tirbridge.ir.modules", text)
+
+
+def test_no_two_classes_share_a_name():
+    texts = (path.read_text() for path in FILES.values())
+    names = Counter(name for text in texts for name in re.findall(r"^class _?(\w+)", text, re.M))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_the_tables_name_what_exists():
