@@ -148,7 +148,7 @@ def test_large_matmuls_do_not_spill(make, instruction, tmp_path):
     }
 
 
-@each_seed(8, 200)
+@each_seed(4, 200)
 def test_random_programs_and_choices(seed):
     rng = random.Random(seed)
     program = Program(rng)

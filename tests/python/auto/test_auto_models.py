@@ -21,7 +21,7 @@ TARGETS += ["cuda -arch=sm_75", "cuda -arch=sm_86", "cuda -arch=sm_90"]
 SQUARE = {"i": 64, "j": 64}
 
 
-@each_seed(6, 100)
+@each_seed(3, 100)
 def test_random_models(seed):
     rng, is_small = random.Random(seed), seed % 3 == 0
     model, target = Model(rng, is_small), rng.choice(["cpu", "gpusim"] if is_small else TARGETS)

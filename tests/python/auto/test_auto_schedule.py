@@ -163,7 +163,7 @@ def test_the_trace_replays_on_each_function_of_a_module():
     assert tb.structural_equal(again.mod, sch.mod) and sch.mod.script().count("T.vectorized") > 2
 
 
-@each_seed(8, 200)
+@each_seed(4, 200)
 def test_random_programs_and_choices(seed):
     rng = random.Random(seed)
     program = Program(rng)

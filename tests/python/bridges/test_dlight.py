@@ -167,6 +167,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]}-{case[1].__name__}")
+@pytest.mark.sampled(2)
 def test_rule(case, tmp_path):
     rule, make, *arguments = case
     check(rule, make(*arguments), tmp_path)

@@ -454,7 +454,7 @@ def check_random_schedule(seed):
             assert_same(got, wanted, label=sch.func.script())
 
 
-@each_seed(6, 200)
+@each_seed(4, 200)
 def test_random_schedules(seed):
     check_random_schedule(seed)
 

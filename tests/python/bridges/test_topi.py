@@ -20,7 +20,7 @@ VARIANT = re.compile(
     r"|batch_norm_training|group_conv[13]d_.*|conv1d_n..|cast_(int64|uint32|float64)"
     r"|(sum|prod|min|max|argmin)_int|conv2d_(hwcn|NCHWc_OIHWo)|conv3d_ndhwc|pool_grad_avg"
 )
-SAMPLE = [name for name in OPERATORS if not VARIANT.fullmatch(name)][::8]
+SAMPLE = [name for name in OPERATORS if not VARIANT.fullmatch(name)][::14]
 NAMES = [pytest.param(name, marks=() if name in SAMPLE else pytest.mark.long) for name in OPERATORS]
 
 

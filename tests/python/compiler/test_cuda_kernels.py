@@ -60,7 +60,7 @@ def test_the_examples_have_no_spills_and_no_local_memory(name, arch, tmp_path):
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_87", "sm_89", "sm_90a", "sm_100", "sm_120"])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_every_other_gpu(arch, tmp_path):
     schedule = gpu_workloads.matmul(64, 64, 64, (32, 32, 4), stages=2)
     kernel = tb.compile(schedule, f"cuda -arch={arch}", debug=arch == "sm_75")

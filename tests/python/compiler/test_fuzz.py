@@ -14,12 +14,12 @@ from support import fuzzing
 from support.paths import TESTS
 from support.seeds import SEED
 
-QUICK = {"script": 60, "mlir": 60, "bytecode": 10, "trace": 15, "target": 40}
+QUICK = {"script": 40, "mlir": 30, "bytecode": 5, "trace": 8, "target": 30}
 
 
 @pytest.mark.parametrize("kind", QUICK)
 def test_spoiled_input(kind):
-    outcomes, stop = {}, QUICK[kind] * (40 if SEED else 1)
+    outcomes, stop = {}, QUICK[kind] * (60 if SEED else 1)
     command = [sys.executable, "-m", fuzzing.__name__, kind, str(SEED)]
     while len(outcomes) < stop:
         done = subprocess.run(

@@ -73,6 +73,7 @@ def one_tile(dtype, transposed, follows_lanes=True):
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("dtype", SHORT)
+@pytest.mark.sampled(3)
 def test_each_entry_against_its_description(dtype, transposed, tmp_path):
     sch = one_tile(dtype, transposed)
     kernel = tb.compile(sch, "gpusim")

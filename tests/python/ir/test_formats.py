@@ -72,10 +72,11 @@ def test_a_later_version_is_named_as_the_cause():
         tb.parse(later)
 
 
-def test_a_file_that_was_cut_short():
+@pytest.mark.parametrize("step", [251, pytest.param(37, marks=pytest.mark.long)])
+def test_a_file_that_was_cut_short(step):
     data = (CURRENT / "program.mlirbc").read_bytes()
     for stored in (data, TEXT.strip()):
-        for length in range(7, len(stored), 37):
+        for length in range(7, len(stored), step):
             with pytest.raises(tb.ScriptError, match=r"^cut\.mlir"):
                 tb.parse(stored[:length], filename="cut.mlir")
 

@@ -101,6 +101,7 @@ def toward_zero(x, y):
 
 @pytest.mark.parametrize("loop", LOOPS)
 @pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.sampled(3)
 def test_integer_operators(dtype, loop):
     bits = np.iinfo(dtype).bits
     table = {
@@ -304,6 +305,7 @@ def test_narrow_data_is_widened_in_subscripts_bounds_and_comparisons():
 
 @pytest.mark.parametrize("dtype", INTEGERS)
 @pytest.mark.parametrize("loop", ["serial", "vectorized"])
+@pytest.mark.sampled(3)
 def test_divisions_round_down(dtype, loop):
     info = np.iinfo(dtype)
     values = [v for v in (0, 1, 2, 7, 8, 100, -1, -2, -7, -8, -100) if v >= info.min]

@@ -236,6 +236,7 @@ def test_nested_pipelines_counted_as_in_tvm():
 
 @pytest.mark.parametrize(("tile", "threads"), [((6, 10, 5), (3, 5)), ((8, 16, 12), (4, 8))])
 @pytest.mark.parametrize("debug", [False, True])
+@pytest.mark.sampled(3)
 def test_a_scheduled_matmul_with_uneven_fetches(tile, threads, debug):
     sch = tb.Schedule(matmul(13, 21, 38))
     i, j, k = sch.get_loops("C")

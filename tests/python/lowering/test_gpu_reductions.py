@@ -74,6 +74,7 @@ def row_sums(x, width, rows=1, init="Y[vi] = 0", update="Y[vi] += X[vi, vk]"):
         (5, 204),
     ],
 )
+@pytest.mark.sampled(2)
 def test_any_width(width, rows):
     x = numbers(2 * rows - 1, 2 * width + 3)
     check(row_sums(x, width, rows), x, gives=x.sum(1, dtype="int32"))
@@ -94,6 +95,7 @@ def test_the_threads_combine_once_and_cheaply(width, rows, shuffles, barriers):
 @pytest.mark.parametrize("scope", ["global", "local"])
 @pytest.mark.parametrize("across", ["x", "y", "z", "xy", "xz", "yz", "xyz"])
 @pytest.mark.parametrize("sizes", [(4, 8, 3), (3, 5, 7), (33, 2, 3), (2, 2, 2), (1, 40, 2)])
+@pytest.mark.sampled(3)
 def test_any_tags(sizes, across, scope):
     """With a `local` result, each thread shows that it has the total."""
     shape, extents = sizes[::-1], dict(zip("xyz", sizes))

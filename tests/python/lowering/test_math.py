@@ -92,6 +92,7 @@ def test_accuracy_without_fused_multiply_add(name, dtype):
 
 
 @every_case(*DTYPES)
+@pytest.mark.sampled(3)
 def test_stays_in_vector_registers(name, dtype):
     target = "cpu -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512"
     assembly = tb.compile(elementwise(name, dtype), target=target).source("asm")

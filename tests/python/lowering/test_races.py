@@ -460,6 +460,7 @@ def test_local_scratch_is_the_threads_wherever_it_is_declared(place):
 
 
 @pytest.mark.parametrize("vocabulary", [50, 1300])
+@pytest.mark.sampled(2)
 def test_tvms_token_sampler(vocabulary):
     from tvm.relax.backend.gpu_generic.sampling import gpu_multinomial_from_uniform
 

@@ -9,7 +9,7 @@ from support.seeds import each_seed
 from tirbridge import script as T
 
 
-@each_seed(20, 1000)
+@each_seed(12, 1000)
 def test_random_programs_keep_their_meaning(seed):
     program = RandomProgram(seed)
     function = T.from_source(program.text())

@@ -49,7 +49,7 @@ def test_calls_leave_memory_flat():
     threads = tb.get_num_threads()
     tb.set_num_threads(1)
     try:
-        assert growth(lambda _: kernel(x, y), 1_000_000) < 2
+        assert growth(lambda _: kernel(x, y), 400_000) < 1
         assert growth(lambda _: spread(x, 2.0, y), 1_500) < 1
         assert growth(refused, 1_500) < 1
     finally:

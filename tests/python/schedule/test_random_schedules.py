@@ -54,7 +54,7 @@ def check_schedule(rng, program, original, sch, target):
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpusim"])
-@each_seed(6, 500)
+@each_seed(3, 500)
 def test_random_schedules(seed, target):
     check_one(random.Random(f"{seed} {target}"), target)
 
@@ -79,7 +79,7 @@ def test_random_schedules_with_sizes_of_0(seed, target):
     check_one(random.Random(f"{seed} {target}"), target, EmptyProgram)
 
 
-@each_seed(8, 300)
+@each_seed(3, 300)
 def test_random_schedules_of_empty_sums(seed):
     check_one(random.Random(seed), "cpu", EmptySums, AROUND_INITS)
 

@@ -59,7 +59,7 @@ def check_one(rng, target):
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpusim"])
-@each_seed(4, 200)
+@each_seed(3, 200)
 def test_random_schedules_keep_every_bit(seed, target):
     check_one(random.Random(f"{seed} {target}"), target)
 
@@ -188,6 +188,7 @@ def test_a_product_that_cannot_fuse_is_inlined_as_written():
     ],
     ids=lambda each: "-".join(map(str, [each[0].__name__, *each[1:]])),
 )
+@pytest.mark.sampled(3)
 def test_contractions_keep_their_fused_instructions(operator, target):
     text = assembly(operator[0](*operator[1:]).function, target)
     # The first term of a thread's sum is a plain product.

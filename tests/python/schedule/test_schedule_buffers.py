@@ -17,6 +17,7 @@ from support.scheduling import block_names, extents, refused, scheduled
 
 
 @pytest.mark.parametrize("shape", [(16, 32, 8), (13, 37, 9), ("m", 20, 6), ("m", "n", "r")])
+@pytest.mark.sampled(3)
 def test_the_reference_matmul_schedule(shape):
     with scheduled(matmul(*shape), sizes=(1, 18)) as sch:
         i, j, k = sch.get_loops("C")

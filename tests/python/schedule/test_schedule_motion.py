@@ -153,6 +153,7 @@ def test_index_chooses_the_place():
 
 
 @pytest.mark.parametrize("is_inlined", [False, True])
+@pytest.mark.sampled(2)
 def test_a_tiled_convolution(is_inlined):
     with scheduled(padded_convolution) as sch:
         o, h, w, c, r, s = sch.get_loops("conv")

@@ -71,6 +71,7 @@ def test_rfactor_knows_each_identity(dtype, update):
 
 @pytest.mark.parametrize("columns", [12, 11, 2, "n"])
 @pytest.mark.parametrize("part", [0, 1])
+@pytest.mark.sampled(3)
 def test_rfactor_then_more(columns, part):
     with scheduled(row_sum(columns=columns, start=5), sizes=(1, 10)) as sch:
         i, k = sch.get_loops("Y")

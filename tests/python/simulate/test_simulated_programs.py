@@ -21,7 +21,7 @@ from tirbridge.simulate.gpu import simulate
         ((64, 64, 48), 3, "sm_80"),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(4)
 def test_the_matmul_needs_each_of_its_barriers(sizes, stages, arch):
     sch = gpu_workloads.matmul(*sizes, (32, 32, 8), stages)
     lowered = copy_module(sch.func.operation)

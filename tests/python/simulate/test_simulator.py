@@ -8,6 +8,7 @@ import pytest
 
 import tirbridge as tb
 from support.gpu_text import from_text, kernel
+from support.seeds import SEED
 
 
 def run(simulated, size=64):
@@ -485,8 +486,8 @@ def races_by_definition(steps, cells, name, threads):
 
 @pytest.mark.parametrize("name", ["S", "B"])
 def test_races_are_exactly_the_unordered_pairs(name):
-    rng, verdicts = np.random.default_rng(0), []
-    for _ in range(25):
+    rng, verdicts = np.random.default_rng(SEED), []
+    for _ in range(100 if SEED else 10):
         steps = [*rng.choice(["load", "load", "load", "barrier", "store"], 5).tolist(), "store"]
         actions = {"load": f"%x = load {name}[%at]", "store": f"store %f1, {name}[%at]"}
         body = "\n".join(

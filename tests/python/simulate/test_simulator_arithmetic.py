@@ -51,7 +51,7 @@ def compare_all(names, kind, arity, result=None, prefix=""):
 
 
 @pytest.mark.parametrize("kind", INTEGERS)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_integers(kind):
     binary = "addi subi muli andi ori xori minsi maxsi minui maxui divsi divui remsi remui"
     compare_all(f"{binary} floordivsi ceildivsi shli shrsi shrui", kind, 2, prefix="arith.{}")
@@ -71,7 +71,7 @@ def test_a_stray_attribute_changes_nothing():
 
 
 @pytest.mark.parametrize("kind", FLOATS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_floats(kind):
     compare_all("addf subf mulf divf remf minimumf maximumf", kind, 2, prefix="arith.{}")
     compare_all("minnumf maxnumf", kind, 2, prefix="arith.{}")
@@ -107,7 +107,7 @@ def test_a_fused_multiply_add_rounds_once(kind, a, b, c, expected):
 
 
 @pytest.mark.parametrize("source", DTYPES)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_casts(source):
     for result in DTYPES:
         growth = int(result.lstrip("bfi")) - int(source.lstrip("bfi"))
