@@ -1,8 +1,13 @@
+import os
 from collections import Counter
 
 import pytest
 
 from support.seeds import SEED
+
+# The idle threads of NumPy and torch would spin on the cores that the other workers need.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
 def pytest_terminal_summary(terminalreporter):

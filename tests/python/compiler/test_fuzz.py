@@ -26,7 +26,7 @@ def test_spoiled_input(kind):
             [*command, str(len(outcomes)), str(stop)],
             capture_output=True,
             errors="replace",
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": str(TESTS)},
+            env=os.environ | {"PYTHONPATH": str(TESTS)},
         )
         outcomes.update(map(json.loads, done.stdout.splitlines()))
         if done.returncode:

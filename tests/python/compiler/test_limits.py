@@ -30,7 +30,7 @@ def script(*lines, parameters="A: T.Buffer((8,))"):
 """
 
 
-CAPS = f'ulimit -v {MOST_KIB}; ulimit -t {MOST_SECONDS}; OPENBLAS_NUM_THREADS=1 exec "$@"'
+CAPS = f'ulimit -v {MOST_KIB}; ulimit -t {MOST_SECONDS}; exec "$@"'
 CAPPED = "sh", "-c", CAPS, "sh"
 
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from mlir.passmanager import PassManager
 
 import tirbridge as tb
 from support.cpu_programs import check, numbers
 from support.running import run_both, script
+from tirbridge.ir.context import copy_module
 
 
 @pytest.mark.parametrize("loop", ["serial", "parallel", "vectorized", "unroll"])
@@ -65,10 +67,10 @@ def test_a_long_chain_of_branches_on_fixed_values_compiles():
     check(function, numbers(4, "float64"), numbers(20, "float64"))
 
 
-def test_many_guards_in_a_deep_nest_compile():
+def deep_nest():
     guards = " and ".join(f"(f + {c}) // {c + 2} < n - {c} + s" for c in range(3))
     guards += "".join(f" and f * {c} >= s - n and f * {c} < n * 3 + s" for c in range(1, 6))
-    function = script(
+    return script(
         'Y: T.Buffer(("n",), "int32"), s: T.int32',
         f"""
         for a, b, c, d, e, g in T.grid(n, 2, 4, 4, 2, 3):
@@ -77,7 +79,18 @@ def test_many_guards_in_a_deep_nest_compile():
                 Y[f % n] += f
         """,
     )
-    check(function, numbers(40, "int32"), 45, targets=["cpu"])
+
+
+def test_many_guards_do_not_blow_up_the_bounds_of_a_deep_nest():
+    module = copy_module(deep_nest().operation)
+    PassManager.parse("builtin.module(tir-to-upstream)", module.context).run(module.operation)
+    lines = str(module).count("\n")
+    assert lines < 5000
+
+
+@pytest.mark.long
+def test_many_guards_in_a_deep_nest_compile():
+    check(deep_nest(), numbers(40, "int32"), 45, targets=["cpu"])
 
 
 MOST = 2**63 - 1

@@ -30,10 +30,13 @@ ENDINGS = {
     "torch_op.py": "passes opcheck",
     "devices.py": "agrees with NumPy",
 }
+# CI runs this one as `make demo`.
+DEMO = DOCS / "examples/matmul.py"
 
 
 def each_page(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+    cases = [pytest.param(page, marks=[pytest.mark.long] * (page == DEMO)) for page in pages]
+    return pytest.mark.parametrize("page", cases, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def run(command, folder, **options):
@@ -93,9 +96,7 @@ def test_the_commands_of_a_page_run(page, tmp_path):
         np.save(tmp_path / name, np.ones(8, "float32"))
     stock = next(Path(each) for each in mlir.__path__ if Path(each, "bin/mlir-opt").exists())
     path = f"{Path(sys.executable).parent}:{stock / 'bin'}:{os.environ['PATH']}"
-    # tvm-ffi would take seconds to import torch in each command.
-    (tmp_path / "torch.py").write_text("raise ImportError")
-    env = os.environ | {"PATH": path, "MLIR": str(stock), "PYTHONPATH": str(tmp_path)}
+    env = os.environ | {"PATH": path, "MLIR": str(stock)}
     run(["bash", "-eo", "pipefail", "-c", "".join(blocks_of(page, "sh"))], tmp_path, env=env)
 
 

@@ -115,8 +115,6 @@ def make_case(kind, seed, number):
 def main(kind, seed, first, stop):
     resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # tvm-ffi imports torch if it can, which takes seconds.
-    sys.modules["torch"] = None
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
     warnings.simplefilter("ignore")
