@@ -21,6 +21,8 @@ EXAMPLES = {
     "softmax": lambda: gpu_workloads.softmax(4096, 1024),
     "row sum": lambda: gpu_workloads.row_sum(4096, 1001),
 }
+PLAINER = "matmul", "ragged matmul"
+"""`make test` takes only the pipelined one."""
 
 
 def each_thread(body, dtype="float32", rows=1):
@@ -50,7 +52,10 @@ def emulate(program, *inputs, shape, target="cuda"):
 
 
 @pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.long), "sm_90"])
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.long] * (name in PLAINER)) for name in EXAMPLES],
+)
 def test_the_examples_have_no_spills_and_no_local_memory(name, arch, tmp_path):
     kernel = tb.compile(EXAMPLES[name](), f"cuda -arch={arch}")
     report, ptx = assemble(kernel, tmp_path), kernel.source("ptx")

@@ -185,6 +185,7 @@ def test_bool_operators(loop):
 
 @pytest.mark.parametrize("loop", LOOPS)
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.sampled(3)
 def test_math_functions(dtype, loop):
     names = "exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan asin acos atan sinh cosh tanh"
     unary = {name: getattr(np, name) for name in [*names.split(), "asinh", "acosh", "atanh"]}
@@ -220,6 +221,7 @@ def converted(values, dtype):
 
 @pytest.mark.parametrize("loop", LOOPS)
 @pytest.mark.parametrize("source", DTYPES)
+@pytest.mark.sampled(3)
 def test_casts(source, loop):
     values = edge_values(source)
     n = values.size

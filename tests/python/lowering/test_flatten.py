@@ -126,6 +126,7 @@ def test_nhwc_to_nchw4c(separator, flat, indices):
         ("axis_separators=[1]", "2x60"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_scratch(options, flat):
     function = script(
         "A: T.Buffer((2, 3, 4, 5)), B: T.Buffer((2, 3, 4, 5))",

@@ -220,6 +220,7 @@ def test_barriers_in_a_while_loop():
 
 @pytest.mark.parametrize("order", ["bvt", "vbt", "btv"])
 @pytest.mark.parametrize("scope", ["local", "global"])
+@pytest.mark.sampled(5)
 def test_virtual_threads_share_a_fill_and_keep_their_own_sums(order, scope):
     tags = {"b": "blockIdx.x", "v": "vthread.x", "t": "threadIdx.x"}
     extents = {"b": 2, "v": 3, "t": 4}

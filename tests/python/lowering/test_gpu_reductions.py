@@ -121,6 +121,7 @@ def test_any_tags(sizes, across, scope):
 
 @pytest.mark.parametrize("dtype", DTYPES[1:])
 @pytest.mark.parametrize("reducer", ["+", "max", "min"])
+@pytest.mark.sampled(5)
 def test_every_type(dtype, reducer):
     kind = numpy_type(dtype)
     if "int" in dtype:
@@ -228,6 +229,7 @@ def test_many_elements_take_turns_with_shared_memory():
 @pytest.mark.parametrize("width", [32, 50])
 @pytest.mark.parametrize("scope", ["local", "shared"])
 @pytest.mark.parametrize("rows", ["guarded", "strided"])
+@pytest.mark.sampled(3)
 def test_a_softmax_that_some_threads_skip(rows, scope, width):
     x = numbers(7, 120, dtype="float32") / 30
     columns = threads("t", width), f"for r in range({-(-120 // width)}):"

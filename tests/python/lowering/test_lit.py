@@ -1,4 +1,4 @@
-"""Runs the lit suite. To run one file: `.venv/bin/lit -v tests/lit/IR/FILE.mlir`."""
+"""Runs the lit suite. `.venv/bin/lit -v FILE` runs one file."""
 
 import re
 

@@ -41,14 +41,20 @@ def make_arguments(function, rng):
     return arguments
 
 
+OTHER_WAYS = [*((target, False) for target in TARGETS[1:]), ("cpu", True)]
+
+
+@pytest.mark.parametrize(
+    ("target", "debug"),
+    [("cpu", False), *(pytest.param(*way, marks=pytest.mark.long) for way in OTHER_WAYS)],
+)
 @pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.stem)
-def test_lit_programs_keep_their_meaning(path):
+def test_lit_programs_keep_their_meaning(path, target, debug):
     functions = tb.parse(path.read_text()).values()
     assert functions
     rng = np.random.default_rng(0)
     for function in functions:
-        for target, debug in [*((target, False) for target in TARGETS), ("cpu", True)]:
-            arguments = make_arguments(function, rng)
-            for got, expected in paired_results(function, arguments, target, debug=debug):
-                tolerance = 1e-5 if got.dtype.kind == "f" else 0
-                np.testing.assert_allclose(got, expected, tolerance, tolerance, True, function.name)
+        arguments = make_arguments(function, rng)
+        for got, expected in paired_results(function, arguments, target, debug=debug):
+            tolerance = 1e-5 if got.dtype.kind == "f" else 0
+            np.testing.assert_allclose(got, expected, tolerance, tolerance, True, function.name)

@@ -87,6 +87,7 @@ def test_accuracy(name, dtype):
 
 @on_x86
 @every_case("float32", "float64")
+@pytest.mark.sampled(3)
 def test_accuracy_without_fused_multiply_add(name, dtype):
     check_accuracy(name, dtype, "cpu -mcpu=x86-64")
 
@@ -102,6 +103,7 @@ def test_stays_in_vector_registers(name, dtype):
 
 
 @pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.sampled(2)
 def test_a_constant_gets_the_result_of_a_variable(name):
     x = np.linspace(0.1, 3, 50, dtype="float32")
     stores = "".join(f"    Y[{at}] = T.{name}(T.float32({v}))\n" for at, v in enumerate(x.tolist()))

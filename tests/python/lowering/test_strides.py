@@ -68,6 +68,7 @@ def check_view(name, loops, run, dtype="float32"):
 
 @pytest.mark.parametrize("name", VIEWS)
 @pytest.mark.parametrize("runner", ["interpreter", "cpu", "gpusim"])
+@pytest.mark.sampled(3)
 def test_a_matching_view_is_used_in_place(name, runner):
     loops = GPU_LOOPS if runner == "gpusim" else CPU_LOOPS
     function = check_view(name, loops, lambda f, *arrays: RUNNERS[runner](f)(*arrays))

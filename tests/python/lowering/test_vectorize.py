@@ -12,7 +12,7 @@ from support.running import DTYPES, script
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("size", [5, 75, "n"])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(7)
 def test_vector_accesses_of_every_shape(dtype, size):
     function = script(
         f'At: T.Buffer(({size!r},), "int32"), A: T.Buffer((1000,), "{dtype}"),'

@@ -34,7 +34,7 @@ def normal(*shape):
         ((45, 70, 19), False, 3),
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_the_shared_memory_matmul(sizes, is_symbolic, stages):
     m, n, k = sizes
     sch = gpu_workloads.matmul("m" if is_symbolic else m, n, k, (32, 32, 8), stages)

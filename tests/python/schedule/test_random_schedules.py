@@ -60,6 +60,7 @@ def test_random_schedules(seed, target):
 
 
 @pytest.mark.parametrize("step", STEPS, ids=lambda step: step.__name__)
+@pytest.mark.sampled(4)
 def test_each_step_is_taken(step):
     """Chance alone leaves out the rare ones, and would not show that one is always refused."""
     target = "cpu" if STEPS[step][0] else "gpusim"

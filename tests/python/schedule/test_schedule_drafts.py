@@ -35,7 +35,7 @@ EDITS = {
 
 @pytest.mark.parametrize("size", [6, "n"])
 @pytest.mark.parametrize("edit", EDITS)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_nested_attempts_are_undone(edit, size):
     with scheduled(chain(4, size)) as sch:
         inner = sch.get_loops("Y")[1]

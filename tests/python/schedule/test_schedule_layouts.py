@@ -64,6 +64,7 @@ def test_tiles(buffer):
         lambda i, j: (i, j ^ i % 8),
     ],
 )
+@pytest.mark.sampled(5)
 def test_the_padding_of_an_output_is_filled(mapping, target):
     sch = tb.Schedule(two_stages(6, 7))
     sch.transform_layout("C", "C", mapping, pad_value=-5)

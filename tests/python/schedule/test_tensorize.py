@@ -61,6 +61,7 @@ def tile(sch, sizes=(4, 4, 4)):
 @pytest.mark.parametrize("k", [4, 12])
 @pytest.mark.parametrize("term", ["A[vi, vk] * B[vk, vj]", "B[vk, vj] * A[vi, vk]"])
 @pytest.mark.parametrize("form", ["loop", "block", "decomposed"])
+@pytest.mark.sampled(5)
 def test_a_tile_is_replaced(form, term, k):
     with scheduled(matmul(8, 12, k, term)) as sch:
         loops = tile(sch)

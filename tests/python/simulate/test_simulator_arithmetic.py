@@ -9,8 +9,8 @@ import tirbridge as tb
 from support.gpu_text import kernel
 from support.running import assert_same, numpy_type
 
-INTEGERS = {"i1": "bool", "i8": "int8", "i16": "int16", "i32": "int32", "i64": "int64"}
-FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+INTEGERS = {"i32": "int32", "i1": "bool", "i8": "int8", "i16": "int16", "i64": "int64"}
+FLOATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64"}
 DTYPES = {name: numpy_type(dtype) for name, dtype in (INTEGERS | FLOATS).items()}
 
 
@@ -107,7 +107,7 @@ def test_a_fused_multiply_add_rounds_once(kind, a, b, c, expected):
 
 
 @pytest.mark.parametrize("source", DTYPES)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(6)
 def test_casts(source):
     for result in DTYPES:
         growth = int(result.lstrip("bfi")) - int(source.lstrip("bfi"))

@@ -63,6 +63,7 @@ def copies(sch):
         lambda: nhwc(2, 2, 1, 8, dilation=2),
     ],
 )
+@pytest.mark.sampled(3)
 def test_the_library_takes_ragged_shapes(function):
     tensorized(function())
 
@@ -197,6 +198,7 @@ OWN = {
 
 
 @pytest.mark.parametrize("name", OWN)
+@pytest.mark.sampled(2)
 def test_an_instruction_of_the_users(name):
     tensorized(dense(7, 9, 10, FLOATS), register(f"test.{name}", *OWN[name]))
 
