@@ -45,7 +45,6 @@ def run(runner, scalars):
 
 @pytest.mark.parametrize("kind", ["T.parallel", "T.vectorized"])
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.sampled(3)
 def test_a_cpu_keeps_a_serial_version(name, kind):
     kernel, serial = tb.compile(define(name, kind)), tb.compile(define(name, "range"))
     assert kernel.source("llvm") != serial.source("llvm")

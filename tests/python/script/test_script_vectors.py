@@ -86,7 +86,6 @@ P = np.array([7, 0, 3, 3], "int32")
     ],
 )
 @both_ways
-@pytest.mark.sampled(3)
 def test_expressions_work_lane_by_lane(expression, expected, runner):
     out = np.zeros(len(expected), expected.dtype)
     check = f"assert value.dtype == '{out.dtype}x{len(out)}'"
