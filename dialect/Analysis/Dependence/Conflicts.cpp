@@ -13,6 +13,8 @@ using namespace mlir::tir;
 
 /// After this many in one search, the next pair counts as a conflict.
 constexpr int kMostPairs = 20000;
+/// More writes than this to one buffer are not compared.
+constexpr size_t kMostWrites = 32;
 /// The most conflicts that one precondition excludes.
 constexpr size_t kMostExclusions = 32;
 /// A precondition must let a loop of symbolic extent be this long.
@@ -72,6 +74,47 @@ static Formula meetAt(AccessInstance first, const Element &left,
 Formula tir::meet(AccessInstance first, AccessInstance second) {
   return meetAt(first, first.instance.locate(first.access), second,
                 second.instance.locate(second.access));
+}
+
+Formula tir::meetInStorage(Unknowns &unknowns, Operation *first,
+                           StatementInstance &left, Operation *second,
+                           StatementInstance &right) {
+  auto getView = [](Operation *op) {
+    return op->getOperand(isa<memref::LoadOp>(op) ? 0 : 1);
+  };
+  Formula isSame;
+  if (getAccessIndices(first) && getAccessIndices(second) &&
+      getView(first) == getView(second) && isDistinctBuffer(getView(first))) {
+    ValueRange lhs = *getSubscripts(first), rhs = *getSubscripts(second);
+    for (auto [own, other] : llvm::zip(lhs, rhs))
+      isSame = isSame & equal(unknowns.factorize(left.read(own)),
+                              unknowns.factorize(right.read(other)));
+  }
+  return isSame;
+}
+
+bool tir::hasDisjointWrites(Value buffer, ForOp loop) {
+  if (!isOnlyAccessed(buffer))
+    return false;
+  Accesses accesses(loop->getParentWithTrait<OpTrait::IsIsolatedFromAbove>());
+  SmallVector<Operation *> writes;
+  for (Operation *user : buffer.getUsers())
+    if (!isa<memref::LoadOp>(user) && loop->isAncestor(user))
+      writes.push_back(user);
+  if (writes.size() > kMostWrites)
+    return false;
+  Unknowns unknowns;
+  StatementInstance a(unknowns, accesses, loop, 1),
+      b(unknowns, accesses, loop, 2);
+  Formula isEarlier = less(a.getCounter(loop), b.getCounter(loop));
+  for (Operation *first : writes)
+    for (Operation *second : writes)
+      if (unknowns
+              .ask(meetInStorage(unknowns, first, a, second, b) & isEarlier &
+                   a.reaches(first->getBlock()) & b.reaches(second->getBlock()))
+              .isPossible)
+        return false;
+  return true;
 }
 
 static StringRef getVerb(const BufferAccess &access) {

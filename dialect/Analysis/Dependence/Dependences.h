@@ -22,6 +22,15 @@ Formula precedes(AccessInstance earlier, AccessInstance later);
 /// Whether both touch the same element of the same allocation.
 Formula meet(AccessInstance first, AccessInstance second);
 
+/// That two ops take the same place in a buffer, even if it is allocated anew
+/// between them. It always holds unless both name one element of the buffer.
+Formula meetInStorage(Unknowns &unknowns, Operation *first,
+                      StatementInstance &left, Operation *second,
+                      StatementInstance &right);
+
+/// Whether different iterations of `loop` write different elements of `buffer`.
+bool hasDisjointWrites(Value buffer, ForOp loop);
+
 /// `later` may touch an element that `earlier` touched, and one of them writes.
 struct Conflict {
   const BufferAccess *earlier, *later;

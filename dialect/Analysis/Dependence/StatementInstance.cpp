@@ -316,6 +316,8 @@ Linear StatementInstance::readOperation(Value value) {
     return unknowns.choose(readCondition(op->getOperand(0)),
                            read(op->getOperand(1)), read(op->getOperand(2)));
   if (auto load = dyn_cast<memref::LoadOp>(op)) {
+    if (twin && isSharedLoad(value))
+      return twin->read(value);
     Operation *span = accesses.getSpan(load);
     opaque.identity = {load.getMemRef().getAsOpaquePointer(), span};
     opaque.operands.push_back(read(Value(load.getMemRef())));

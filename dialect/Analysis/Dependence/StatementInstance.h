@@ -36,6 +36,13 @@ public:
     counters[loop] = counter;
   }
 
+  /// Each load that passes `test` gives what it gives in `other`. Both must
+  /// outlive this instance.
+  void shareLoads(StatementInstance &other, function_ref<bool(Value)> test) {
+    twin = &other;
+    isSharedLoad = test;
+  }
+
   /// An integer is read as signed. Other values can only be compared.
   Linear read(Value value);
   Formula readCondition(Value value);
@@ -68,6 +75,8 @@ private:
   const Accesses &accesses;
   Operation *frame;
   uintptr_t side;
+  StatementInstance *twin = nullptr;
+  function_ref<bool(Value)> isSharedLoad;
   DenseMap<Operation *, Linear> counters;
   DenseMap<Value, Linear> values;
   DenseMap<Value, Formula> conditions;

@@ -1,11 +1,11 @@
 // Interleaves the iterations of each vthread loop.
 
 #include "Analysis/Buffers.h"
+#include "Analysis/Dependence/Dependences.h"
 #include "Transforms/Common/LoopRewrites.h"
 #include "Transforms/Gpu/Bindings.h"
 #include "Transforms/Gpu/Interleaver.h"
 #include "Transforms/Gpu/Passes.h"
-#include "Transforms/Gpu/ThreadConflicts.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_EXPANDVIRTUALTHREADSPASS

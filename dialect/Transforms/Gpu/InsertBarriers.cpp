@@ -1,8 +1,8 @@
 // Adds a barrier wherever threads hand each other memory.
 
 #include "Analysis/Buffers.h"
+#include "Analysis/Dependence/Dependences.h"
 #include "Transforms/Gpu/Passes.h"
-#include "Transforms/Gpu/ThreadConflicts.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
@@ -58,7 +58,9 @@ StringAttr getIndependentTag(Operation *op) {
 /// in program order, inner statements first.
 class Planner {
 public:
-  explicit Planner(Operation *kernel) : perThread(getThreadVariance(kernel)) {
+  explicit Planner(Operation *kernel)
+      : dependences(kernel->getParentWithTrait<OpTrait::IsIsolatedFromAbove>()),
+        perThread(getThreadVariance(kernel)) {
     for (ForOp loop : getLaunchLoops(kernel))
       if (bindsThreads(loop) && getConstantIntValue(loop.getExtent()) != 1)
         threads.push_back(loop);
@@ -183,29 +185,38 @@ private:
 
   bool collide(const Access &first, const Access &second, Operation *place,
                Operation *loop) {
-    SmallVector<Value> differing, equal;
+    Unknowns &unknowns = dependences.unknowns;
+    StatementInstance a(unknowns, dependences, place, 1),
+        b(unknowns, dependences, place, 2);
+    auto isUniform = [&](Value load) {
+      return !perThread.contains(load) && isDefinedOutside(load, place);
+    };
+    b.shareLoads(a, isUniform);
+    Formula isApart = Formula::of(false);
     for (ForOp thread : threads) {
       bool isTrusted = false;
       if (getMemory(first.effect.buffer) == Memory::Global)
         for (Operation *up = place->getParentOp(); up; up = up->getParentOp())
           isTrusted |= getIndependentTag(up) == thread.getThreadAttr();
-      (isTrusted ? equal : differing).push_back(thread.getInductionVar());
+      if (isTrusted)
+        continue;
+      Linear own = a.getCounter(thread);
+      b.setCounter(thread, unknowns.create(unknowns.getRange(own)));
+      isApart = isApart | !equal(own, b.getCounter(thread));
     }
-    if (differing.empty())
+    if (isApart.is(false))
       return false;
-    auto isCommon = [&](Value value) {
-      return llvm::is_contained(equal, value) ||
-             (!perThread.contains(value) &&
-              (!loop || isDefinedOutside(value, loop)));
-    };
-    auto counted = dyn_cast_or_null<ForOp>(loop);
-    Value increasing = counted && counted.isNormalized()
-                           ? Value(counted.getInductionVar())
-                           : nullptr;
-    return ++questions > kMostQuestions ||
-           mayCollide(first.op, second.op, {isCommon, differing, increasing});
+    if (++questions > kMostQuestions)
+      return true;
+    if (loop)
+      isApart = isApart & less(a.getCounter(loop), b.getCounter(loop));
+    Formula goal = meetInStorage(unknowns, first.op, a, second.op, b) &
+                   isApart & a.reaches(first.op->getBlock()) &
+                   b.reaches(second.op->getBlock());
+    return unknowns.ask(goal).isPossible;
   }
 
+  Dependences dependences;
   VarianceAnalysis perThread;
   SmallVector<ForOp> threads;
   DenseSet<Value> written;

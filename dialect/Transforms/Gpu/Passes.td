@@ -79,7 +79,7 @@ def InsertBarriersPass
   let summary = "Add a barrier wherever threads hand each other memory";
   let description = [{
     Two accesses to shared or global memory, one of them a write, are separated
-    unless integer arithmetic shows that different threads touch different
+    unless the dependence analysis shows that different threads touch different
     elements. That includes accesses in different iterations of a loop. Each
     barrier goes as late as it can, so that it serves as many pairs as it can,
     and barriers that are already there count. A race on global memory between

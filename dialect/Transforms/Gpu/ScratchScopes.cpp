@@ -1,7 +1,7 @@
 #include "Transforms/Gpu/ScratchScopes.h"
 #include "Analysis/Buffers.h"
+#include "Analysis/Dependence/Dependences.h"
 #include "Transforms/Gpu/Passes.h"
-#include "Transforms/Gpu/ThreadConflicts.h"
 
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 

@@ -116,6 +116,45 @@ def test_a_scheduled_reduction_needs_no_old_output():
     assert routes(plan_of(sch, [CPU, GPU])) == [("X", "host", "gpu"), ("Y", "gpu", "host")]
 
 
+def is_uploaded(function):
+    """Whether the GPU is sent what `Y` held before the call."""
+    return ("Y", "host", "gpu") in routes(plan_of(function, [CPU, GPU]))
+
+
+@pytest.mark.parametrize(
+    ("size", "body", "expected"),
+    [
+        ("n", "for i in range(n): Y[n - 1 - i] = X[i]", False),
+        ("n", "for i in range(n - 1): Y[i] = X[i]", True),
+        ("n", "for i in range(n): Y[i] = X[i] + (Y[i - 1] if i > 0 else 0)", False),
+        ("n", "for i in range(n): Y[i] = X[i] + Y[n - 1 - i]", True),
+        ("8", "for i in range(4): Y[2 * i] = X[i]; Y[2 * i + 1] = 1", False),
+        ("8", "for i in range(8):\n        if X[i] > 0: Y[i] = 1", True),
+        ("8", "for i in range(8):\n        if i * 2**61 >= 0: Y[i] = X[i]", True),
+    ],
+)
+def test_an_output_is_uploaded_unless_it_is_overwritten(size, body, expected):
+    placed = f'\nwith T.on_device("gpu"):\n    {body}'
+    assert is_uploaded(program("XY", "", placed, size=size)) == expected
+
+
+@pytest.mark.parametrize("depth", ["n", "n - 8"])
+def test_a_tiled_reduction_that_may_be_empty_overwrites_its_output(depth):
+    body = f"""
+for i, k in T.grid(n, {depth}):
+    with T.block("Y"):
+        vi, vk = T.axis.remap("SR", [i, k])
+        with T.init():
+            Y[vi] = 7
+        Y[vi] += X[vk] * vi"""
+    sch = tb.Schedule(program("XY", "", body, size="n"))
+    sch.place("Y", "gpusim")
+    i, k = sch.get_loops("Y")
+    (i0, i1), (k0, k1) = sch.split(i, [None, 3]), sch.split(k, [None, 5])
+    sch.reorder(i0, k0, i1, k1)
+    assert not is_uploaded(sch)
+
+
 def test_a_parameter_names_its_device_and_scalars_cross():
     body = "first = X[0]" + stage("Y", "X[v] * first", "gpu")
     parameters = 'X: T.Buffer((8,), "int32"), Y: T.Buffer((8,), "int32", device="gpu")'

@@ -93,3 +93,33 @@ def test_scratch_that_vectors_fill_is_widened():
         kernel = tb.compile(script(buffers("X[16] Y[8]"), bound(body)), "gpusim")
     kernel(x := numbers(16), y := np.zeros(8, "float32"))
     np.testing.assert_array_equal(y, x[:7:-1])
+
+
+def test_an_update_may_spell_its_subscript_in_two_ways():
+    body = "for b in BX(2):\n    for t in TX(8): Y[b * (t // 4) + 1] = Y[1 + (t // 4) * b] + X[t]"
+    kernel = tb.compile(script(buffers("X[8] Y[4]"), bound(body)), "gpusim")
+    kernel(x := numbers(8), y := np.zeros(4, "float32"))
+    np.testing.assert_array_equal(y, [0, x.sum() + x[:4].sum(), x[4:].sum(), 0])
+
+
+def test_a_subscript_that_changes_between_the_load_and_the_store_is_no_update():
+    body = """
+for t in TX(8):
+    at = T.alloc_buffer(1, "int32", scope="local")
+    at[0] = 0
+    old = Y[at[0]]
+    at[0] = 1
+    Y[at[0]] = old + X[t]"""
+    refused("X[8] Y[2]", bound(body), "cannot be bound", target="cuda")
+
+
+def test_threads_that_add_their_index_to_one_loaded_offset_need_no_barrier():
+    body = """
+for t in TX(8):
+    S = T.alloc_buffer(16, scope="shared")
+    at = T.alloc_buffer(1, "int32", scope="local")
+    at[0] = 8 if X[0] > 0 else 0
+    first = at[0]
+    S[first + t] = X[t]
+    Y[t] = S[first + t] * 2"""
+    check("X[8] Y[8]", bound(body), barriers=0)

@@ -244,3 +244,38 @@ def test_a_race_written_by_hand_does_not_compile_for_cuda():
         tb.CompileError, match=r"cannot be bound to threadIdx.x: iteration i=1 reads"
     ):
         tb.compile(script('X: T.Buffer(9, "float32")', body), target="cuda -arch=sm_90")
+
+
+@pytest.mark.parametrize("source", ["j", "i"])
+def test_a_nested_fill_may_go_through_a_call(source):
+    shared = 'memref<8xf32, #tir.scope<"shared">>'
+    function = tb.parse(f"""
+    func.func private @fill(%X: memref<8xf32>, %S: {shared}, %from: index, %to: index) {{
+      %x = memref.load %X[%from] : memref<8xf32>
+      memref.store %x, %S[%to] : {shared}
+      return
+    }}
+    func.func @main(%X: memref<8xf32>, %Y: memref<8xf32>) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c8 = arith.constant 8 : index
+      tir.for thread_binding "threadIdx.x" %i from %c0 extent %c8 step %c1 {{
+        %S = tir.alloc() : {shared}
+        tir.for serial %j from %c0 extent %c8 step %c1 {{
+          tir.block "fill" {{
+            func.call @fill(%X, %S, %{source}, %j) : (memref<8xf32>, {shared}, index, index) -> ()
+          }}
+        }}
+        %s = memref.load %S[%c1] : {shared}
+        memref.store %s, %Y[%i] : memref<8xf32>
+      }}
+      return
+    }}""")
+    sch = tb.Schedule(function)
+    inner = sch.get_loops("fill")[-1]
+    if source == "i":
+        with refused(sch, "`S` depends on loop `i`"):
+            sch.bind(inner, "threadIdx.x")
+    else:
+        sch.bind(inner, "threadIdx.x")
+        np.testing.assert_array_equal(run(sch, normal(8), shape=8), normal(8)[[1] * 8])
