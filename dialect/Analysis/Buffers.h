@@ -5,6 +5,8 @@
 
 #include "Analysis/IndexAnalysis.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
 namespace mlir::tir {
 
 /// The buffer that `view` is a view of, or `view` itself.
@@ -17,6 +19,25 @@ Memory getMemory(Value buffer);
 inline bool isLocal(Value buffer) { return getMemory(buffer) == Memory::Local; }
 inline bool isShared(Value buffer) {
   return getMemory(buffer) == Memory::Shared;
+}
+
+inline bool isAtomic(Operation *op) {
+  return isa<memref::AtomicRMWOp, memref::GenericAtomicRMWOp>(op);
+}
+
+/// Moves `buffer` and its views to another memory space.
+inline void setMemorySpace(Value buffer, Attribute space) {
+  auto type = cast<MemRefType>(buffer.getType());
+  buffer.setType(MemRefType(MemRefType::Builder(type).setMemorySpace(space)));
+  for (Operation *user : buffer.getUsers())
+    if (isa<ViewLikeOpInterface>(user) && !isa<memref::MemorySpaceCastOp>(user))
+      setMemorySpace(user->getResult(0), space);
+}
+
+/// The scope of `alloc`, with its suffix.
+inline StringRef getScope(AllocOp alloc) {
+  auto scope = dyn_cast_or_null<ScopeAttr>(alloc.getType().getMemorySpace());
+  return scope ? scope.getValue() : "global";
 }
 
 /// Whether `buffer` is a parameter or an allocation.

@@ -154,6 +154,13 @@ void splitCondition(Value condition, bool holds,
 /// Those of all the branches around `op`, the innermost first.
 SmallVector<std::pair<Value, bool>> getEnclosingConditions(Operation *op);
 
+/// The values that `op` and the ops in it take from outside.
+SetVector<Value> getInputs(Operation *op);
+
+/// `values`, and all that they are computed from. An iterator is computed from
+/// its binding.
+SetVector<Value> getSources(ValueRange values);
+
 /// Whether `value` is defined outside `op`.
 inline bool isDefinedOutside(Value value, Operation *op) {
   return !op->isAncestor(value.getParentBlock()->getParentOp());

@@ -22,6 +22,30 @@ constexpr size_t kMostParts = 1000;
 
 static bool keepNothing(Value) { return false; }
 
+SetVector<Value> tir::getInputs(Operation *op) {
+  SetVector<Value> inputs(llvm::from_range, op->getOperands());
+  op->walk([&](Operation *nested) {
+    for (Value operand : nested->getOperands())
+      if (isDefinedOutside(operand, op))
+        inputs.insert(operand);
+  });
+  return inputs;
+}
+
+SetVector<Value> tir::getSources(ValueRange values) {
+  SetVector<Value> sources(llvm::from_range, values);
+  for (size_t at = 0; at < sources.size(); ++at) {
+    Value value = sources[at];
+    if (Operation *op = value.getDefiningOp())
+      sources.insert_range(getInputs(op));
+    else if (auto block =
+                 dyn_cast<BlockOp>(value.getParentBlock()->getParentOp()))
+      sources.insert(
+          block.getBindings()[cast<BlockArgument>(value).getArgNumber()]);
+  }
+  return sources;
+}
+
 SmallVector<Value> tir::getConjuncts(Value condition) {
   SetVector<Value> seen;
   SmallVector<Value> conjuncts, pending{condition};

@@ -3,20 +3,12 @@
 using namespace mlir;
 using namespace mlir::tir;
 
-static bool holds(Operation *op, function_ref<bool(Operation *)> test) {
-  return op
-      ->walk<WalkOrder::PreOrder>([&](Operation *nested) {
-        return test(nested) ? WalkResult::interrupt() : WalkResult::advance();
-      })
-      .wasInterrupted();
-}
-
 bool tir::holdsBinding(Operation *op) {
-  return holds(op, [](Operation *nested) { return !getTag(nested).empty(); });
+  return holdsOp(op, [](Operation *nested) { return !getTag(nested).empty(); });
 }
 
 bool tir::isConvergent(Operation *op) {
-  return holds(op, [](Operation *nested) {
+  return holdsOp(op, [](Operation *nested) {
     StringRef name = nested->getName().getStringRef();
     return name == "gpu.barrier" || name == "gpu.shuffle";
   });

@@ -8,9 +8,7 @@
 
 namespace mlir::tir {
 
-constexpr StringLiteral kLaunchAttr = "tir.launch";
-constexpr StringLiteral kExplicitAttr = "tir.explicit";
-constexpr StringLiteral kShapeAttr = "tir.shape";
+constexpr StringLiteral kLaneTag = "threadIdx.x";
 
 inline bool bindsThreads(Operation *op) {
   return getTag(op).starts_with("threadIdx");

@@ -101,12 +101,7 @@ bool VarianceAnalysis::affects(Operation *op) const {
 }
 
 bool VarianceAnalysis::reaches(Operation *op) const {
-  return op
-      ->walk([&](Operation *nested) {
-        return hasOperand(nested) ? WalkResult::interrupt()
-                                  : WalkResult::advance();
-      })
-      .wasInterrupted();
+  return holdsOp(op, [&](Operation *nested) { return hasOperand(nested); });
 }
 
 bool tir::variesIn(ForOp loop, Value buffer) {

@@ -181,7 +181,7 @@ std::vector<std::string> tirbridge::listSymbols(MlirOperation root) {
 
 MlirOperation tirbridge::findById(MlirOperation root, int64_t id) {
   Operation *found = nullptr;
-  auto key = StringAttr::get(unwrap(root)->getContext(), "tir.id");
+  auto key = StringAttr::get(unwrap(root)->getContext(), tir::kIdAttr);
   unwrap(root)->walk([&](Operation *op) {
     if (op->getNumRegions() == 0)
       return WalkResult::advance();

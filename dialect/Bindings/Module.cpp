@@ -194,7 +194,7 @@ NB_MODULE(_native, module) {
     return orRaise(listFeatures({triple, cpu, features}));
   });
   module.def("gpu_limits", [] {
-    using namespace mlir::tir::limits;
+    using namespace mlir::tir;
     return std::tuple(
         kWarpSize, kMostThreads,
         std::vector(std::begin(kMostExtents), std::end(kMostExtents)),

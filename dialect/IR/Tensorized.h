@@ -7,8 +7,6 @@
 
 namespace mlir::tir {
 
-constexpr StringLiteral kTensorizedAttr = "tir.tensorized";
-
 /// The part of a buffer that one parameter of an instruction stands for.
 struct Window {
   size_t access;

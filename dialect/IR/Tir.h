@@ -3,6 +3,8 @@
 #ifndef TIR_IR_TIR_H
 #define TIR_IR_TIR_H
 
+#include "IR/AttrNames.h"
+
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/OpImplementation.h"
@@ -24,14 +26,21 @@ namespace mlir::tir {
 /// The newest version of the text and bytecode that this build reads.
 constexpr int64_t kFormatVersion = 1;
 
-constexpr StringLiteral kNameAttr = "tir.name";
-constexpr StringLiteral kUnsignedAttr = "tir.unsigned";
-constexpr StringLiteral kLayoutAttr = "tir.layout";
-constexpr StringLiteral kPackedAttr = "tir.packed";
-constexpr StringLiteral kSeparatorsAttr = "tir.separators";
-
 /// The tag of a bound loop or a `tir.launch_thread`, and otherwise nothing.
 StringRef getTag(Operation *op);
+
+/// The annotation `key` of a loop or a block, or null.
+template <typename T = Attribute>
+T getAnnotation(Operation *op, StringRef key) {
+  auto annotations = op->getAttrOfType<DictionaryAttr>("annotations");
+  return annotations ? dyn_cast_or_null<T>(annotations.get(key)) : T();
+}
+
+/// Whether the annotation `key` is true, or a number other than 0.
+bool isAnnotated(Operation *op, StringRef key);
+
+/// Whether `root`, or an op inside it, passes `test`.
+bool holdsOp(Operation *root, function_ref<bool(Operation *)> test);
 
 /// Whether `value` is an argument of a function.
 bool isParameter(Value value);

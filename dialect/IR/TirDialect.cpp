@@ -66,9 +66,9 @@ LogicalResult TirDialect::verifyOperationAttribute(Operation *op,
   }
   if (name == kNameAttr)
     return expect<StringAttr>(op, attribute, "a string");
-  if (name == "tir.device")
+  if (name == kDeviceAttr)
     return expect<VirtualDeviceAttr>(op, attribute, "a #tir.virtual_device");
-  if (name == "tir.devices") {
+  if (name == kDevicesAttr) {
     auto list = dyn_cast<ArrayAttr>(attribute.getValue());
     if (list && !list.empty() &&
         llvm::all_of(list, llvm::IsaPred<VirtualDeviceAttr>))
@@ -76,19 +76,18 @@ LogicalResult TirDialect::verifyOperationAttribute(Operation *op,
     return op->emitError() << attribute.getName()
                            << " must list at least one #tir.virtual_device";
   }
-  if (name == "tir.attrs")
+  if (name == kFuncAttrsAttr)
     return expect<DictionaryAttr>(op, attribute, "a dictionary");
-  if (name == "tir.id")
+  if (name == kIdAttr)
     return expect<IntegerAttr>(op, attribute, "an integer");
-  if (name == "tir.shape" || name == "tir.executor")
+  if (name == kShapeAttr || name == kExecutorAttr)
     return expect<DenseI64ArrayAttr>(op, attribute, "an array of i64");
   if (llvm::is_contained<StringRef>(
-          {"tir.launch", "tir.explicit", "tir.synchronized", "tir.async",
-           "tir.host", "tir.partial", "tir.overwrites", "tir.stage",
-           "tir.atomic"},
+          {kLaunchAttr, kExplicitAttr, kSynchronizedAttr, kAsyncAttr, kHostAttr,
+           kPartialAttr, kOverwritesAttr, kStageAttr, kAtomicAttr},
           name))
     return expect<UnitAttr>(op, attribute, "a unit attribute");
-  if (name != "tir.version")
+  if (name != kVersionAttr)
     return op->emitError() << "unknown attribute " << attribute.getName();
 
   auto version = dyn_cast<IntegerAttr>(attribute.getValue());
@@ -105,11 +104,11 @@ LogicalResult TirDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                    NamedAttribute attribute) {
   if (attribute.getName() == kNameAttr)
     return expect<StringAttr>(op, attribute, "a string");
-  if (attribute.getName() == "tir.shape")
+  if (attribute.getName() == kShapeAttr)
     return expect<DenseI64ArrayAttr>(op, attribute, "an array of i64");
-  if (attribute.getName() == "tir.executor")
+  if (attribute.getName() == kExecutorAttr)
     return expect<IntegerAttr>(op, attribute, "an integer");
-  if (attribute.getName() == "tir.device")
+  if (attribute.getName() == kDeviceAttr)
     return expect<VirtualDeviceAttr>(op, attribute, "a #tir.virtual_device");
   auto function = dyn_cast<FunctionOpInterface>(op);
   if (function && (describesLayout(attribute.getName()) ||

@@ -86,12 +86,9 @@ LogicalResult BlockOp::verify() {
 
 LogicalResult InitOp::verify() {
   for (Operation *op = (*this)->getPrevNode(); op; op = op->getPrevNode()) {
-    WalkResult found = op->walk([](Operation *nested) {
-      return isa<InitOp>(nested) || hasEffect<MemoryEffects::Write>(nested)
-                 ? WalkResult::interrupt()
-                 : WalkResult::advance();
-    });
-    if (!found.wasInterrupted())
+    if (!holdsOp(op, [](Operation *nested) {
+          return isa<InitOp>(nested) || hasEffect<MemoryEffects::Write>(nested);
+        }))
       continue;
     InFlightDiagnostic error =
         emitOpError("must come before every other statement of its block");
@@ -161,6 +158,16 @@ StringRef tir::getTag(Operation *op) {
     return launch.getThread();
   auto loop = dyn_cast<ForOp>(op);
   return loop ? loop.getThread().value_or("") : "";
+}
+
+bool tir::isAnnotated(Operation *op, StringRef key) {
+  auto flag = getAnnotation<IntegerAttr>(op, key);
+  return flag && !flag.getValue().isZero();
+}
+
+bool tir::holdsOp(Operation *root, function_ref<bool(Operation *)> test) {
+  auto visit = [&](Operation *op) { return WalkResult(failure(test(op))); };
+  return root->walk<WalkOrder::PreOrder>(visit).wasInterrupted();
 }
 
 bool tir::isParameter(Value value) {

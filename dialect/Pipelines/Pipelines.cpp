@@ -15,14 +15,17 @@
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Conversion/IndexToLLVM/IndexToLLVM.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -82,27 +85,25 @@ static void simplify(OpPassManager &passes) {
   passes.addPass(createCSEPass());
 }
 
-/// Leaves each buffer in its physical shape, with scalar accesses only.
-static void settleBuffers(OpPassManager &passes,
-                          const ResolveRacesPassOptions &races) {
+/// Gives each buffer its physical shape and scalar accesses, and fixes
+/// rounding.
+static void prepare(OpPassManager &passes, const ResolveRacesPassOptions &races,
+                    bool fastMath) {
   passes.addPass(createIsolateWrappingPass());
   passes.addPass(createApplyLayoutTransformsPass());
   passes.addPass(createSplitVectorAccessesPass());
   passes.addPass(createResolveRacesPass(races));
   passes.addPass(createInitEmptyReductionsPass());
   passes.addPass(createSubstituteIntrinsicsPass());
+  // While blocks still tell which updates are sums.
+  if (fastMath)
+    passes.addPass(createRelaxMathPass());
+  passes.addPass(createFuseMultiplyAddPass());
 }
 
 /// The memory of every target is flat, whatever separators a buffer has.
 static std::unique_ptr<Pass> flatten(bool keepGlobal) {
   return createFlattenBuffersPass({keepGlobal, /*ignoreSeparators=*/true});
-}
-
-/// While blocks still tell which updates are sums.
-static void settleRounding(OpPassManager &passes, bool fastMath) {
-  if (fastMath)
-    passes.addPass(createRelaxMathPass());
-  passes.addPass(createFuseMultiplyAddPass());
 }
 
 /// Before any folding, so that constants get the same results as variables.
@@ -213,9 +214,24 @@ static void lowerKernels(OpPassManager &passes, const std::string &arch,
   passes.addPass(createCSEPass());
 }
 
+/// Takes each `gpu.module` to the nvvm dialect, and leaves no other gpu op.
+static void lowerToNVVM(OpPassManager &passes, bool debug) {
+  passes.addPass(createLowerKernelSignaturesPass());
+  passes.addPass(createLowerLaunchesPass({debug}));
+  OpPassManager &kernels = passes.nest<gpu::GPUModuleOp>();
+  kernels.addPass(createLowerBFloatProductsPass());
+  kernels.addPass(createConvertNVGPUToNVVMPass());
+  kernels.addPass(memref::createExpandStridedMetadataPass());
+  kernels.addPass(createLowerAffinePass());
+  kernels.addPass(createPrepareForNVVMPass());
+  kernels.addPass(createSCFToControlFlowPass());
+  kernels.addPass(createConvertGpuOpsToNVVMOps());
+  kernels.addPass(createMarkConvergentPass());
+  kernels.addPass(createReconcileUnrealizedCastsPass());
+}
+
 static void buildToGpu(OpPassManager &passes, const GpuOptions &options) {
-  settleBuffers(passes, {/*isGpu=*/true, options.simulated});
-  settleRounding(passes, options.fastMath);
+  prepare(passes, {/*isGpu=*/true, options.simulated}, options.fastMath);
   lowerKernels(passes, options.arch, options.checkBounds);
   if (options.simulated)
     return;
@@ -225,8 +241,7 @@ static void buildToGpu(OpPassManager &passes, const GpuOptions &options) {
 
 static void buildToUpstream(OpPassManager &passes,
                             const UpstreamOptions &options) {
-  settleBuffers(passes, {});
-  settleRounding(passes, options.fastMath);
+  prepare(passes, {}, options.fastMath);
   lowerLoops(passes, options.vectorBits, options.checkBounds);
   passes.addPass(createLowerAllocationsPass());
   passes.addPass(createCanonicalizerPass());
@@ -235,12 +250,11 @@ static void buildToUpstream(OpPassManager &passes,
 
 static void buildToLLVM(OpPassManager &passes, const LLVMOptions &options) {
   bool isCuda = !options.arch.empty();
-  settleBuffers(passes, {isCuda});
-  settleRounding(passes, options.fastMath);
+  prepare(passes, {isCuda}, options.fastMath);
   passes.addPass(createEmitEntryPointsPass({isCuda}));
   if (isCuda) {
     lowerKernels(passes, options.arch, options.checkBounds);
-    buildCudaLowering(passes, options.debug);
+    lowerToNVVM(passes, options.debug);
   } else {
     lowerLoops(passes, options.vectorBits, options.checkBounds);
     // First, so that each thread's scratch lands on its own stack.

@@ -71,7 +71,7 @@ static bool mayAlias(Value first, Value second) {
   auto isKnown = [](Value buffer) {
     return isDistinctBuffer(buffer) ||
            (isWholeBuffer(buffer) &&
-            buffer.getParentBlock()->getParentOp()->hasAttr("tir.stage")) ||
+            buffer.getParentBlock()->getParentOp()->hasAttr(kStageAttr)) ||
            buffer.getDefiningOp<memref::GetGlobalOp>();
   };
   auto isSealed = [](Value buffer) {

@@ -5,9 +5,6 @@
 #include "Conversion/TirToLLVM/RuntimeCalls.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_LOWERKERNELSIGNATURESPASS
@@ -33,13 +30,8 @@ bool mayOverlap(Value lhs, Value rhs) {
 SmallVector<Attribute> describeArguments(gpu::GPUFuncOp kernel,
                                          Launches launches) {
   Builder builder(kernel);
-  bool hasBarrier = kernel
-                        .walk([](Operation *op) {
-                          return isa<gpu::BarrierOp, CallOpInterface>(op)
-                                     ? WalkResult::interrupt()
-                                     : WalkResult::advance();
-                        })
-                        .wasInterrupted();
+  bool hasBarrier =
+      holdsOp(kernel, llvm::IsaPred<gpu::BarrierOp, CallOpInterface>);
   SmallVector<unsigned> buffers;
   BitVector isWritten(kernel.getNumArguments());
   for (auto [at, type] : llvm::enumerate(kernel.getArgumentTypes())) {

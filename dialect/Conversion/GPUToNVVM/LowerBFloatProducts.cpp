@@ -1,11 +1,9 @@
 // Lowers nvgpu.mma.sync on bf16, which upstream does not.
 
 #include "Conversion/Passes.h"
-#include "Transforms/Gpu/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_LOWERBFLOATPRODUCTSPASS
@@ -13,9 +11,12 @@ namespace mlir::tir {
 
 namespace {
 
-void lower(RewriterBase &rewriter, nvgpu::MmaSyncOp op) {
+LogicalResult lowerProduct(nvgpu::MmaSyncOp op, PatternRewriter &rewriter) {
+  if (!op.getMatrixA().getType().getElementType().isBF16() ||
+      !op.getType().getElementType().isF32() ||
+      op.getMmaShapeAsArray() != std::array<int64_t, 3>{16, 8, 16})
+    return rewriter.notifyMatchFailure(op, "not m16n8k16 on bf16");
   Location loc = op.getLoc();
-  rewriter.setInsertionPoint(op);
   SmallVector<Value> registers;
   for (auto matrix : {op.getMatrixA(), op.getMatrixB()})
     for (int64_t pair = 0; pair < matrix.getType().getDimSize(0); ++pair)
@@ -38,19 +39,12 @@ void lower(RewriterBase &rewriter, nvgpu::MmaSyncOp op) {
         LLVM::ExtractValueOp::create(rewriter, loc, call.getResult(0), at),
         result, ArrayRef<int64_t>{at / 2, at % 2});
   rewriter.replaceOp(op, result);
+  return success();
 }
 
 struct LowerBFloatProducts
     : impl::LowerBFloatProductsPassBase<LowerBFloatProducts> {
-  void runOnOperation() override {
-    IRRewriter rewriter(&getContext());
-    getOperation()->walk([&](nvgpu::MmaSyncOp op) {
-      if (op.getMatrixA().getType().getElementType().isBF16() &&
-          op.getType().getElementType().isF32() &&
-          op.getMmaShapeAsArray() == std::array<int64_t, 3>{16, 8, 16})
-        lower(rewriter, op);
-    });
-  }
+  void runOnOperation() override { walkWith(getOperation(), lowerProduct); }
 };
 
 } // namespace

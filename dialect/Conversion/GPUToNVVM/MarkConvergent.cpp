@@ -4,8 +4,6 @@
 #include "Conversion/TirToLLVM/RuntimeCalls.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/IR/Intrinsics.h"
 
 namespace mlir::tir {
@@ -30,23 +28,30 @@ StringRef getProductIntrinsic(Operation *op) {
   return id ? llvm::Intrinsic::getBaseName(id) : "";
 }
 
+struct CallConvergently : RewritePattern {
+  CallConvergently(MLIRContext *context, SymbolTable &symbols)
+      : RewritePattern(MatchAnyOpTypeTag(), 1, context), symbols(symbols) {}
+
+  LogicalResult matchAndRewrite(Operation *op,
+                                PatternRewriter &rewriter) const override {
+    StringRef intrinsic = getProductIntrinsic(op);
+    if (intrinsic.empty())
+      return rewriter.notifyMatchFailure(op, "not a tensor-core product");
+    LLVM::CallOp call =
+        callRuntime(rewriter, op->getLoc(), symbols, intrinsic,
+                    op->getOperands(), op->getResult(0).getType());
+    call.setConvergent(true);
+    rewriter.replaceOp(op, call);
+    return success();
+  }
+
+  SymbolTable &symbols;
+};
+
 struct MarkConvergent : impl::MarkConvergentPassBase<MarkConvergent> {
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    SmallVector<Operation *> products;
-    getOperation().walk([&](Operation *op) {
-      if (!getProductIntrinsic(op).empty())
-        products.push_back(op);
-    });
-    IRRewriter rewriter(&getContext());
-    for (Operation *op : products) {
-      rewriter.setInsertionPoint(op);
-      LLVM::CallOp call =
-          callRuntime(rewriter, op->getLoc(), symbols, getProductIntrinsic(op),
-                      op->getOperands(), op->getResult(0).getType());
-      call.setConvergent(true);
-      rewriter.replaceOp(op, call);
-    }
+    walkPatterns<CallConvergently>(getOperation(), symbols);
   }
 };
 

@@ -1,20 +1,12 @@
 // Lowers what --convert-gpu-to-nvvm lacks, or would ask of libdevice.
 
 #include "Conversion/Passes.h"
-#include "Transforms/Common/Passes.h"
-#include "Transforms/Gpu/Passes.h"
+#include "Transforms/Common/MathBuilder.h"
 
-#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
-#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
-#include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
-#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
-#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
-#include "mlir/Pass/PassManager.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_PREPAREFORNVVMPASS
@@ -64,6 +56,58 @@ struct CallIntrinsic : RewritePattern {
 
   StringRef intrinsic;
 };
+
+/// `intrinsic(x * before) * after`. Upstream would ask libdevice for these.
+template <typename Op>
+struct UseApproximation : OpRewritePattern<Op> {
+  UseApproximation(MLIRContext *context, StringRef intrinsic, double before = 1,
+                   double after = 1)
+      : OpRewritePattern<Op>(context, /*benefit=*/2), intrinsic(intrinsic),
+        before(before), after(after) {}
+
+  LogicalResult matchAndRewrite(Op op,
+                                PatternRewriter &rewriter) const override {
+    if (!op.getType().isF32() ||
+        !bitEnumContainsAll(op.getFastmath(), arith::FastMathFlags::afn))
+      return rewriter.notifyMatchFailure(op, "it must be accurate");
+    MathBuilder formulas(rewriter, op.getLoc(), op.getType());
+    auto scale = [&](Value x, double factor) {
+      return factor == 1
+                 ? x
+                 : formulas.make<arith::MulFOp>(x, formulas.number(factor),
+                                                arith::FastMathFlags::contract);
+    };
+    auto call = LLVM::CallIntrinsicOp::create(
+        rewriter, op.getLoc(), op.getType(), rewriter.getStringAttr(intrinsic),
+        ValueRange{scale(op.getOperand(), before)});
+    call.setFastmathFlags(LLVM::FastmathFlags::afn);
+    rewriter.replaceOp(op, scale(call.getResult(0), after));
+    return success();
+  }
+
+  StringRef intrinsic;
+  double before, after;
+};
+
+/// Takes the ops that have the flag `afn` to a GPU's approximate instructions.
+void populateApproximateInstructions(RewritePatternSet &patterns) {
+  using llvm::numbers::ln2, llvm::numbers::log10e, llvm::numbers::log2e;
+  // A subnormal power becomes 0, which halves the instructions.
+  constexpr StringLiteral kPower = "llvm.nvvm.ex2.approx.ftz";
+  constexpr StringLiteral kLogarithm = "llvm.nvvm.lg2.approx.f";
+  MLIRContext *context = patterns.getContext();
+  patterns.add<UseApproximation<math::Exp2Op>>(context, kPower)
+      .add<UseApproximation<math::ExpOp>>(context, kPower, log2e)
+      .add<UseApproximation<math::Log2Op>>(context, kLogarithm)
+      .add<UseApproximation<math::LogOp>>(context, kLogarithm, 1, ln2)
+      .add<UseApproximation<math::Log10Op>>(context, kLogarithm, 1,
+                                            ln2 * log10e)
+      .add<UseApproximation<math::SinOp>>(context, "llvm.nvvm.sin.approx.f")
+      .add<UseApproximation<math::CosOp>>(context, "llvm.nvvm.cos.approx.f")
+      .add<UseApproximation<math::SqrtOp>>(context, "llvm.nvvm.sqrt.approx.f")
+      .add<UseApproximation<math::RsqrtOp>>(context, "llvm.nvvm.rsqrt.approx.f")
+      .add<UseApproximation<math::TanhOp>>(context, "llvm.tanh");
+}
 
 /// With the two roundings that a CPU has.
 LogicalResult expandRsqrt(math::RsqrtOp op, PatternRewriter &rewriter) {
@@ -148,20 +192,4 @@ struct PrepareForNVVM : impl::PrepareForNVVMPassBase<PrepareForNVVM> {
 };
 
 } // namespace
-
-void buildCudaLowering(OpPassManager &passes, bool debug) {
-  passes.addPass(createLowerKernelSignaturesPass());
-  passes.addPass(createLowerLaunchesPass({debug}));
-  OpPassManager &kernels = passes.nest<gpu::GPUModuleOp>();
-  kernels.addPass(createLowerBFloatProductsPass());
-  kernels.addPass(createConvertNVGPUToNVVMPass());
-  kernels.addPass(memref::createExpandStridedMetadataPass());
-  kernels.addPass(createLowerAffinePass());
-  kernels.addPass(createPrepareForNVVMPass());
-  kernels.addPass(createSCFToControlFlowPass());
-  kernels.addPass(createConvertGpuOpsToNVVMOps());
-  kernels.addPass(createMarkConvergentPass());
-  kernels.addPass(createReconcileUnrealizedCastsPass());
-}
-
 } // namespace mlir::tir

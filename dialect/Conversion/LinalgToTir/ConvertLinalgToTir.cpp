@@ -37,14 +37,6 @@ OpPassManager parse(StringRef pipeline) {
   return passes;
 }
 
-bool contains(Operation *root, function_ref<bool(Operation *)> test) {
-  return root
-      ->walk([&](Operation *op) {
-        return test(op) ? WalkResult::interrupt() : WalkResult::advance();
-      })
-      .wasInterrupted();
-}
-
 bool isOf(Operation *op, StringRef dialect) {
   return op->getName().getDialectNamespace() == dialect;
 }
@@ -169,7 +161,7 @@ struct ConvertLinalgToTir
     if (module.walk(checkSupported).wasInterrupted())
       return failure();
     module.walk(widenLoop);
-    if (contains(module, llvm::IsaPred<func::CallOp>) && failed(run(kInline)))
+    if (holdsOp(module, llvm::IsaPred<func::CallOp>) && failed(run(kInline)))
       return failure();
     if (failed(forEachFunction(decomposeOps)) || failed(run(kSimplify)))
       return failure();
@@ -179,7 +171,7 @@ struct ConvertLinalgToTir
     if (failed(run(kBufferize)))
       return failure();
     // These accept only indices that affine ops computed.
-    bool hasAffineStatements = contains(module, [](Operation *op) {
+    bool hasAffineStatements = holdsOp(module, [](Operation *op) {
       return isOf(op, "affine") &&
              (op->getNumRegions() > 0 || !isMemoryEffectFree(op));
     });
@@ -190,8 +182,8 @@ struct ConvertLinalgToTir
 
   void runOnOperation() override {
     auto has = [&](StringRef dialect) {
-      return contains(getOperation(),
-                      [&](Operation *op) { return isOf(op, dialect); });
+      return holdsOp(getOperation(),
+                     [&](Operation *op) { return isOf(op, dialect); });
     };
     bool isConverted = has("tir") && !has("linalg") && !has("tensor");
     if (!isConverted && failed(convertModule()))

@@ -5,7 +5,6 @@
 #include "Conversion/LinalgToTir/LinalgToTir.h"
 #include "Transforms/Common/Passes.h"
 
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace mlir::tir::from_linalg {
@@ -13,9 +12,9 @@ namespace {
 
 /// A size of a parameter is free until it is tied. Then the value that it is
 /// tied to takes its place everywhere, in its `tir.match_shape` too.
-class Ties {
+class SizeUnifier {
 public:
-  explicit Ties(func::FuncOp function) : top(function.front()) {
+  explicit SizeUnifier(func::FuncOp function) : top(function.front()) {
     Location loc = function.getLoc();
     auto builder = OpBuilder::atBlockBegin(&top);
     SmallVector<std::pair<Value, SmallVector<Value>>> shapes;
@@ -123,7 +122,7 @@ private:
   SmallVector<memref::DimOp> reads;
 };
 
-LogicalResult tieOperands(Ties &ties, linalg::LinalgOp op) {
+LogicalResult tieOperands(SizeUnifier &unifier, linalg::LinalgOp op) {
   SmallVector<std::pair<Value, int64_t>> firsts(op.getNumLoops());
   for (OpOperand &operand : op->getOpOperands()) {
     if (!isa<MemRefType>(operand.get().getType()))
@@ -136,18 +135,18 @@ LogicalResult tieOperands(Ties &ties, linalg::LinalgOp op) {
       auto &first = firsts[loop.getPosition()];
       if (!first.first)
         first = {operand.get(), axis};
-      else if (failed(ties.equate(op, getSize(first.first, first.second),
-                                  getSize(operand.get(), axis))))
+      else if (failed(unifier.equate(op, getSize(first.first, first.second),
+                                     getSize(operand.get(), axis))))
         return failure();
     }
   }
   return success();
 }
 
-LogicalResult tieCast(Ties &ties, memref::CastOp op) {
+LogicalResult tieCast(SizeUnifier &unifier, memref::CastOp op) {
   for (int64_t axis = 0; axis < op.getType().getRank(); ++axis)
-    if (failed(ties.equate(op, getSize(op.getSource(), axis),
-                           getSize(op.getResult(), axis))))
+    if (failed(unifier.equate(op, getSize(op.getSource(), axis),
+                              getSize(op.getResult(), axis))))
       return failure();
   return success();
 }
@@ -161,13 +160,14 @@ LogicalResult tieSizes(func::FuncOp function, ArrayRef<Output> outputs) {
     return UnrealizedConversionCastOp::create(
         builder, function.getLoc(), builder.getIndexType(), output.sizes);
   });
-  Ties ties(function);
-  ties.resolveReads();
+  SizeUnifier unifier(function);
+  unifier.resolveReads();
   for (auto [output, sizes] : llvm::zip(outputs, held)) {
     auto type = cast<MemRefType>(output.parameter.getType());
     for (int64_t axis = 0; axis < type.getRank(); ++axis)
       if (type.isDynamicDim(axis) &&
-          !ties.tie(getSize(output.parameter, axis), sizes->getOperand(axis)))
+          !unifier.tie(getSize(output.parameter, axis),
+                       sizes->getOperand(axis)))
         return emitError(output.parameter.getLoc(),
                          "the size of a result depends on data, so a caller "
                          "cannot allocate it");
@@ -177,13 +177,13 @@ LogicalResult tieSizes(func::FuncOp function, ArrayRef<Output> outputs) {
   for (Operation *op :
        llvm::to_vector(llvm::make_pointer_range(function.front()))) {
     if (auto structured = dyn_cast<linalg::LinalgOp>(op))
-      if (failed(tieOperands(ties, structured)))
+      if (failed(tieOperands(unifier, structured)))
         return failure();
     if (auto conversion = dyn_cast<memref::CastOp>(op))
-      if (failed(tieCast(ties, conversion)))
+      if (failed(tieCast(unifier, conversion)))
         return failure();
   }
-  ties.nameSymbols();
+  unifier.nameSymbols();
   return success();
 }
 

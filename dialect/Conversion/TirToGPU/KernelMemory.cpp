@@ -3,8 +3,6 @@
 #include "Conversion/Passes.h"
 #include "Transforms/Gpu/Passes.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
 using namespace mlir;
 using namespace mlir::tir;
 

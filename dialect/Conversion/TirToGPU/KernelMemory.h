@@ -18,10 +18,6 @@ FailureOr<Value> lowerKernelScratch(RewriterBase &rewriter,
                                     const IRMapping &hostValues, StringRef arch,
                                     int64_t mostSharedBytes);
 
-/// Marks a `gpu.memcpy` of a global into device memory that nothing else
-/// writes.
-constexpr StringLiteral kConstantCopyAttr = "is_constant";
-
 /// A global lies in host memory. This gives each function of `module` a device
 /// copy of those that it reads.
 LogicalResult copyGlobalsToDevice(RewriterBase &rewriter, ModuleOp module);

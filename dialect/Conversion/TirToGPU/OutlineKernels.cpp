@@ -8,7 +8,6 @@
 #include "Transforms/Gpu/Limits.h"
 #include "Transforms/Gpu/Passes.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 namespace mlir::tir {
@@ -16,8 +15,6 @@ namespace mlir::tir {
 #include "Conversion/Passes.h.inc"
 
 namespace {
-
-using namespace limits;
 
 /// The position of a launch loop's extent in `kMostExtents`.
 std::optional<unsigned> getSlot(ForOp loop) {
@@ -81,13 +78,7 @@ class Captures {
 public:
   explicit Captures(gpu::GPUFuncOp kernel)
       : kernel(kernel), builder(OpBuilder::atBlockBegin(&kernel.front())) {
-    SetVector<Value> used;
-    kernel.walk([&](Operation *op) {
-      for (Value operand : op->getOperands())
-        if (isDefinedOutside(operand, kernel))
-          used.insert(operand);
-    });
-    for (Value value : used)
+    for (Value value : getInputs(kernel))
       replaceAllUsesInRegionWith(value, capture(value), kernel.getBody());
     kernel.setFunctionType(
         builder.getFunctionType(kernel.front().getArgumentTypes(), {}));
@@ -169,9 +160,9 @@ int32_t countMostThreads(ArrayRef<Value> extents) {
   int64_t threads = 1;
   for (Value extent : extents)
     threads *= std::clamp<int64_t>(
-        analysis.maximum(analysis.read(extent)).value_or(limits::kMostThreads),
-        1, limits::kMostThreads);
-  return static_cast<int32_t>(std::min<int64_t>(threads, limits::kMostThreads));
+        analysis.maximum(analysis.read(extent)).value_or(kMostThreads), 1,
+        kMostThreads);
+  return static_cast<int32_t>(std::min<int64_t>(threads, kMostThreads));
 }
 
 struct OutlineKernels : impl::OutlineKernelsPassBase<OutlineKernels> {

@@ -3,10 +3,7 @@
 #include "Analysis/Buffers.h"
 #include "Conversion/Passes.h"
 #include "Conversion/TirToLLVM/RuntimeCalls.h"
-#include "IR/AttrNames.h"
 #include "Runtime/Runtime.h"
-
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_EMITENTRYPOINTSPASS
@@ -268,7 +265,7 @@ private:
 
   void keepOnHost(func::FuncOp glue) {
     if (isCuda)
-      glue->setAttr("tir.host", builder.getUnitAttr());
+      glue->setAttr(kHostAttr, builder.getUnitAttr());
   }
 
   func::FuncOp startFunction(StringRef suffix, unsigned pointers) {

@@ -37,8 +37,9 @@ Type reconcile(llvm::Type *declared, Type given) {
   return getBits(type) == getBits(given) ? type : nullptr;
 }
 
-LogicalResult lower(RewriterBase &rewriter, IntrinsicOp op,
-                    llvm::LLVMContext &context) {
+/// The types that LLVM declares for the operands, and then for the result.
+FailureOr<SmallVector<Type>> getDeclaredTypes(IntrinsicOp op,
+                                              llvm::LLVMContext &context) {
   auto refuse = [&] {
     return emitError(op.getLoc()) << "the intrinsic " << op.getCalleeAttr();
   };
@@ -48,7 +49,6 @@ LogicalResult lower(RewriterBase &rewriter, IntrinsicOp op,
   if (id == llvm::Intrinsic::not_intrinsic)
     return refuse() << " is unknown to LLVM";
 
-  // The result comes last.
   SmallVector<Type> types(op.getArguments().getTypes());
   types.push_back(op.getType());
   if (!llvm::Intrinsic::isOverloaded(id)) {
@@ -63,29 +63,42 @@ LogicalResult lower(RewriterBase &rewriter, IntrinsicOp op,
       return refuse() << " has the type " << text;
     }
   }
-
-  rewriter.setInsertionPoint(op);
-  auto cast = [&](Value value, Type type) {
-    return rewriter.createOrFold<LLVM::BitcastOp>(op.getLoc(), type, value);
-  };
-  SmallVector<Value> arguments;
-  for (auto [argument, type] : llvm::zip(op.getArguments(), types))
-    arguments.push_back(cast(argument, type));
-  auto call = LLVM::CallIntrinsicOp::create(rewriter, op.getLoc(), types.back(),
-                                            op.getCalleeAttr(), arguments);
-  rewriter.replaceOp(op, cast(call.getResult(0), op.getType()));
-  return success();
+  return types;
 }
+
+struct LowerIntrinsic : OpRewritePattern<IntrinsicOp> {
+  LowerIntrinsic(MLIRContext *context, llvm::LLVMContext &llvmContext)
+      : OpRewritePattern(context), llvmContext(llvmContext) {}
+
+  LogicalResult matchAndRewrite(IntrinsicOp op,
+                                PatternRewriter &rewriter) const override {
+    FailureOr<SmallVector<Type>> types = getDeclaredTypes(op, llvmContext);
+    if (failed(types))
+      return rewriter.notifyMatchFailure(op, "LLVM has no such intrinsic");
+    auto cast = [&](Value value, Type type) {
+      return rewriter.createOrFold<LLVM::BitcastOp>(op.getLoc(), type, value);
+    };
+    SmallVector<Value> arguments;
+    for (auto [argument, type] : llvm::zip(op.getArguments(), *types))
+      arguments.push_back(cast(argument, type));
+    auto call = LLVM::CallIntrinsicOp::create(
+        rewriter, op.getLoc(), types->back(), op.getCalleeAttr(), arguments);
+    rewriter.replaceOp(op, cast(call.getResult(0), op.getType()));
+    return success();
+  }
+
+  llvm::LLVMContext &llvmContext;
+};
 
 struct LowerIntrinsics : impl::LowerIntrinsicsPassBase<LowerIntrinsics> {
   void runOnOperation() override {
-    IRRewriter rewriter(&getContext());
     llvm::LLVMContext context;
-    WalkResult result = getOperation().walk([&](IntrinsicOp op) {
-      return WalkResult(lower(rewriter, op, context));
+    WalkResult checked = getOperation().walk([&](IntrinsicOp op) {
+      return WalkResult(LogicalResult(getDeclaredTypes(op, context)));
     });
-    if (result.wasInterrupted())
-      signalPassFailure();
+    if (checked.wasInterrupted())
+      return signalPassFailure();
+    walkPatterns<LowerIntrinsic>(getOperation(), context);
   }
 };
 

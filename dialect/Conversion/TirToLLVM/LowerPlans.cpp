@@ -7,8 +7,6 @@
 #include "Transforms/Devices/DeviceTable.h"
 #include "Transforms/Devices/Passes.h"
 
-#include "mlir/Dialect/Arith/Utils/Utils.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_LOWERPLANSPASS
 #include "Conversion/Passes.h.inc"

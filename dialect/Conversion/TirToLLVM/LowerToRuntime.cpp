@@ -1,15 +1,13 @@
 // Lowers the ops for which upstream's way does not suit a kernel.
 
+#include "Analysis/IndexAnalysis.h"
 #include "Conversion/Passes.h"
 #include "Conversion/TirToLLVM/InterruptPolls.h"
 #include "Conversion/TirToLLVM/RuntimeCalls.h"
-#include "IR/AttrNames.h"
 #include "Runtime/Runtime.h"
 
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Transforms/DialectConversion.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_LOWERTORUNTIMEPASS
@@ -46,8 +44,7 @@ struct FailCall : OpRewritePattern<cf::AssertOp> {
 /// An inspector may take as long as the kernel that it checks, and on a host
 /// much longer. So it runs once for each set of the numbers that it reads.
 void rememberInspection(scf::ForOp loop, SymbolTable &symbols) {
-  SetVector<Value> inputs(llvm::from_range, loop->getOperands());
-  getUsedValuesDefinedAbove(loop.getRegion(), inputs);
+  SetVector<Value> inputs = getInputs(loop);
   inputs.remove_if(
       [](Value input) { return matchPattern(input, m_Constant()); });
   if (!llvm::all_of(inputs, [](Value input) {

@@ -141,9 +141,7 @@ struct OutlineLoop : OpRewritePattern<scf::ParallelOp> {
 struct OutlineParallel : impl::OutlineParallelPassBase<OutlineParallel> {
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    RewritePatternSet patterns(&getContext());
-    patterns.add<OutlineLoop>(&getContext(), symbols);
-    if (failed(applyPatterns(getOperation(), std::move(patterns))))
+    if (failed(applyPatterns<OutlineLoop>(getOperation(), symbols)))
       signalPassFailure();
   }
 };

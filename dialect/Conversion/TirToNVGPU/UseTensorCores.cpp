@@ -135,33 +135,37 @@ void eraseIfDead(RewriterBase &rewriter, Operation *op) {
       rewriter.eraseOp(load);
 }
 
+LogicalResult lowerCollective(IntrinsicOp op, PatternRewriter &rewriter) {
+  if (!op.isCollective())
+    return rewriter.notifyMatchFailure(op, "not an intrinsic of a warp");
+  Value result;
+  if (op.getCallee() == "warp.mma")
+    result = emitProduct(rewriter, op);
+  else if (memref::LoadOp row = findRow(op))
+    result = emitLoad(rewriter, op, row);
+  else
+    result = emitShuffles(rewriter, op);
+  Operation *source = op.getArguments()[0].getDefiningOp();
+  rewriter.replaceOp(op, rewriter.createOrFold<vector::ShapeCastOp>(
+                             op.getLoc(), op.getType(), result));
+  eraseIfDead(rewriter, source);
+  return success();
+}
+
 struct UseTensorCores : impl::UseTensorCoresPassBase<UseTensorCores> {
   using UseTensorCoresPassBase::UseTensorCoresPassBase;
 
   void runOnOperation() override {
-    IRRewriter rewriter(&getContext());
-    WalkResult used = getOperation()->walk([&](IntrinsicOp op) -> WalkResult {
-      if (!op.isCollective())
-        return WalkResult::advance();
-      rewriter.setInsertionPoint(op);
-      Value result;
-      if (op.getCallee() != "warp.mma") {
-        memref::LoadOp row = findRow(op);
-        result = row ? emitLoad(rewriter, op, row) : emitShuffles(rewriter, op);
-      } else if (getArchNumber(arch) >= 80) {
-        result = emitProduct(rewriter, op);
-      } else {
-        return emitError(op.getLoc()) << "warp.mma needs sm_80 or later, but "
-                                         "the target is "
-                                      << arch.getValue();
-      }
-      Operation *source = op.getArguments()[0].getDefiningOp();
-      rewriter.replaceOp(op, rewriter.createOrFold<vector::ShapeCastOp>(
-                                 op.getLoc(), op.getType(), result));
-      eraseIfDead(rewriter, source);
-      return WalkResult::advance();
-    });
-    if (used.wasInterrupted())
+    WalkResult checked =
+        getOperation()->walk([&](IntrinsicOp op) -> WalkResult {
+          if (op.getCallee() != "warp.mma" || getArchNumber(arch) >= 80)
+            return WalkResult::advance();
+          return emitError(op.getLoc())
+                 << "warp.mma needs sm_80 or later, but the target is "
+                 << arch.getValue();
+        });
+    if (checked.wasInterrupted() ||
+        failed(applyToEach(getOperation(), lowerCollective)))
       signalPassFailure();
   }
 };

@@ -143,10 +143,9 @@ struct LowerDivisions : impl::LowerDivisionsPassBase<LowerDivisions> {
       int64_t rhs = getLeast(analysis, op->getOperand(1), op);
       signs[op] = {lhs >= 0 && rhs >= 0, rhs > 0};
     });
-    RewritePatternSet patterns(&getContext());
-    patterns.add<LowerDivision<FloorDivOp>, LowerDivision<FloorModOp>>(
-        &getContext(), signs);
-    if (failed(applyPatterns(getOperation(), std::move(patterns))))
+    if (failed(
+            applyPatterns<LowerDivision<FloorDivOp>, LowerDivision<FloorModOp>>(
+                getOperation(), signs)))
       signalPassFailure();
   }
 };

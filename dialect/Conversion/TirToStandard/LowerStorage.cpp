@@ -2,9 +2,6 @@
 
 #include "Conversion/Passes.h"
 
-#include "mlir/Dialect/Arith/Utils/Utils.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_LOWERSTORAGEPASS
 #include "Conversion/Passes.h.inc"

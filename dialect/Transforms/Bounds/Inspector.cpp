@@ -2,7 +2,6 @@
 #include "Analysis/IndexAnalysis.h"
 #include "Transforms/Bounds/Ranges.h"
 
-#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -47,32 +46,21 @@ bool Inspector::addLevel(Operation *child) {
   return true;
 }
 
-/// The values that `op` and the ops in it take from outside.
-static SetVector<Value> getInputs(Operation *op) {
-  SetVector<Value> inputs(llvm::from_range, op->getOperands());
-  getUsedValuesDefinedAbove(op->getRegions(), inputs);
-  return inputs;
-}
-
 /// A second copy of arithmetic on floats might round otherwise, on a host most
 /// of all, and an intrinsic may need a GPU.
 static bool isRepeatable(Operation *op) {
-  return !op->walk([](Operation *each) {
-              bool isExact =
-                  each->hasTrait<OpTrait::ConstantLike>() ||
-                  llvm::none_of(each->getResultTypes(), [](Type type) {
-                    return !isa<BaseMemRefType>(type) &&
-                           isa<FloatType>(getElementTypeOrSelf(type));
-                  });
-              bool isPlain =
-                  isa<scf::IfOp, scf::YieldOp, FloorDivOp, FloorModOp>(each) ||
-                  llvm::is_contained<StringRef>(
-                      {"arith", "index", "math", "memref", "vector"},
-                      each->getName().getDialectNamespace());
-              return isExact && isPlain && isMemoryEffectFree(each)
-                         ? WalkResult::advance()
-                         : WalkResult::interrupt();
-            }).wasInterrupted();
+  return !holdsOp(op, [](Operation *each) {
+    bool isExact = each->hasTrait<OpTrait::ConstantLike>() ||
+                   llvm::none_of(each->getResultTypes(), [](Type type) {
+                     return !isa<BaseMemRefType>(type) &&
+                            isa<FloatType>(getElementTypeOrSelf(type));
+                   });
+    bool isPlain = isa<scf::IfOp, scf::YieldOp, FloorDivOp, FloorModOp>(each) ||
+                   llvm::is_contained<StringRef>(
+                       {"arith", "index", "math", "memref", "vector"},
+                       each->getName().getDialectNamespace());
+    return !isExact || !isPlain || !isMemoryEffectFree(each);
+  });
 }
 
 std::optional<Inspector::LoopSet> Inspector::findLoops(Operation *source) {

@@ -3,8 +3,6 @@
 #include "Transforms/Common/MathBuilder.h"
 #include "Transforms/Common/Passes.h"
 
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_APPROXIMATEMATHPASS
 #include "Transforms/Common/Passes.h.inc"
@@ -75,10 +73,10 @@ const Format &getFormat(bool isDouble) {
   return isDouble ? kDouble : kSingle;
 }
 
-class Approximations : Formulas {
+class Approximations : MathBuilder {
 public:
   Approximations(OpBuilder &builder, Location loc, Type real)
-      : Formulas(builder, loc, real), format(getFormat(element.isF64())) {}
+      : MathBuilder(builder, loc, real), format(getFormat(element.isF64())) {}
 
   Value exp(Value x) {
     auto [result, exponent] = splitExp(within(x, format.expLimit));

@@ -4,7 +4,6 @@
 #include "Transforms/Common/Passes.h"
 
 #include "mlir/IR/Matchers.h"
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_EXPANDEXTREMAPASS
@@ -29,7 +28,7 @@ struct ExpandExtremum : OpRewritePattern<Op> {
       return rewriter.notifyMatchFailure(op, "not a scalar or a vector");
 
     // Each choice is one x86 instruction. They differ only on zeros and NaN.
-    Formulas formulas(rewriter, op.getLoc(), op.getType());
+    MathBuilder formulas(rewriter, op.getLoc(), op.getType());
     auto choose = [&](Value first, Value second) {
       Value wins = formulas.make<arith::CmpFOp>(
           isMaximum ? Predicate::OGT : Predicate::OLT, first, second);
@@ -51,10 +50,8 @@ struct ExpandExtremum : OpRewritePattern<Op> {
 
 struct ExpandExtrema : impl::ExpandExtremaPassBase<ExpandExtrema> {
   void runOnOperation() override {
-    RewritePatternSet patterns(&getContext());
-    patterns.add<ExpandExtremum<arith::MinimumFOp>,
-                 ExpandExtremum<arith::MaximumFOp>>(&getContext());
-    walkAndApplyPatterns(getOperation(), std::move(patterns));
+    walkPatterns<ExpandExtremum<arith::MinimumFOp>,
+                 ExpandExtremum<arith::MaximumFOp>>(getOperation());
   }
 };
 

@@ -18,23 +18,6 @@ OperandRange getAddress(Operation *store) {
   return store->getOperands().drop_front();
 }
 
-/// `values`, and all that they are computed from. An iterator is computed from
-/// its binding.
-SetVector<Value> getSources(ValueRange values) {
-  SetVector<Value> sources(values.begin(), values.end());
-  for (size_t at = 0; at < sources.size(); ++at) {
-    Value value = sources[at];
-    if (Operation *op = value.getDefiningOp())
-      op->walk(
-          [&](Operation *part) { sources.insert_range(part->getOperands()); });
-    else if (auto block =
-                 dyn_cast<BlockOp>(value.getParentBlock()->getParentOp()))
-      sources.insert(
-          block.getBindings()[cast<BlockArgument>(value).getArgNumber()]);
-  }
-  return sources;
-}
-
 /// Whether `store` comes back to its element for term after term. In a block
 /// only the iterators say so, since a schedule changes the loops around it.
 bool accumulates(Operation *store) {

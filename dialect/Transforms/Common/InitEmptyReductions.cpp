@@ -3,7 +3,6 @@
 #include "Analysis/IndexAnalysis.h"
 #include "Transforms/Common/Passes.h"
 
-#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/SetOperations.h"
 
 namespace mlir::tir {
@@ -15,30 +14,20 @@ namespace {
 /// The loops whose variables `values` are computed from, through blocks too.
 DenseSet<Operation *> findSourceLoops(ValueRange values) {
   DenseSet<Operation *> loops;
-  SetVector<Value> sources(llvm::from_range, values);
-  for (size_t next = 0; next < sources.size(); ++next) {
-    Value value = sources[next];
-    if (Operation *op = value.getDefiningOp()) {
-      sources.insert_range(op->getOperands());
-      getUsedValuesDefinedAbove(op->getRegions(), sources);
-    } else if (ForOp loop = ForOp::getOwnerOf(value)) {
+  for (Value source : getSources(values))
+    if (ForOp loop = ForOp::getOwnerOf(source))
       loops.insert(loop);
-    } else if (auto block =
-                   dyn_cast<BlockOp>(value.getParentBlock()->getParentOp())) {
-      sources.insert(
-          block.getBindings()[cast<BlockArgument>(value).getArgNumber()]);
-    }
-  }
   return loops;
 }
 
 /// Copies the nest around an init, without the loops of the reduction.
 class InitCopy {
 public:
-  explicit InitCopy(InitOp init)
-      : init(init), block(init.getParentOp()), builder(init.getLoc(), init) {}
+  InitCopy(InitOp init, PatternRewriter &rewriter)
+      : init(init), block(init.getParentOp()),
+        builder(init.getLoc(), rewriter) {}
 
-  void emit() {
+  LogicalResult emit(PatternRewriter &rewriter) {
     SmallVector<Value> reducing, others, extents;
     for (auto [at, binding] : llvm::enumerate(block.getBindings())) {
       bool reduces = block.getIterKind(at) == IterKind::Reduce;
@@ -47,17 +36,17 @@ public:
         extents.push_back(block.getExtents()[at]);
     }
     if (extents.empty())
-      return;
+      return rewriter.notifyMatchFailure(init, "its extents are positive");
     // A window may also move with a spatial loop.
     reduction = findSourceLoops(reducing);
     llvm::set_subtract(reduction, findSourceLoops(others));
     if (!findRoot())
-      return;
+      return rewriter.notifyMatchFailure(init, "no loop reduces");
     llvm::erase_if(extents, [&](Value extent) {
       return IndexAnalysis(root).getLeast(extent, root) > 0;
     });
     if (extents.empty())
-      return;
+      return rewriter.notifyMatchFailure(init, "its loops always run");
 
     builder.setInsertionPoint(root);
     auto enterIfEmpty = [&] {
@@ -79,13 +68,13 @@ public:
     }
     for (Operation &op : *init.getBody())
       copy(&op);
+    return success();
   }
 
 private:
   /// The outermost loop of the reduction, short of the init's own scratch.
   bool findRoot() {
-    SetVector<Value> inputs;
-    getUsedValuesDefinedAbove(init->getRegions(), inputs);
+    SetVector<Value> inputs = getInputs(init);
     for (Operation *op = block; isa<ForOp, BlockOp, scf::IfOp>(op);
          op = op->getParentOp()) {
       if (llvm::any_of(inputs, [&](Value input) {
@@ -110,9 +99,7 @@ private:
   }
 
   void copy(Operation *op) {
-    SetVector<Value> inputs(llvm::from_range, op->getOperands());
-    getUsedValuesDefinedAbove(op->getRegions(), inputs);
-    for (Value input : inputs)
+    for (Value input : getInputs(op))
       get(input);
     builder.clone(*op, copies);
   }
@@ -181,14 +168,13 @@ private:
   IRMapping copies;
 };
 
+LogicalResult copyInit(InitOp init, PatternRewriter &rewriter) {
+  return InitCopy(init, rewriter).emit(rewriter);
+}
+
 struct InitEmptyReductions
     : impl::InitEmptyReductionsPassBase<InitEmptyReductions> {
-  void runOnOperation() override {
-    SmallVector<InitOp> inits;
-    getOperation()->walk([&](InitOp init) { inits.push_back(init); });
-    for (InitOp init : inits)
-      InitCopy(init).emit();
-  }
+  void runOnOperation() override { walkWith(getOperation(), copyInit); }
 };
 
 } // namespace

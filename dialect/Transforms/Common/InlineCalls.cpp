@@ -16,7 +16,7 @@ void tir::inlineCalls(ModuleOp module,
   for (func::FuncOp function : module.getOps<func::FuncOp>()) {
     SmallVector<func::CallOp> calls;
     auto collect = [&](func::CallOp call) { calls.push_back(call); };
-    if (!function->hasAttr("tir.host"))
+    if (!function->hasAttr(kHostAttr))
       function.walk(collect);
     for (int count = 0; !calls.empty() && count < kMostInlinedCalls; ++count) {
       func::CallOp call = calls.pop_back_val();

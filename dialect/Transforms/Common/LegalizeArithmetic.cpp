@@ -4,8 +4,6 @@
 #include "Transforms/Common/MathBuilder.h"
 #include "Transforms/Common/Passes.h"
 
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_LEGALIZEARITHMETICPASS
 #include "Transforms/Common/Passes.h.inc"
@@ -142,18 +140,11 @@ struct LimitShift : OpRewritePattern<ShiftOp> {
 struct LegalizeArithmetic
     : impl::LegalizeArithmeticPassBase<LegalizeArithmetic> {
   // The results match the patterns again, so each set gets one walk.
-  template <typename... Patterns>
-  void walkWith() {
-    RewritePatternSet patterns(&getContext());
-    patterns.add<Patterns...>(&getContext());
-    walkAndApplyPatterns(getOperation(), std::move(patterns));
-  }
-
   void runOnOperation() override {
-    walkWith<ComputeInSingle>();
-    walkWith<SaturateCast<arith::FPToSIOp>, SaturateCast<arith::FPToUIOp>,
-             LimitShift<arith::ShLIOp>, LimitShift<arith::ShRSIOp>,
-             LimitShift<arith::ShRUIOp>>();
+    walkPatterns<ComputeInSingle>(getOperation());
+    walkPatterns<SaturateCast<arith::FPToSIOp>, SaturateCast<arith::FPToUIOp>,
+                 LimitShift<arith::ShLIOp>, LimitShift<arith::ShRSIOp>,
+                 LimitShift<arith::ShRUIOp>>(getOperation());
   }
 };
 

@@ -16,11 +16,11 @@ inline Type withElements(Type type, Type element) {
 }
 
 /// Emits arithmetic on one type: `f32`, `f64` or a vector of them.
-class Formulas {
+class MathBuilder {
 public:
   using Predicate = arith::CmpFPredicate;
 
-  Formulas(OpBuilder &builder, Location loc, Type real)
+  MathBuilder(OpBuilder &builder, Location loc, Type real)
       : builder(builder), loc(loc), real(real),
         element(cast<FloatType>(getElementTypeOrSelf(real))),
         integer(withElements(real, builder.getIntegerType(element.getWidth()))),

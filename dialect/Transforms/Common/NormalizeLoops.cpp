@@ -3,9 +3,6 @@
 #include "Analysis/IndexAnalysis.h"
 #include "Transforms/Common/Passes.h"
 
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_NORMALIZELOOPSPASS
 #include "Transforms/Common/Passes.h.inc"

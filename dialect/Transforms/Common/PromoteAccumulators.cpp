@@ -1,11 +1,8 @@
 // Carries memory that a loop updates in place as loop values.
 
 #include "Analysis/Buffers.h"
-#include "IR/AttrNames.h"
 #include "Transforms/Common/LoopRewrites.h"
 #include "Transforms/Common/Passes.h"
-
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"

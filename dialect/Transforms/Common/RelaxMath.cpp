@@ -20,18 +20,25 @@ arith::FastMathFlags getLicences(Operation *op) {
   return Flags::none;
 }
 
-struct RelaxMath : impl::RelaxMathPassBase<RelaxMath> {
-  void runOnOperation() override {
-    getOperation()->walk([](arith::ArithFastMathInterface op) {
-      arith::FastMathFlags flags = getLicences(op);
-      if (flags == arith::FastMathFlags::none)
-        return;
-      if (arith::FastMathFlagsAttr own = op.getFastMathFlagsAttr())
-        flags = flags | own.getValue();
-      op->setAttr(op.getFastMathAttrName(),
-                  arith::FastMathFlagsAttr::get(op->getContext(), flags));
-    });
+struct SetFlags : OpInterfaceRewritePattern<arith::ArithFastMathInterface> {
+  using OpInterfaceRewritePattern::OpInterfaceRewritePattern;
+
+  LogicalResult matchAndRewrite(arith::ArithFastMathInterface op,
+                                PatternRewriter &rewriter) const override {
+    arith::FastMathFlags flags = getLicences(op);
+    if (flags == arith::FastMathFlags::none)
+      return rewriter.notifyMatchFailure(op, "it must stay accurate");
+    if (arith::FastMathFlagsAttr own = op.getFastMathFlagsAttr())
+      flags = flags | own.getValue();
+    auto relaxed = rewriter.getAttr<arith::FastMathFlagsAttr>(flags);
+    rewriter.modifyOpInPlace(
+        op, [&] { op->setAttr(op.getFastMathAttrName(), relaxed); });
+    return success();
   }
+};
+
+struct RelaxMath : impl::RelaxMathPassBase<RelaxMath> {
+  void runOnOperation() override { walkPatterns<SetFlags>(getOperation()); }
 };
 
 } // namespace

@@ -3,8 +3,6 @@
 #include "Analysis/Buffers.h"
 #include "Transforms/Common/Passes.h"
 
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_SPLITVECTORACCESSESPASS
 #include "Transforms/Common/Passes.h.inc"
@@ -68,9 +66,7 @@ struct SplitStore : OpRewritePattern<vector::StoreOp> {
 struct SplitVectorAccesses
     : impl::SplitVectorAccessesPassBase<SplitVectorAccesses> {
   void runOnOperation() override {
-    RewritePatternSet patterns(&getContext());
-    patterns.add<SplitLoad, SplitStore>(&getContext());
-    walkAndApplyPatterns(getOperation(), std::move(patterns));
+    walkPatterns<SplitLoad, SplitStore>(getOperation());
   }
 };
 

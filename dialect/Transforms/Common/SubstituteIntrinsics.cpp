@@ -4,8 +4,6 @@
 #include "IR/Tensorized.h"
 #include "Transforms/Common/Passes.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_SUBSTITUTEINTRINSICSPASS
 #include "Transforms/Common/Passes.h.inc"

@@ -70,10 +70,8 @@ struct Unroll : impl::UnrollPassBase<Unroll> {
           << limit.getValue() << "; split it and unroll the inner part";
       return WalkResult::interrupt();
     });
-    RewritePatternSet patterns(&getContext());
-    patterns.add<UnrollLoop>(&getContext(), limit);
     if (checked.wasInterrupted() ||
-        failed(applyPatterns(getOperation(), std::move(patterns))))
+        failed(applyPatterns<UnrollLoop>(getOperation(), limit)))
       signalPassFailure();
   }
 };

@@ -3,8 +3,6 @@
 #include "Transforms/Common/MathBuilder.h"
 #include "Transforms/Cpu/Passes.h"
 
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_APPROXIMATEINDOUBLEPASS
 #include "Transforms/Cpu/Passes.h.inc"
@@ -44,10 +42,10 @@ constexpr Reciprocal kReciprocals[] = {
 
 /// Functions from `f32` to `f32`. In between, nothing is subnormal and nothing
 /// overflows.
-class InDouble : Formulas {
+class DoubleApproximations : MathBuilder {
 public:
-  InDouble(OpBuilder &builder, Location loc, Type type)
-      : Formulas(builder, loc, withElements(type, builder.getF64Type())),
+  DoubleApproximations(OpBuilder &builder, Location loc, Type type)
+      : MathBuilder(builder, loc, withElements(type, builder.getF64Type())),
         single(builder, loc, type), type(type) {}
 
   Value sin(Value x) { return narrow(sine(x, /*isAhead=*/false)); }
@@ -159,7 +157,7 @@ private:
     return fromBits(make<arith::XOrIOp>(toBits(result), sign));
   }
 
-  Formulas single;
+  MathBuilder single;
   Type type;
 };
 
@@ -172,7 +170,7 @@ struct ComputeInDouble : OpRewritePattern<Op> {
     if (isa<TensorType>(op.getType()) ||
         !getElementTypeOrSelf(op.getType()).isF32())
       return rewriter.notifyMatchFailure(op, "not on `f32`");
-    InDouble formulas(rewriter, op.getLoc(), op.getType());
+    DoubleApproximations formulas(rewriter, op.getLoc(), op.getType());
     if constexpr (Op::template hasTrait<OpTrait::OneOperand>())
       rewriter.replaceOp(op, (formulas.*formula)(op.getOperand()));
     else
@@ -184,18 +182,17 @@ struct ComputeInDouble : OpRewritePattern<Op> {
 struct ApproximateInDouble
     : impl::ApproximateInDoublePassBase<ApproximateInDouble> {
   void runOnOperation() override {
-    RewritePatternSet patterns(&getContext());
-    patterns.add<ComputeInDouble<math::SinOp, &InDouble::sin>,
-                 ComputeInDouble<math::CosOp, &InDouble::cos>,
-                 ComputeInDouble<math::TanOp, &InDouble::tan>,
-                 ComputeInDouble<math::Exp2Op, &InDouble::exp2>,
-                 ComputeInDouble<math::ExpM1Op, &InDouble::expm1>,
-                 ComputeInDouble<math::Log2Op, &InDouble::log2>,
-                 ComputeInDouble<math::Log10Op, &InDouble::log10>,
-                 ComputeInDouble<math::Log1pOp, &InDouble::log1p>,
-                 ComputeInDouble<math::PowFOp, &InDouble::pow>>(&getContext());
     // The greedy driver would first fold constants, with the C library.
-    walkAndApplyPatterns(getOperation(), std::move(patterns));
+    walkPatterns<ComputeInDouble<math::SinOp, &DoubleApproximations::sin>,
+                 ComputeInDouble<math::CosOp, &DoubleApproximations::cos>,
+                 ComputeInDouble<math::TanOp, &DoubleApproximations::tan>,
+                 ComputeInDouble<math::Exp2Op, &DoubleApproximations::exp2>,
+                 ComputeInDouble<math::ExpM1Op, &DoubleApproximations::expm1>,
+                 ComputeInDouble<math::Log2Op, &DoubleApproximations::log2>,
+                 ComputeInDouble<math::Log10Op, &DoubleApproximations::log10>,
+                 ComputeInDouble<math::Log1pOp, &DoubleApproximations::log1p>,
+                 ComputeInDouble<math::PowFOp, &DoubleApproximations::pow>>(
+        getOperation());
   }
 };
 

@@ -39,12 +39,13 @@ bool formsRow(ArrayRef<Op> accesses) {
   return true;
 }
 
-void mergeLoads(RewriterBase &rewriter, vector::FromElementsOp gather) {
+LogicalResult mergeLoads(vector::FromElementsOp gather,
+                         PatternRewriter &rewriter) {
   auto loads = llvm::map_to_vector(gather.getElements(), [](Value element) {
     return element.getDefiningOp<memref::LoadOp>();
   });
   if (gather.getType().getRank() != 1 || !formsRow<memref::LoadOp>(loads))
-    return;
+    return rewriter.notifyMatchFailure(gather, "not the loads of one row");
   rewriter.setInsertionPoint(loads.back());
   rewriter.replaceOpWithNewOp<vector::LoadOp>(gather, gather.getType(),
                                               loads.front().getMemRef(),
@@ -52,9 +53,11 @@ void mergeLoads(RewriterBase &rewriter, vector::FromElementsOp gather) {
   for (memref::LoadOp load : loads)
     if (load->use_empty())
       rewriter.eraseOp(load);
+  return success();
 }
 
-void mergeStores(RewriterBase &rewriter, vector::ToElementsOp scatter) {
+LogicalResult mergeStores(vector::ToElementsOp scatter,
+                          PatternRewriter &rewriter) {
   auto stores = llvm::map_to_vector(scatter.getElements(), [](Value element) {
     return element.hasOneUse()
                ? dyn_cast<memref::StoreOp>(*element.user_begin())
@@ -62,7 +65,7 @@ void mergeStores(RewriterBase &rewriter, vector::ToElementsOp scatter) {
   });
   if (scatter.getSource().getType().getRank() != 1 ||
       !formsRow<memref::StoreOp>(stores))
-    return;
+    return rewriter.notifyMatchFailure(scatter, "not the stores of one row");
   rewriter.setInsertionPoint(stores.back());
   vector::StoreOp::create(rewriter, scatter.getLoc(), scatter.getSource(),
                           stores.front().getMemRef(),
@@ -70,25 +73,15 @@ void mergeStores(RewriterBase &rewriter, vector::ToElementsOp scatter) {
   for (memref::StoreOp store : stores)
     rewriter.eraseOp(store);
   rewriter.eraseOp(scatter);
+  return success();
 }
 
 struct MergeVectorAccesses
     : impl::MergeVectorAccessesPassBase<MergeVectorAccesses> {
-  // Each rewrite erases ops that a pattern driver's walk has yet to reach.
   void runOnOperation() override {
-    SmallVector<vector::FromElementsOp> gathers;
-    SmallVector<vector::ToElementsOp> scatters;
-    getOperation().walk([&](Operation *op) {
-      if (auto gather = dyn_cast<vector::FromElementsOp>(op))
-        gathers.push_back(gather);
-      else if (auto scatter = dyn_cast<vector::ToElementsOp>(op))
-        scatters.push_back(scatter);
-    });
-    IRRewriter rewriter(&getContext());
-    for (vector::FromElementsOp gather : gathers)
-      mergeLoads(rewriter, gather);
-    for (vector::ToElementsOp scatter : scatters)
-      mergeStores(rewriter, scatter);
+    if (failed(applyToEach(getOperation(), mergeLoads)) ||
+        failed(applyToEach(getOperation(), mergeStores)))
+      signalPassFailure();
   }
 };
 

@@ -4,8 +4,6 @@
 #include "Transforms/Common/Constants.h"
 #include "Transforms/Cpu/Passes.h"
 
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_PREFETCHPASS
 #include "Transforms/Cpu/Passes.h.inc"
@@ -260,15 +258,13 @@ struct Prefetch : impl::PrefetchPassBase<Prefetch> {
   using PrefetchPassBase::PrefetchPassBase;
 
   void runOnOperation() override {
-    RewritePatternSet ahead(&getContext()), siblings(&getContext());
-    ahead.add<FetchAhead>(&getContext(), distance)
-        .add<FetchNextRows>(&getContext());
-    siblings
-        .add<FetchForSiblings<scf::ForOp>, FetchForSiblings<scf::ParallelOp>>(
-            &getContext());
+    RewritePatternSet ahead =
+        makePatterns<FetchAhead>(getOperation(), distance);
+    ahead.add<FetchNextRows>(&getContext());
     // A loop that has its prefetches would match again.
     walkAndApplyPatterns(getOperation(), std::move(ahead));
-    walkAndApplyPatterns(getOperation(), std::move(siblings));
+    walkPatterns<FetchForSiblings<scf::ForOp>,
+                 FetchForSiblings<scf::ParallelOp>>(getOperation());
   }
 };
 

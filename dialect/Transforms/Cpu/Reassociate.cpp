@@ -3,8 +3,6 @@
 #include "Analysis/Dependence/Reductions.h"
 #include "Transforms/Cpu/Passes.h"
 
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_REASSOCIATEPASS
 #include "Transforms/Cpu/Passes.h.inc"
@@ -12,9 +10,7 @@ namespace mlir::tir {
 namespace {
 
 bool asksToReassociate(BlockOp block) {
-  DictionaryAttr hints = block ? block.getAnnotationsAttr() : nullptr;
-  auto hint = hints ? hints.getAs<IntegerAttr>("reassociate") : nullptr;
-  return hint && !hint.getValue().isZero() &&
+  return block && isAnnotated(block, kReassociateKey) &&
          llvm::any_of(llvm::seq<size_t>(block.getBindings().size()),
                       [&](size_t at) {
                         return block.getIterKind(at) == IterKind::Reduce;
@@ -45,10 +41,8 @@ struct MarkUpdate : OpRewritePattern<UpdateOp> {
 
 struct Reassociate : impl::ReassociatePassBase<Reassociate> {
   void runOnOperation() override {
-    RewritePatternSet patterns(&getContext());
-    patterns.add<MarkUpdate<arith::AddFOp>, MarkUpdate<arith::MulFOp>>(
-        &getContext());
-    walkAndApplyPatterns(getOperation(), std::move(patterns));
+    walkPatterns<MarkUpdate<arith::AddFOp>, MarkUpdate<arith::MulFOp>>(
+        getOperation());
   }
 };
 

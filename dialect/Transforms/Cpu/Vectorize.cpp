@@ -43,12 +43,9 @@ struct VectorizeLoop : OpRewritePattern<ForOp> {
     std::optional<int64_t> most = analysis.maximum(extent);
 
     // Of nested vector loops, the innermost takes the lanes.
-    bool isOuter = loop.getBody()
-                       ->walk([](ForOp inner) {
-                         return isVectorized(inner) ? WalkResult::interrupt()
-                                                    : WalkResult::advance();
-                       })
-                       .wasInterrupted();
+    bool isOuter = holdsOp(loop, [&](Operation *op) {
+      return op != loop && isa<ForOp>(op) && isVectorized(cast<ForOp>(op));
+    });
     bool hasRoom = !(extent - bits * kMostInlineStrips).overflowed;
     std::optional<DenseSet<Value>> varying =
         isOuter || !hasRoom ? std::nullopt : findVaryingValues(loop);
@@ -82,8 +79,9 @@ struct VectorizeLoop : OpRewritePattern<ForOp> {
         return;
       auto width = static_cast<int64_t>(llvm::PowerOf2Ceil(limit));
       Value start = emit(first);
-      emitStrip(rewriter, loop, *varying, width, start,
-                analysis.isNonNegative(count - width) ? nullptr : emit(count));
+      emitVectorIteration(rewriter, loop, *varying, width, start,
+                          analysis.isNonNegative(count - width) ? nullptr
+                                                                : emit(count));
     };
 
     enterIfPositive(extent);
@@ -102,8 +100,9 @@ struct VectorizeLoop : OpRewritePattern<ForOp> {
           rewriter
               .createBlock(&outer.getRegion(), {}, rewriter.getIndexType(), loc)
               ->getArgument(0);
-      emitStrip(rewriter, loop, *varying, lanes,
-                arith::MulIOp::create(rewriter, loc, strip, emit(lanes)));
+      emitVectorIteration(
+          rewriter, loop, *varying, lanes,
+          arith::MulIOp::create(rewriter, loc, strip, emit(lanes)));
       rewriter.setInsertionPointAfter(outer);
       if (!analysis.isNonNegative(-rest)) {
         enterIfPositive(rest);
@@ -149,9 +148,7 @@ struct Vectorize : impl::VectorizePassBase<Vectorize> {
       emitError(getOperation()->getLoc(), "vector-bits must be 64 to 2048");
       return signalPassFailure();
     }
-    RewritePatternSet patterns(&getContext());
-    patterns.add<VectorizeLoop>(&getContext(), vectorBits);
-    if (failed(applyPatterns(getOperation(), std::move(patterns))))
+    if (failed(applyPatterns<VectorizeLoop>(getOperation(), vectorBits)))
       signalPassFailure();
   }
 };

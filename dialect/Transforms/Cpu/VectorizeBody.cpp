@@ -1,6 +1,5 @@
 #include "Transforms/Cpu/VectorizeBody.h"
 #include "Analysis/Buffers.h"
-#include "IR/AttrNames.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -86,10 +85,10 @@ std::optional<DenseSet<Value>> tir::findVaryingValues(ForOp loop) {
 
 namespace {
 
-class Strip {
+class BodyVectorizer {
 public:
-  Strip(OpBuilder &builder, ForOp loop, const DenseSet<Value> &varying,
-        int64_t lanes, Value first)
+  BodyVectorizer(OpBuilder &builder, ForOp loop, const DenseSet<Value> &varying,
+                 int64_t lanes, Value first)
       : builder(builder), loc(loop.getLoc()), variable(loop.getInductionVar()),
         varying(varying), lanes(lanes) {
     scalars.map(variable, first);
@@ -464,9 +463,9 @@ private:
 
 } // namespace
 
-void tir::emitStrip(OpBuilder &builder, ForOp loop,
-                    const DenseSet<Value> &varying, int64_t lanes, Value first,
-                    Value count) {
-  Strip strip(builder, loop, varying, lanes, first);
-  strip.emitBlock(*loop.getBody(), count ? strip.firstLanes(count) : nullptr);
+void tir::emitVectorIteration(OpBuilder &builder, ForOp loop,
+                              const DenseSet<Value> &varying, int64_t lanes,
+                              Value first, Value count) {
+  BodyVectorizer body(builder, loop, varying, lanes, first);
+  body.emitBlock(*loop.getBody(), count ? body.firstLanes(count) : nullptr);
 }

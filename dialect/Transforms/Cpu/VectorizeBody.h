@@ -14,8 +14,9 @@ std::optional<DenseSet<Value>> findVaryingValues(ForOp loop);
 /// Emits iterations `first` to `first + lanes - 1` of `loop`. With a `count`,
 /// only that many run. The loop must have at least one iteration, since what
 /// every iteration reads is read even if no lane is on.
-void emitStrip(OpBuilder &builder, ForOp loop, const DenseSet<Value> &varying,
-               int64_t lanes, Value first, Value count = nullptr);
+void emitVectorIteration(OpBuilder &builder, ForOp loop,
+                         const DenseSet<Value> &varying, int64_t lanes,
+                         Value first, Value count = nullptr);
 
 } // namespace mlir::tir
 

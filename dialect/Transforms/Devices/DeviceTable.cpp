@@ -25,8 +25,8 @@ std::string tir::describe(VirtualDeviceAttr device) {
   return kind.empty() ? name : name + " (" + kind + ")";
 }
 
-FailureOr<Catalogue> Catalogue::read(ModuleOp module) {
-  Catalogue catalogue;
+FailureOr<DeviceTable> DeviceTable::read(ModuleOp module) {
+  DeviceTable table;
   llvm::StringSet<> names;
   for (auto device : module->getAttrOfType<ArrayAttr>(kDevicesAttr)
                          .getAsRange<VirtualDeviceAttr>()) {
@@ -37,13 +37,13 @@ FailureOr<Catalogue> Catalogue::read(ModuleOp module) {
     if (!names.insert(device.getName().getValue()).second)
       return emitError(module.getLoc())
              << "two devices are named `" << device.getName().getValue() << "`";
-    catalogue.devices.push_back(device);
+    table.devices.push_back(device);
   }
-  return catalogue;
+  return table;
 }
 
-VirtualDeviceAttr Catalogue::resolve(VirtualDeviceAttr reference,
-                                     Location loc) const {
+VirtualDeviceAttr DeviceTable::resolve(VirtualDeviceAttr reference,
+                                       Location loc) const {
   StringAttr name = reference.getName();
   StringRef type = getDeviceType(reference);
   // A name that no device has may be a type.

@@ -13,10 +13,10 @@ StringRef getDeviceType(VirtualDeviceAttr device);
 /// Such as "`big` (cpu -mcpu=haswell)".
 std::string describe(VirtualDeviceAttr device);
 
-class Catalogue {
+class DeviceTable {
 public:
   /// Fails with an error unless each device has a type, and a name of its own.
-  static FailureOr<Catalogue> read(ModuleOp module);
+  static FailureOr<DeviceTable> read(ModuleOp module);
 
   VirtualDeviceAttr getDefault() const { return devices.front(); }
 

@@ -27,7 +27,7 @@ VirtualDeviceAttr withScope(VirtualDeviceAttr device) {
 }
 
 /// Where the copies of one buffer are.
-struct Whereabouts {
+struct Residency {
   /// The device that holds a parameter.
   VirtualDeviceAttr home;
   llvm::MapVector<Attribute, Value> instances;
@@ -37,8 +37,8 @@ struct Whereabouts {
 
 class Planner {
 public:
-  Planner(func::FuncOp function, const Catalogue &catalogue, Stages stages)
-      : function(function), catalogue(catalogue), stages(std::move(stages)),
+  Planner(func::FuncOp function, const DeviceTable &table, Stages stages)
+      : function(function), table(table), stages(std::move(stages)),
         builder(function) {}
 
   LogicalResult run(SymbolTable &symbols) {
@@ -82,8 +82,7 @@ private:
       auto named =
           function.getArgAttrOfType<VirtualDeviceAttr>(at, kDeviceAttr);
       VirtualDeviceAttr home =
-          named ? catalogue.resolve(named, parameter.getLoc())
-                : catalogue.getDefault();
+          named ? table.resolve(named, parameter.getLoc()) : table.getDefault();
       if (!home)
         return failure();
       function.setArgAttr(at, kDeviceAttr, withScope(home));
@@ -100,7 +99,7 @@ private:
         auto named = op->getAttrOfType<VirtualDeviceAttr>(kDeviceAttr);
         if (!named)
           return WalkResult::advance();
-        VirtualDeviceAttr device = catalogue.resolve(named, op->getLoc());
+        VirtualDeviceAttr device = table.resolve(named, op->getLoc());
         if (device && first && device != stage.device) {
           emitError(op->getLoc())
                   .append("this is placed on ", describe(device),
@@ -159,14 +158,14 @@ private:
       if (!stage.device)
         stage.device = around.size() == 1
                            ? cast<VirtualDeviceAttr>(*around.begin())
-                           : catalogue.getDefault();
+                           : table.getDefault();
     }
   }
 
   /// The copy of `buffer` in the memory of `device`, brought up to date if it
   /// `isNeeded`. Null after an error.
   Value bring(Value buffer, VirtualDeviceAttr device, bool isNeeded) {
-    Whereabouts &known = buffers[buffer];
+    Residency &known = buffers[buffer];
     Value &instance = known.instances[getMemoryOf(device)];
     if (!instance && !(instance = allocate(buffer, device)))
       return nullptr;
@@ -220,10 +219,10 @@ private:
   }
 
   func::FuncOp function;
-  const Catalogue &catalogue;
+  const DeviceTable &table;
   Stages stages;
   OpBuilder builder;
-  DenseMap<Value, Whereabouts> buffers;
+  DenseMap<Value, Residency> buffers;
 };
 
 bool isPlanned(func::FuncOp function, SymbolTable &symbols) {
@@ -243,8 +242,8 @@ struct PlanDevices : impl::PlanDevicesPassBase<PlanDevices> {
     if (!module->hasAttr(kDevicesAttr))
       return emitError(module.getLoc())
              << "the module needs a list of devices, as `tir.devices`";
-    FailureOr<Catalogue> catalogue = Catalogue::read(module);
-    if (failed(catalogue))
+    FailureOr<DeviceTable> table = DeviceTable::read(module);
+    if (failed(table))
       return failure();
     SymbolTable symbols(module);
     for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
@@ -256,7 +255,7 @@ struct PlanDevices : impl::PlanDevicesPassBase<PlanDevices> {
                << "` must be one block, and write its results to parameters";
       FailureOr<Stages> stages = Stages::find(function);
       if (failed(stages) ||
-          failed(Planner(function, *catalogue, *stages).run(symbols)))
+          failed(Planner(function, *table, *stages).run(symbols)))
         return failure();
     }
     return success();

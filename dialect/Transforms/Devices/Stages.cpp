@@ -2,7 +2,6 @@
 #include "Analysis/Buffers.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace mlir::tir;
@@ -134,10 +133,8 @@ bool Stages::isPrivate(Value buffer) const {
 
 SetVector<Value> Stages::getInputs(const Stage &stage) const {
   SetVector<Value> used, inputs;
-  for (Operation *op : stage.ops) {
-    used.insert_range(op->getOperands());
-    getUsedValuesDefinedAbove(op->getRegions(), used);
-  }
+  for (Operation *op : stage.ops)
+    used.insert_range(tir::getInputs(op));
   std::function<void(Value)> add = [&](Value value) {
     Operation *op = value.getDefiningOp();
     if (inputs.contains(value) || llvm::is_contained(stage.ops, op))

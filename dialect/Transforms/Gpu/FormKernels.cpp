@@ -4,8 +4,6 @@
 #include "Transforms/Gpu/Bindings.h"
 #include "Transforms/Gpu/Passes.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_FORMKERNELSPASS
 #include "Transforms/Gpu/Passes.h.inc"
@@ -14,13 +12,9 @@ namespace {
 
 /// Whether `op` holds something that only the host can do.
 bool needsHost(Operation *op) {
-  return op
-      ->walk([](Operation *nested) {
-        return !getTag(nested).empty() || isa<func::CallOp>(nested)
-                   ? WalkResult::interrupt()
-                   : WalkResult::advance();
-      })
-      .wasInterrupted();
+  return holdsOp(op, [](Operation *nested) {
+    return !getTag(nested).empty() || isa<func::CallOp>(nested);
+  });
 }
 
 /// Whether `op` touches memory, or uses what one of `statements` gives.
@@ -28,14 +22,10 @@ bool needsDevice(Operation *op, const SetVector<Operation *> &statements) {
   auto isLoaded = [&](Value value) {
     return statements.contains(value.getDefiningOp());
   };
-  return op
-      ->walk([&](Operation *nested) {
-        return !getEffects(nested).empty() ||
-                       llvm::any_of(nested->getOperands(), isLoaded)
-                   ? WalkResult::interrupt()
-                   : WalkResult::advance();
-      })
-      .wasInterrupted();
+  return holdsOp(op, [&](Operation *nested) {
+    return !getEffects(nested).empty() ||
+           llvm::any_of(nested->getOperands(), isLoaded);
+  });
 }
 
 /// Lets the ops after `kernel` load `value`, which it computes, from memory.
@@ -165,8 +155,8 @@ void markIndependence(RewriterBase &rewriter, Operation *kernel) {
     });
     if (matters)
       wrapBody(rewriter, loop,
-               rewriter.getDictionaryAttr(
-                   rewriter.getNamedAttr(kIndependent, loop.getThreadAttr())));
+               rewriter.getDictionaryAttr(rewriter.getNamedAttr(
+                   kIndependentTagKey, loop.getThreadAttr())));
   }
 }
 
@@ -174,7 +164,7 @@ struct FormKernels : impl::FormKernelsPassBase<FormKernels> {
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
     WalkResult formed = getOperation()->walk([&](func::FuncOp function) {
-      if (!function->hasAttr("tir.host"))
+      if (!function->hasAttr(kHostAttr))
         for (Block &block : function.getBody())
           if (failed(formKernels(rewriter, block)))
             return WalkResult::interrupt();

@@ -48,10 +48,7 @@ Summary summarize(const Sequence &sequence) {
 }
 
 StringAttr getIndependentTag(Operation *op) {
-  auto loop = dyn_cast<ForOp>(op);
-  return loop && loop.getAnnotations()
-             ? loop.getAnnotationsAttr().getAs<StringAttr>(kIndependent)
-             : nullptr;
+  return getAnnotation<StringAttr>(op, kIndependentTagKey);
 }
 
 /// Where a barrier is needed depends on those before it, so this is one walk
@@ -101,7 +98,7 @@ private:
     Operation *alloc = buffer.getDefiningOp();
     return getMemory(buffer) != Memory::Local &&
            (hasAliases || written.contains(buffer)) &&
-           !(alloc && alloc->hasAttr("tir.synchronized"));
+           !(alloc && alloc->hasAttr(kSynchronizedAttr));
   }
 
   static std::pair<Operation *, Summary> addBarrier(Operation *next) {

@@ -3,12 +3,18 @@
 #ifndef TIR_TRANSFORMS_GPU_LIMITS_H
 #define TIR_TRANSFORMS_GPU_LIMITS_H
 
+#include <charconv>
 #include <cstdint>
+#include <string>
 #include <utility>
 
-namespace mlir::tir::limits {
+namespace mlir::tir {
 
 constexpr int64_t kWarpSize = 32, kMostThreads = 1024;
+/// The widest load or store, in bytes.
+constexpr int64_t kVectorBytes = 16;
+/// The elements in a row that `ldmatrix` reads, and the rows in a matrix.
+constexpr int64_t kMatrixSize = 8;
 /// For x, y and z of the grid, then of a block.
 constexpr int64_t kMostExtents[] = {INT32_MAX, 65535, 65535, 1024, 1024, 64};
 
@@ -17,6 +23,14 @@ constexpr std::pair<unsigned, int64_t> kSharedLimits[] = {
     {75, 64}, {80, 163}, {86, 99},   {87, 163},
     {89, 99}, {90, 227}, {100, 227}, {120, 99}};
 
-} // namespace mlir::tir::limits
+/// The number of `arch`, such as 90 for `sm_90a`, or 0 if it has none.
+inline unsigned getArchNumber(const std::string &arch) {
+  unsigned number = 0;
+  if (arch.compare(0, 3, "sm_") == 0)
+    std::from_chars(arch.data() + 3, arch.data() + arch.size(), number);
+  return number;
+}
+
+} // namespace mlir::tir
 
 #endif // TIR_TRANSFORMS_GPU_LIMITS_H

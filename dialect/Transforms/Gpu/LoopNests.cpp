@@ -4,7 +4,6 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 using namespace mlir;
 using namespace mlir::tir;
@@ -68,16 +67,6 @@ SmallVector<Operation *> tir::getPath(Operation *outer, Operation *inner) {
     path.push_back(inner = inner->getParentOp());
   std::reverse(path.begin(), path.end());
   return path;
-}
-
-SetVector<Value> tir::getInputs(Operation *op) {
-  SetVector<Value> inputs;
-  op->walk([&](Operation *nested) {
-    for (Value operand : nested->getOperands())
-      if (isDefinedOutside(operand, op))
-        inputs.insert(operand);
-  });
-  return inputs;
 }
 
 /// The values that decide how often the regions of `op` run.
@@ -260,18 +249,6 @@ void tir::forwardIterators(Operation *root) {
     for (BlockArgument iterator : block.getBody()->getArguments())
       iterator.replaceAllUsesWith(block.getBindings()[iterator.getArgNumber()]);
   });
-}
-
-LogicalResult tir::applyToEach(Operation *root, ArrayRef<Operation *> ops,
-                               RewritePatternSet patterns) {
-  if (ops.empty())
-    return success();
-  GreedyRewriteConfig config;
-  config.setStrictness(GreedyRewriteStrictness::ExistingOps)
-      .setScope(&root->getRegion(0))
-      .enableFolding(false)
-      .enableConstantCSE(false);
-  return applyOpPatternsGreedily(ops, std::move(patterns), config);
 }
 
 Value tir::asIndex(OpBuilder &builder, Location loc, OpFoldResult value) {

@@ -45,9 +45,6 @@ private:
 /// The ops from `outer` down to the parent of `inner`.
 SmallVector<Operation *> getPath(Operation *outer, Operation *inner);
 
-/// The values that `op` or an op inside it uses, and that `op` does not define.
-SetVector<Value> getInputs(Operation *op);
-
 /// Whether `value` is computed from one that passes `isSource`. Sees through
 /// scratch of which threads have their own, but through no other memory.
 bool isComputedFrom(Value value, IndexAnalysis::ValueTest isSource);
@@ -82,11 +79,6 @@ struct Footprint {
 /// Makes the blocks under `root` use their bindings in place of their
 /// iterators, so that index analysis reaches the loops.
 void forwardIterators(Operation *root);
-
-/// Applies `patterns` to `ops` alone, which lie under `root`. Folds nothing,
-/// since arithmetic has to be legalized first.
-LogicalResult applyToEach(Operation *root, ArrayRef<Operation *> ops,
-                          RewritePatternSet patterns);
 
 /// `value` as an `index`.
 Value asIndex(OpBuilder &builder, Location loc, OpFoldResult value);

@@ -59,49 +59,54 @@ bool isIndexedByLane(AllocOp alloc, unsigned axis) {
   });
 }
 
-bool moveToRegisters(AllocOp alloc) {
-  MemRefType type = alloc.getType();
-  if (!isOnlyAccessed(alloc))
-    return false;
-  for (auto axis : llvm::reverse(llvm::seq<unsigned>(type.getRank()))) {
-    if (!isIndexedByLane(alloc, axis))
-      continue;
-    // The index stays for --tir-check-bounds. Shrinking leaves one element.
-    for (Operation *user : alloc->getUsers())
-      (*getAccessIndices(user))[axis].set(getLaneLoop(user).getInductionVar());
-    setMemorySpace(alloc, ScopeAttr::get(alloc.getContext(), "local"));
-    return true;
-  }
-  return false;
+/// The last axis along which each lane has an index of its own.
+std::optional<unsigned> findLaneAxis(AllocOp alloc) {
+  if (isOnlyAccessed(alloc))
+    for (auto axis :
+         llvm::reverse(llvm::seq<unsigned>(alloc.getType().getRank())))
+      if (isIndexedByLane(alloc, axis))
+        return axis;
+  return std::nullopt;
+}
+
+bool isWarpScratch(AllocOp alloc) {
+  return getScope(alloc).split('.').first == "warp";
 }
 
 /// Warps that were launched by hand would not get a copy each.
-bool isUsedByLaunchedWarps(AllocOp alloc) {
+WalkResult checkSharing(AllocOp alloc) {
+  if (!isWarpScratch(alloc) || findLaneAxis(alloc))
+    return WalkResult::advance();
   for (Operation *user : alloc->getUsers())
     for (Operation *up = user; !up->isAncestor(alloc); up = up->getParentOp())
       if (bindsThreads(up) && getTag(up) != kLaneTag &&
           up->hasAttr(kExplicitAttr))
-        return true;
-  return false;
+        return emitError(alloc.getLoc())
+               << "the lanes of a warp share `" << alloc.getBufferName()
+               << "`, so allocate it inside the launch of the warps";
+  return WalkResult::advance();
 }
 
-WalkResult place(AllocOp alloc) {
-  if (getScope(alloc).split('.').first != "warp" || moveToRegisters(alloc))
-    return WalkResult::advance();
-  if (isUsedByLaunchedWarps(alloc))
-    return emitError(alloc.getLoc())
-           << "the lanes of a warp share `" << alloc.getBufferName()
-           << "`, so allocate it inside the launch of the warps";
-  setMemorySpace(alloc, ScopeAttr::get(alloc.getContext(),
-                                       "shared" + kPromotedSuffix.str()));
-  return WalkResult::advance();
+LogicalResult placeFragment(AllocOp alloc, PatternRewriter &rewriter) {
+  if (!isWarpScratch(alloc))
+    return rewriter.notifyMatchFailure(alloc, "its scope is not `warp`");
+  std::optional<unsigned> axis = findLaneAxis(alloc);
+  // The index stays for --tir-check-bounds. Shrinking leaves one element.
+  if (axis)
+    for (Operation *user : alloc->getUsers())
+      (*getAccessIndices(user))[*axis].set(getLaneLoop(user).getInductionVar());
+  auto scope = rewriter.getAttr<ScopeAttr>(
+      axis ? "local" : "shared" + kPromotedSuffix.str());
+  rewriter.modifyOpInPlace(alloc, [&] { setMemorySpace(alloc, scope); });
+  return success();
 }
 
 struct PlaceFragments : impl::PlaceFragmentsPassBase<PlaceFragments> {
   void runOnOperation() override {
     if (getOperation()->walk(checkCollective).wasInterrupted() ||
-        getOperation()->walk(place).wasInterrupted())
-      signalPassFailure();
+        getOperation()->walk(checkSharing).wasInterrupted())
+      return signalPassFailure();
+    walkWith(getOperation(), placeFragment);
   }
 };
 

@@ -4,8 +4,6 @@
 #include "Transforms/Common/LoopRewrites.h"
 #include "Transforms/Gpu/Passes.h"
 
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_PLANUNROLLINGPASS
 #include "Transforms/Gpu/Passes.h.inc"
@@ -78,9 +76,7 @@ struct ChooseUnrolled : OpRewritePattern<ForOp> {
 
 struct PlanUnrolling : impl::PlanUnrollingPassBase<PlanUnrolling> {
   void runOnOperation() override {
-    RewritePatternSet patterns(&getContext());
-    patterns.add<ChooseUnrolled>(&getContext());
-    walkAndApplyPatterns(getOperation(), std::move(patterns));
+    walkPatterns<ChooseUnrolled>(getOperation());
   }
 };
 

@@ -4,6 +4,8 @@
 #include "Transforms/Gpu/Bindings.h"
 #include "Transforms/Gpu/Passes.h"
 
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
 namespace mlir::tir {
 #define GEN_PASS_DEF_PREPAREKERNELSPASS
 #include "Transforms/Gpu/Passes.h.inc"
@@ -19,40 +21,48 @@ WalkResult checkCall(func::CallOp call) {
 }
 
 /// Upstream's allocations become scratch like any other.
-void adoptAllocation(RewriterBase &rewriter, Operation *op) {
-  auto type = cast<MemRefType>(op->getResult(0).getType());
+template <typename Op>
+LogicalResult adoptAllocation(Op op, PatternRewriter &rewriter) {
+  MemRefType type = op.getType();
   if (!type.getLayout().isIdentity() || type.getMemorySpace() ||
       !type.getElementType().isIntOrIndexOrFloat())
-    return;
-  rewriter.setInsertionPoint(op);
+    return rewriter.notifyMatchFailure(op, "not a plain buffer of numbers");
   rewriter.replaceOpWithNewOp<AllocOp>(op, type, op->getOperands(),
                                        rewriter.getStringAttr("buffer"),
                                        nullptr, nullptr);
+  return success();
+}
+
+LogicalResult dropDealloc(memref::DeallocOp op, PatternRewriter &rewriter) {
+  rewriter.eraseOp(op);
+  return success();
+}
+
+LogicalResult adoptLaunch(LaunchThreadOp launch, PatternRewriter &rewriter) {
+  convertToLoop(rewriter, launch)
+      ->setAttr(kExplicitAttr, rewriter.getUnitAttr());
+  return success();
+}
+
+LogicalResult makeSerial(ForOp loop, PatternRewriter &rewriter) {
+  if (loop.getKind() != ForKind::Parallel &&
+      (loop.getKind() != ForKind::Vectorized || !holdsBinding(loop)))
+    return rewriter.notifyMatchFailure(loop, "a kernel can honour its kind");
+  rewriter.modifyOpInPlace(loop, [&] { loop.setKind(ForKind::Serial); });
+  return success();
 }
 
 struct PrepareKernels : impl::PrepareKernelsPassBase<PrepareKernels> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    IRRewriter rewriter(&getContext());
     inlineCalls(module, [](func::CallOp, func::FuncOp) { return true; });
     if (module.walk(checkCall).wasInterrupted())
       return signalPassFailure();
-
-    module.walk([&](Operation *op) {
-      auto loop = dyn_cast<ForOp>(op);
-      if (auto launch = dyn_cast<LaunchThreadOp>(op))
-        convertToLoop(rewriter, launch)
-            ->setAttr(kExplicitAttr, rewriter.getUnitAttr());
-      else if (isa<memref::AllocOp, memref::AllocaOp>(op))
-        adoptAllocation(rewriter, op);
-      else if (isa<memref::DeallocOp>(op))
-        rewriter.eraseOp(op);
-      else if (op->getName().getStringRef() == "gpu.barrier")
-        op->setAttr(kExplicitAttr, rewriter.getUnitAttr());
-      else if (loop &&
-               (loop.getKind() == ForKind::Parallel ||
-                (loop.getKind() == ForKind::Vectorized && holdsBinding(loop))))
-        loop.setKind(ForKind::Serial);
+    walkWith(module, adoptAllocation<memref::AllocOp>,
+             adoptAllocation<memref::AllocaOp>, dropDealloc, adoptLaunch,
+             makeSerial);
+    module.walk([](gpu::BarrierOp barrier) {
+      barrier->setAttr(kExplicitAttr, UnitAttr::get(barrier.getContext()));
     });
     for (Operation *kernel : getKernels(module))
       if (failed(checkBindings(kernel)))

@@ -2,7 +2,6 @@
 #include "Transforms/Common/LoopRewrites.h"
 #include "Transforms/Gpu/Passes.h"
 
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -50,12 +49,10 @@ Writers tir::chooseWriters(Operation *kernel, const Bindings &bindings) {
 namespace {
 
 bool holdsCollective(Operation *op) {
-  return op
-      ->walk([](IntrinsicOp call) {
-        return call.isCollective() ? WalkResult::interrupt()
-                                   : WalkResult::advance();
-      })
-      .wasInterrupted();
+  return holdsOp(op, [](Operation *nested) {
+    auto call = dyn_cast<IntrinsicOp>(nested);
+    return call && call.isCollective();
+  });
 }
 
 class Guards {

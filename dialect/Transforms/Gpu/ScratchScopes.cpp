@@ -3,8 +3,6 @@
 #include "Analysis/Dependence/Dependences.h"
 #include "Transforms/Gpu/Passes.h"
 
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
 namespace mlir::tir {
 namespace {
 
@@ -85,9 +83,7 @@ struct SeparateIterations : OpRewritePattern<ForOp> {
 
 void settleSharing(Operation *root) {
   // The walk reaches a loop after the scratch inside it.
-  RewritePatternSet patterns(root->getContext());
-  patterns.add<PromoteScratch, SeparateIterations>(root->getContext());
-  walkAndApplyPatterns(root, std::move(patterns));
+  walkPatterns<PromoteScratch, SeparateIterations>(root);
 }
 
 } // namespace mlir::tir

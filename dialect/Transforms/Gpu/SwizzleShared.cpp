@@ -62,21 +62,37 @@ int64_t evaluate(const IndexExpr &expr, int64_t lane) {
 }
 
 /// How many of the low bits of a unit's number are the same in all the rows
-/// that `load` reads.
-int countCommonBits(nvgpu::LdMatrixOp load) {
-  IndexAnalysis analysis;
-  IndexExpr index = analysis.read(load.getIndices()[0]);
-  auto pitch = static_cast<uint32_t>(evaluate(index, 1) ^ evaluate(index, 0));
+/// that the first `ldmatrix` of `alloc` reads.
+int countCommonBits(AllocOp alloc) {
+  uint32_t pitch = 0;
+  alloc->getParentRegion()->walk([&](nvgpu::LdMatrixOp load) {
+    if (getRootBuffer(load.getSrcMemref()) != alloc ||
+        load.getIndices().size() != 1)
+      return WalkResult::advance();
+    IndexAnalysis analysis;
+    IndexExpr index = analysis.read(load.getIndices()[0]);
+    pitch = static_cast<uint32_t>(evaluate(index, 1) ^ evaluate(index, 0));
+    return WalkResult::interrupt();
+  });
   return pitch == 0 ? 0 : std::max(llvm::countr_zero(pitch) - kUnitBits, 0);
 }
 
-void swizzle(AllocOp alloc, ArrayRef<OpOperand *> indices, int commonBits) {
+LogicalResult swizzle(AllocOp alloc, PatternRewriter &rewriter) {
+  MemRefType type = alloc.getType();
+  if (type.getRank() != 1 || !type.hasStaticShape() ||
+      getElementBytes(type) != 2)
+    return rewriter.notifyMatchFailure(alloc, "not flat, with 16-bit elements");
+  int commonBits = countCommonBits(alloc);
+  if (commonBits == 0)
+    return rewriter.notifyMatchFailure(alloc, "no rows share their banks");
   int width = std::min(commonBits, kBankBits);
   int shift = std::max(commonBits, kBankBits);
   int64_t period = int64_t(1) << (kUnitBits + shift + width);
   // An element may move anywhere in its group of units.
-  if (alloc.getType().getNumElements() % (1 << (kUnitBits + width)) != 0)
-    return;
+  SmallVector<OpOperand *> indices;
+  if (type.getNumElements() % (1 << (kUnitBits + width)) != 0 ||
+      failed(collectIndices(alloc, indices)))
+    return rewriter.notifyMatchFailure(alloc, "its units cannot all move");
   IndexAnalysis analysis;
   for (OpOperand *index : indices) {
     IndexExpr whole = analysis.read(index->get());
@@ -85,36 +101,25 @@ void swizzle(AllocOp alloc, ArrayRef<OpOperand *> indices, int commonBits) {
       if (factor % period != 0)
         inner = inner + IndexExpr(atom) * factor;
 
-    OpBuilder builder(index->getOwner());
-    Location loc = index->getOwner()->getLoc();
+    Operation *user = index->getOwner();
+    rewriter.setInsertionPoint(user);
+    Location loc = user->getLoc();
     auto emit = [&](const IndexExpr &expr) {
-      return analysis.emit(builder, loc, expr);
+      return analysis.emit(rewriter, loc, expr);
     };
     Value plain = emit(inner);
-    Value high = arith::ShRUIOp::create(builder, loc, plain, emit(shift));
-    Value flips = arith::AndIOp::create(builder, loc, high,
+    Value high = arith::ShRUIOp::create(rewriter, loc, plain, emit(shift));
+    Value flips = arith::AndIOp::create(rewriter, loc, high,
                                         emit(((1 << width) - 1) << kUnitBits));
-    Value mixed = arith::XOrIOp::create(builder, loc, plain, flips);
-    index->set(emit(whole - inner + analysis.read(mixed)));
+    Value mixed = arith::XOrIOp::create(rewriter, loc, plain, flips);
+    Value moved = emit(whole - inner + analysis.read(mixed));
+    rewriter.modifyOpInPlace(user, [&] { index->set(moved); });
   }
+  return success();
 }
 
 struct SwizzleShared : impl::SwizzleSharedPassBase<SwizzleShared> {
-  void runOnOperation() override {
-    llvm::MapVector<AllocOp, int> buffers;
-    getOperation()->walk([&](nvgpu::LdMatrixOp load) {
-      auto alloc = getRootBuffer(load.getSrcMemref()).getDefiningOp<AllocOp>();
-      if (alloc && load.getIndices().size() == 1 &&
-          alloc.getType().getRank() == 1 && alloc.getType().hasStaticShape() &&
-          getElementBytes(alloc.getType()) == 2)
-        buffers.try_emplace(alloc, countCommonBits(load));
-    });
-    for (auto [alloc, commonBits] : buffers) {
-      SmallVector<OpOperand *> indices;
-      if (commonBits > 0 && succeeded(collectIndices(alloc, indices)))
-        swizzle(alloc, indices, commonBits);
-    }
-  }
+  void runOnOperation() override { walkWith(getOperation(), swizzle); }
 };
 
 } // namespace

@@ -6,8 +6,6 @@
 #include "Transforms/Gpu/RepeatedStores.h"
 #include "Transforms/Gpu/ScratchScopes.h"
 
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_UNIFYTHREADBINDINGPASS
 #include "Transforms/Gpu/Passes.h.inc"
@@ -132,20 +130,13 @@ struct UnifyKernel : OpRewritePattern<ForOp> {
 struct UnifyThreadBinding
     : impl::UnifyThreadBindingPassBase<UnifyThreadBinding> {
   // A greedy driver would erase dead loops, and with them their mismatches.
-  template <typename Pattern>
-  void walkWith() {
-    RewritePatternSet patterns(&getContext());
-    patterns.add<Pattern>(&getContext());
-    walkAndApplyPatterns(getOperation(), std::move(patterns));
-  }
-
   void runOnOperation() override {
-    walkWith<LaunchToLoop>();
+    walkPatterns<LaunchToLoop>(getOperation());
     for (Operation *kernel : getKernels(getOperation()))
       if (failed(checkBindings(kernel)))
         return signalPassFailure();
     settleSharing(getOperation());
-    walkWith<UnifyKernel>();
+    walkPatterns<UnifyKernel>(getOperation());
   }
 };
 

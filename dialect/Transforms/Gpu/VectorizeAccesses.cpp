@@ -6,8 +6,6 @@
 #include "Transforms/Gpu/Interleaver.h"
 #include "Transforms/Gpu/Passes.h"
 
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
 #include <numeric>
 
 namespace mlir::tir {
@@ -282,9 +280,7 @@ struct InterleaveLanes : OpRewritePattern<ForOp> {
 };
 
 void vectorize(Operation *kernel, Assumptions *assumed) {
-  RewritePatternSet patterns(kernel->getContext());
-  patterns.add<InterleaveLanes>(kernel->getContext(), assumed);
-  walkAndApplyPatterns(kernel, std::move(patterns));
+  walkPatterns<InterleaveLanes>(kernel, assumed);
 }
 
 Value emitTest(OpBuilder &builder, Location loc, const Assumptions &assumed) {

@@ -4,8 +4,6 @@
 #include "Analysis/Threads.h"
 #include "Transforms/Layout/Passes.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
 namespace mlir::tir {
 #define GEN_PASS_DEF_FLATTENBUFFERSPASS
 #include "Transforms/Layout/Passes.h.inc"

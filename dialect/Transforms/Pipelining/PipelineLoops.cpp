@@ -7,9 +7,7 @@
 #include "Transforms/Pipelining/PipelinePlan.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_PIPELINELOOPSPASS
@@ -265,7 +263,7 @@ private:
       rewriter.moveOpBefore(buffer, loop);
     rewriter.modifyOpInPlace(buffer, [&] {
       buffer.getBuffer().setType(type.clone({slotSize * (stage.ahead + 1)}));
-      buffer->setAttr("tir.synchronized", rewriter.getUnitAttr());
+      buffer->setAttr(kSynchronizedAttr, rewriter.getUnitAttr());
       if (stage.isAsync)
         buffer->setAttr(kAsyncAttr, rewriter.getUnitAttr());
     });
@@ -340,8 +338,7 @@ private:
     auto group = nvgpu::DeviceAsyncCreateGroupOp::create(
         rewriter, loc, rewriter.getType<nvgpu::DeviceAsyncTokenType>(),
         ValueRange());
-    // With nothing after its name, the op's text would run into the next line.
-    group->setAttr("pipelined", rewriter.getUnitAttr());
+    group->setAttr(kPipelinedAttr, rewriter.getUnitAttr());
     return group;
   }
 
@@ -362,18 +359,13 @@ private:
   std::optional<int64_t> inFlight;
 };
 
-DictionaryAttr getPlan(ForOp loop) {
-  DictionaryAttr annotations = loop.getAnnotationsAttr();
-  return annotations ? annotations.getAs<DictionaryAttr>(kPlanKey) : nullptr;
-}
-
 struct PipelineLoop : OpRewritePattern<ForOp> {
   PipelineLoop(MLIRContext *context, bool hasAsync)
       : OpRewritePattern(context), hasAsync(hasAsync) {}
 
   LogicalResult matchAndRewrite(ForOp loop,
                                 PatternRewriter &rewriter) const override {
-    DictionaryAttr plan = getPlan(loop);
+    auto plan = getAnnotation<DictionaryAttr>(loop, kPlanKey);
     if (!plan)
       return rewriter.notifyMatchFailure(loop, "it has no plan");
     NamedAttrList annotations(loop.getAnnotationsAttr());
@@ -401,7 +393,7 @@ struct PipelineLoops : impl::PipelineLoopsPassBase<PipelineLoops> {
   void runOnOperation() override {
     SmallVector<Operation *> loops;
     getOperation()->walk([&](ForOp loop) {
-      if (getPlan(loop))
+      if (getAnnotation(loop, kPlanKey))
         loops.push_back(loop);
     });
     RewritePatternSet patterns(&getContext());

@@ -7,17 +7,9 @@
 
 namespace mlir::tir {
 
-/// A loop's annotation that maps the name of each buffer to fill early to a
-/// dictionary with the two keys below. Names outlast the passes in between,
-/// which replace allocations and merge statements.
-constexpr StringLiteral kPlanKey = "tir.pipeline";
-/// By how many iterations.
-constexpr StringLiteral kAheadKey = "ahead";
-/// Present if the fill may be asynchronous.
-constexpr StringLiteral kAsyncKey = "async";
-
-/// Marks a `tir.alloc` whose stores are all committed and waited for.
-constexpr StringLiteral kAsyncAttr = "tir.async";
+/// The keys of a buffer's entry under `kPlanKey`. Entries go by name, since the
+/// passes in between replace allocations and merge statements.
+constexpr StringLiteral kAheadKey = "ahead", kAsyncKey = "async";
 
 constexpr int64_t kLastStage = 15;
 

@@ -6,8 +6,6 @@
 #include "Transforms/Pipelining/PipelinePlan.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace mlir::tir {
@@ -15,16 +13,6 @@ namespace mlir::tir {
 #include "Transforms/Pipelining/Passes.h.inc"
 
 namespace {
-
-constexpr StringLiteral kStages = "software_pipeline_stage";
-constexpr StringLiteral kOrder = "software_pipeline_order";
-constexpr StringLiteral kAsyncStages = "software_pipeline_async_stages";
-
-Attribute getAnnotation(Operation *op, StringRef key) {
-  auto loop = dyn_cast<ForOp>(op);
-  return loop && loop.getAnnotations() ? loop.getAnnotations()->get(key)
-                                       : nullptr;
-}
 
 InFlightDiagnostic complain(ForOp loop, StringRef key) {
   return emitError(loop.getLoc())
@@ -71,11 +59,11 @@ struct Request {
 };
 
 FailureOr<Request> readRequest(ForOp loop) {
-  if (!getAnnotation(loop, kStages))
-    return complain(loop, kStages) << "is missing, but other pipelining "
-                                      "annotations are there";
+  if (!getAnnotation(loop, kStagesKey))
+    return complain(loop, kStagesKey) << "is missing, but other pipelining "
+                                         "annotations are there";
   FailureOr<SmallVector<int64_t>> stages =
-      readNumbers(loop, kStages, kLastStage);
+      readNumbers(loop, kStagesKey, kLastStage);
   if (failed(stages))
     return failure();
 
@@ -89,8 +77,9 @@ FailureOr<Request> readRequest(ForOp loop) {
   Request request;
   ArrayRef<int64_t> rest = *stages;
   for (Operation *statement : statements) {
-    bool isThree =
-        stages->size() > statements.size() && getAnnotation(statement, kStages);
+    bool isThree = stages->size() > statements.size() &&
+                   isa<ForOp>(statement) &&
+                   getAnnotation(statement, kStagesKey);
     size_t count = isThree ? 3 : 1;
     if (rest.size() < count)
       break;
@@ -99,23 +88,23 @@ FailureOr<Request> readRequest(ForOp loop) {
     rest = rest.drop_front(count);
   }
   if (!rest.empty() || request.stages.size() != statements.size())
-    return complain(loop, kStages)
+    return complain(loop, kStagesKey)
            << "needs a stage for each of its " << statements.size()
            << " statements, but has " << stages->size();
 
-  if (getAnnotation(loop, kOrder)) {
+  if (getAnnotation(loop, kOrderKey)) {
     auto count = static_cast<int64_t>(stages->size());
     FailureOr<SmallVector<int64_t>> order =
-        readNumbers(loop, kOrder, std::max<int64_t>(count - 1, 0));
+        readNumbers(loop, kOrderKey, std::max<int64_t>(count - 1, 0));
     if (failed(order))
       return failure();
     llvm::sort(*order);
     if (!llvm::equal(*order, llvm::seq(count)))
-      return complain(loop, kOrder)
+      return complain(loop, kOrderKey)
              << "must hold each number from 0 to " << count - 1 << " once";
   }
-  if (getAnnotation(loop, kAsyncStages)) {
-    request.asyncStages = readNumbers(loop, kAsyncStages, kLastStage);
+  if (getAnnotation(loop, kAsyncStagesKey)) {
+    request.asyncStages = readNumbers(loop, kAsyncStagesKey, kLastStage);
     if (!request.asyncStages)
       return failure();
   }
@@ -227,10 +216,10 @@ struct PlanPipeline : OpRewritePattern<ForOp> {
 
   LogicalResult matchAndRewrite(ForOp loop,
                                 PatternRewriter &rewriter) const override {
-    if (!getAnnotation(loop, kStages))
+    if (!getAnnotation(loop, kStagesKey))
       return rewriter.notifyMatchFailure(loop, "it is already planned");
     NamedAttrList annotations(*loop.getAnnotations()), plan;
-    for (StringRef key : {kStages, kOrder, kAsyncStages})
+    for (StringRef key : {kStagesKey, kOrderKey, kAsyncStagesKey})
       annotations.erase(key);
     if (getKernel(loop) && !loop.getThread()) {
       forwardIterators(getKernel(loop));
@@ -280,8 +269,8 @@ struct PlanPipelines : impl::PlanPipelinesPassBase<PlanPipelines> {
     SmallVector<Operation *> loops;
     DenseMap<Operation *, Request> requests;
     WalkResult read = getOperation()->walk([&](ForOp loop) {
-      if (!getAnnotation(loop, kStages) && !getAnnotation(loop, kOrder) &&
-          !getAnnotation(loop, kAsyncStages))
+      if (!getAnnotation(loop, kStagesKey) && !getAnnotation(loop, kOrderKey) &&
+          !getAnnotation(loop, kAsyncStagesKey))
         return WalkResult::advance();
       std::optional<Request> request = readRequest(loop);
       if (!request)

@@ -6,7 +6,6 @@
 #include "Transforms/Gpu/Passes.h"
 #include "Transforms/Races/Resolver.h"
 
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;

@@ -8,19 +8,11 @@
 #include "Transforms/Races/Resolver.h"
 
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Transforms/DialectConversion.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_RESOLVERACESPASS
 #include "Transforms/Races/Passes.h.inc"
-
-bool isVouched(Operation *loop) {
-  auto annotations = loop->getAttrOfType<DictionaryAttr>("annotations");
-  auto flag = annotations ? annotations.getAs<IntegerAttr>(kVouched) : nullptr;
-  return flag && !flag.getValue().isZero();
-}
 
 void Resolver::allocateIn(AllocOp alloc, ForOp loop) {
   auto isInside = [&](OpOperand &use) {
@@ -111,14 +103,6 @@ bool isConcurrent(Operation *op) {
          loop.getKind() != ForKind::Unrolled;
 }
 
-bool holdsOp(Operation *root, function_ref<bool(Operation *)> test) {
-  return root
-      ->walk([&](Operation *op) {
-        return test(op) ? WalkResult::interrupt() : WalkResult::advance();
-      })
-      .wasInterrupted();
-}
-
 /// A callee alone does not show which of its parameters overlap, nor a call
 /// which elements it touches.
 bool hidesRaces(func::CallOp call, func::FuncOp callee) {
@@ -147,7 +131,7 @@ struct ResolveRaces : impl::ResolveRacesPassBase<ResolveRaces> {
     // An instruction's implementation is the word of whoever registered it.
     DenseSet<Attribute> instructions;
     module.walk([&](BlockOp block) {
-      if (auto how = block->getAttrOfType<DictionaryAttr>("tir.tensorized"))
+      if (auto how = block->getAttrOfType<DictionaryAttr>(kTensorizedAttr))
         instructions.insert_range(ArrayRef{how.get("desc"), how.get("impl")});
     });
     for (func::FuncOp function : module.getOps<func::FuncOp>())
@@ -179,7 +163,7 @@ struct ResolveRaces : impl::ResolveRacesPassBase<ResolveRaces> {
               : loop.getKind() == ForKind::Parallel && !isGpu)
         loops.push_back(loop);
     });
-    bool hasKernels = isGpu && !function->hasAttr("tir.host");
+    bool hasKernels = isGpu && !function->hasAttr(kHostAttr);
     if (loops.empty() && !hasKernels)
       return success();
     Resolver resolver(function, isGpu, isSimulated);

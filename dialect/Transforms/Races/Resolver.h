@@ -8,12 +8,12 @@
 
 namespace mlir::tir {
 
-/// The annotation by which the user vouches for a loop.
-constexpr StringLiteral kVouched = "independent";
 constexpr StringLiteral kVouchAdvice =
     "; if the arguments rule that out, annotate the loop as \"independent\"";
 
-bool isVouched(Operation *loop);
+inline bool isVouched(Operation *loop) {
+  return isAnnotated(loop, kIndependentKey);
+}
 
 class Resolver {
 public:

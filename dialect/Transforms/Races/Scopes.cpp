@@ -8,13 +8,9 @@ using namespace mlir;
 using namespace mlir::tir;
 
 bool tir::isLaunched(Operation *kernel) {
-  return kernel
-      ->walk([](Operation *op) {
-        return isa<LaunchThreadOp>(op) || op->hasAttr(kLaunchAttr)
-                   ? WalkResult::interrupt()
-                   : WalkResult::advance();
-      })
-      .wasInterrupted();
+  return holdsOp(kernel, [](Operation *op) {
+    return isa<LaunchThreadOp>(op) || op->hasAttr(kLaunchAttr);
+  });
 }
 
 SetVector<StringRef> tir::getTags(Operation *kernel, StringRef family) {

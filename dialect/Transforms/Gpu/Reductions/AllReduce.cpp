@@ -1,15 +1,14 @@
 #include "Transforms/Gpu/Reductions/AllReduce.h"
 #include "Transforms/Common/Constants.h"
+#include "Transforms/Gpu/Limits.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
-using namespace mlir;
-using namespace mlir::tir;
+namespace mlir::tir {
 
 using Predicate = arith::CmpIPredicate;
 
-constexpr int64_t kWarp = 32, kMostThreads = 1024;
 /// Up to here, reading each warp's slot is faster than more shuffles.
 constexpr int64_t kMostSlotsToRead = 4;
 /// Beyond this, the elements of a buffer take turns with one set of slots.
@@ -24,13 +23,13 @@ static Value enterRepeat(OpBuilder &builder, Location loc, Value count,
                           isShort ? ForKind::Unrolled : ForKind::Serial);
 }
 
-Value tir::enterElements(OpBuilder &builder, Location loc, AllocOp buffer) {
+Value enterElements(OpBuilder &builder, Location loc, AllocOp buffer) {
   Value count = arith::ConstantIndexOp::create(
       builder, loc, buffer.getType().getNumElements());
   return enterRepeat(builder, loc, count, "element");
 }
 
-Value tir::emitBits(OpBuilder &builder, Location loc, Value value) {
+Value emitBits(OpBuilder &builder, Location loc, Value value) {
   Type bits = builder.getIntegerType(getElementBits(value.getType()));
   if (value.getType().isIndex())
     return arith::IndexCastOp::create(builder, loc, bits, value);
@@ -43,9 +42,9 @@ namespace {
 
 /// Index arithmetic that folds, so that one formula serves constant and
 /// symbolic numbers of threads.
-class Arithmetic {
+class IndexBuilder {
 public:
-  Arithmetic(OpBuilder &builder, Location loc) : builder(builder), loc(loc) {}
+  IndexBuilder(OpBuilder &builder, Location loc) : builder(builder), loc(loc) {}
 
 protected:
   Value number(int64_t value) {
@@ -62,8 +61,12 @@ protected:
   Value less(Value lhs, Value rhs) {
     return builder.createOrFold<arith::CmpIOp>(loc, Predicate::slt, lhs, rhs);
   }
-  Value warpOf(Value thread) { return fold<FloorDivOp>(thread, number(kWarp)); }
-  Value laneOf(Value thread) { return fold<FloorModOp>(thread, number(kWarp)); }
+  Value warpOf(Value thread) {
+    return fold<FloorDivOp>(thread, number(kWarpSize));
+  }
+  Value laneOf(Value thread) {
+    return fold<FloorModOp>(thread, number(kWarpSize));
+  }
 
   /// An index and the number of values that it takes.
   struct Digit {
@@ -80,11 +83,11 @@ protected:
 };
 
 /// The threads of a block, and the lanes of this thread's warp.
-class Team : public Arithmetic {
+class ThreadBlock : public IndexBuilder {
 public:
   /// Moves the builder into a loop of each tag that it is not yet inside, since
   /// a store outside one would run on a single thread.
-  Team(OpBuilder &builder, Location loc) : Arithmetic(builder, loc) {
+  ThreadBlock(OpBuilder &builder, Location loc) : IndexBuilder(builder, loc) {
     Operation *place = builder.getInsertionBlock()->getParentOp();
     kernel = NestLoop(getKernel(place));
     std::array<NestLoop, 3> loops;
@@ -109,11 +112,11 @@ public:
     }
 
     lane = laneOf(thread.index);
-    int64_t count = getConstantIntValue(thread.count).value_or(kWarp + 1);
-    lanes =
-        count <= kWarp || count % kWarp == 0
-            ? number(std::min(count, kWarp))
-            : min(sub(thread.count, sub(thread.index, lane)), number(kWarp));
+    int64_t count = getConstantIntValue(thread.count).value_or(kWarpSize + 1);
+    lanes = count <= kWarpSize || count % kWarpSize == 0
+                ? number(std::min(count, kWarpSize))
+                : min(sub(thread.count, sub(thread.index, lane)),
+                      number(kWarpSize));
   }
 
   /// Shows every thread the first one's element of `own`. Unlike `own`, the
@@ -199,10 +202,10 @@ private:
 /// The threads that share a total form `runs`, each of `run.count` threads that
 /// are `stride` apart. There are several runs only across x and z but not y. A
 /// warp cuts a run into pieces, and each piece leaves its value in a slot.
-class Exchange : Team {
+class AllReduce : ThreadBlock {
 public:
-  Exchange(const Team &team, const Partials &partials)
-      : Team(team), partials(partials) {
+  AllReduce(const ThreadBlock &block, const Partials &partials)
+      : ThreadBlock(block), partials(partials) {
     Digit below = unit();
     run = runs = group = unit();
     bool hasStarted = false, hasEnded = false;
@@ -237,7 +240,7 @@ public:
     }
     {
       OpBuilder::InsertionGuard leader(builder);
-      if (getConstantIntValue(stride).value_or(1) < kWarp)
+      if (getConstantIntValue(stride).value_or(1) < kWarpSize)
         enterBranch(
             builder, loc,
             fold<arith::OrIOp>(less(run.index, number(1)), less(lane, stride)));
@@ -269,7 +272,7 @@ private:
   Value pieceOf(Value position, Value start) {
     if (isAligned)
       return warpOf(mul(position, stride));
-    if (getConstantIntValue(stride).value_or(1) >= kWarp)
+    if (getConstantIntValue(stride).value_or(1) >= kWarpSize)
       return position;
     return min(position,
                sub(warpOf(add(start, mul(position, stride))), warpOf(start)));
@@ -289,10 +292,11 @@ private:
     int64_t width = getConstantIntValue(run.count).value_or(0);
     bool isKnown =
         gap > 0 && width > 0 && gap <= kMostThreads && width <= kMostThreads;
-    isAligned = isKnown && kWarp % gap == 0 &&
-                (kWarp % (gap * width) == 0 || gap * width % kWarp == 0);
+    isAligned =
+        isKnown && kWarpSize % gap == 0 &&
+        (kWarpSize % (gap * width) == 0 || gap * width % kWarpSize == 0);
     if (isAligned)
-      pieces = llvm::divideCeilSigned(gap * width, kWarp);
+      pieces = llvm::divideCeilSigned(gap * width, kWarpSize);
     mostPieces = pieces ? number(*pieces) : run.count;
     if (!isKnown || total <= 0 || total > kMostThreads)
       return;
@@ -301,7 +305,7 @@ private:
       if (start / gap % width != 0)
         continue;
       int64_t last = start + (width - 1) * gap;
-      int64_t count = std::min(width, last / kWarp - start / kWarp + 1);
+      int64_t count = std::min(width, last / kWarpSize - start / kWarpSize + 1);
       least = std::min(least, count);
       most = std::max(most, count);
     }
@@ -343,16 +347,16 @@ private:
   /// The first thread of each piece, at least, gets the piece's total.
   Value combineInWarp(Value value) {
     int64_t gap = std::max<int64_t>(getConstantIntValue(stride).value_or(1), 1);
-    int64_t width = getConstantIntValue(run.count).value_or(kWarp);
+    int64_t width = getConstantIntValue(run.count).value_or(kWarpSize);
     if (isAligned)
-      return butterfly(value, gap, std::min(gap * width, kWarp));
-    for (int64_t step = 1; step < width && step * gap < kWarp; step *= 2) {
+      return butterfly(value, gap, std::min(gap * width, kWarpSize));
+    for (int64_t step = 1; step < width && step * gap < kWarpSize; step *= 2) {
       Value offset = mul(number(step), stride);
       Value exists =
           fold<arith::AndIOp>(less(add(run.index, number(step)), run.count),
                               less(add(lane, offset), lanes));
       Value other = shuffle(gpu::ShuffleMode::DOWN, value,
-                            min(offset, number(kWarp - 1)));
+                            min(offset, number(kWarpSize - 1)));
       value = arith::SelectOp::create(builder, loc, exists,
                                       combine(value, other), value);
     }
@@ -414,31 +418,34 @@ private:
 
 } // namespace
 
-void tir::emitExchange(OpBuilder &builder, Location loc,
-                       ArrayRef<Partials> partials) {
+void emitAllReduce(OpBuilder &builder, Location loc,
+                   ArrayRef<Partials> partials) {
   OpBuilder::InsertionGuard guard(builder);
-  Team team(builder, loc);
-  std::deque<Exchange> exchanges;
+  ThreadBlock block(builder, loc);
+  std::deque<AllReduce> reductions;
   bool needsBarrier = false;
   for (const Partials &each : partials)
-    needsBarrier |= exchanges.emplace_back(team, each).send();
+    needsBarrier |= reductions.emplace_back(block, each).send();
   if (needsBarrier)
     gpu::BarrierOp::create(builder, loc);
-  for (Exchange &exchange : exchanges)
-    exchange.receive();
+  for (AllReduce &reduction : reductions)
+    reduction.receive();
 }
 
-Value tir::emitBlockMaximum(OpBuilder &builder, Location loc, Value value) {
+Value emitBlockMaximum(OpBuilder &builder, Location loc, Value value) {
   AllocOp own =
       createScratch(builder, loc, "longest", "local", 1, value.getType());
   Value zero = arith::ConstantIndexOp::create(builder, loc, 0);
   memref::StoreOp::create(builder, loc, value, own, zero);
-  emitExchange(builder, loc, {{own, Reducer::maxs, {true, true, true}, false}});
+  emitAllReduce(builder, loc,
+                {{own, Reducer::maxs, {true, true, true}, false}});
   AllocOp cell;
   {
     OpBuilder::InsertionGuard guard(builder);
-    cell = Team(builder, loc).publish(own);
+    cell = ThreadBlock(builder, loc).publish(own);
   }
   gpu::BarrierOp::create(builder, loc);
   return memref::LoadOp::create(builder, loc, cell, zero);
 }
+
+} // namespace mlir::tir

@@ -20,8 +20,8 @@ struct Partials {
 
 /// Replaces the parts by their totals. All threads must reach the insertion
 /// point together.
-void emitExchange(OpBuilder &builder, Location loc,
-                  ArrayRef<Partials> partials);
+void emitAllReduce(OpBuilder &builder, Location loc,
+                   ArrayRef<Partials> partials);
 
 /// The largest of the threads' signed `value`s, under the same conditions.
 Value emitBlockMaximum(OpBuilder &builder, Location loc, Value value);

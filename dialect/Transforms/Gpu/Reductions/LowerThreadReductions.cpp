@@ -8,7 +8,6 @@
 #include "Transforms/Gpu/Reductions/PartialSums.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Iterators.h"
 
 namespace mlir::tir {
@@ -21,11 +20,11 @@ using Predicate = arith::CmpIPredicate;
 
 /// Builds the loops and conditions around one statement of `root` again, with
 /// the `pinned` loops at their first iteration.
-class Replay {
+class NestCloner {
 public:
   /// Unless `isForAll`, only index 0 of the pinned threads runs the copy.
-  Replay(OpBuilder &builder, Operation *root, ArrayRef<NestLoop> pinned,
-         bool isForAll)
+  NestCloner(OpBuilder &builder, Operation *root, ArrayRef<NestLoop> pinned,
+             bool isForAll)
       : builder(builder), guard(builder), loc(root->getLoc()), root(root),
         pinned(pinned), isForAll(isForAll) {
     for (NestLoop loop : pinned) {
@@ -152,7 +151,7 @@ public:
                     "read this",
                     unseen);
     rewriter.setInsertionPointAfter(root);
-    emitExchange(rewriter, BlockOp(reduction.block).getLoc(), partials);
+    emitAllReduce(rewriter, BlockOp(reduction.block).getLoc(), partials);
 
     for (auto [update, parts] : llvm::zip(reduction.updates, partials))
       redirect(update, parts.buffer);
@@ -239,16 +238,16 @@ private:
           reduction.runsFirst(init, NestLoop(op)))
         pinned.emplace_back(op);
 
-    Replay replay(rewriter, root, pinned, isForAll);
-    replay.descend(init, /*keepsConditions=*/true);
+    NestCloner cloner(rewriter, root, pinned, isForAll);
+    cloner.descend(init, /*keepsConditions=*/true);
     BlockOp block = init.getParentOp();
     for (auto [at, binding] : llvm::enumerate(block.getBindings())) {
       if (block.getIterKind(at) != IterKind::Reduce)
         continue;
-      Value value = replay.get(binding);
-      replay.enterIf(Predicate::eq, value, replay.get(block.getMins()[at]));
+      Value value = cloner.get(binding);
+      cloner.enterIf(Predicate::eq, value, cloner.get(block.getMins()[at]));
     }
-    auto copy = cast<InitOp>(replay.copy(init));
+    auto copy = cast<InitOp>(cloner.copy(init));
     copy.getBody()->walk<WalkOrder::PostOrder, ReverseIterator>(
         [&](Operation *op) {
           auto store = dyn_cast<memref::StoreOp>(op);
@@ -259,7 +258,7 @@ private:
         });
     rewriter.inlineBlockBefore(copy.getBody(), copy);
     rewriter.eraseOp(copy);
-    unseen = unseen ? unseen : replay.unseen;
+    unseen = unseen ? unseen : cloner.unseen;
   }
 
   /// Updates each element once, by its total.
@@ -271,10 +270,10 @@ private:
     bool isExact = reduction.runsFirst(update, pinned, root);
 
     Location loc = update.store.getLoc();
-    Replay replay(rewriter, root, pinned, isOwn(update.getBuffer()));
-    replay.descend(update.store, isExact);
+    NestCloner cloner(rewriter, root, pinned, isOwn(update.getBuffer()));
+    cloner.descend(update.store, isExact);
     Value index = emitFlatPosition(
-        rewriter, loc, reduction.getAxes(update, root), replay.getMapping());
+        rewriter, loc, reduction.getAxes(update, root), cloner.getMapping());
     Value total = memref::LoadOp::create(rewriter, loc, parts, index);
     // An element that no thread reached may not exist. Its total is the
     // identity, and skipping that changes no other element either.
@@ -282,11 +281,11 @@ private:
       Value identity =
           emitIdentity(rewriter, loc, update.reducer, total.getType());
       identity = emitBits(rewriter, loc, identity);
-      replay.enterIf(Predicate::ne, emitBits(rewriter, loc, total), identity);
+      cloner.enterIf(Predicate::ne, emitBits(rewriter, loc, total), identity);
     }
-    Value buffer = replay.get(update.getBuffer());
+    Value buffer = cloner.get(update.getBuffer());
     SmallVector<Value> indices = llvm::map_to_vector(
-        update.store.getIndices(), [&](Value at) { return replay.get(at); });
+        update.store.getIndices(), [&](Value at) { return cloner.get(at); });
     if (update.store->hasAttr(kAtomicAttr)) {
       memref::AtomicRMWOp::create(rewriter, loc, update.reducer, total, buffer,
                                   indices);
@@ -297,7 +296,7 @@ private:
           arith::getReductionOp(update.reducer, rewriter, loc, old, total),
           buffer, indices);
     }
-    unseen = unseen ? unseen : replay.unseen;
+    unseen = unseen ? unseen : cloner.unseen;
   }
 
   void redirect(ThreadUpdate update, AllocOp parts) {

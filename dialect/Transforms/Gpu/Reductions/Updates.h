@@ -8,12 +8,6 @@
 
 namespace mlir::tir {
 
-/// Marks the `tir.alloc` in which each thread keeps its own part of a total.
-constexpr StringLiteral kPartialAttr = "tir.partial";
-
-/// Marks a reduction across threads whose total other threads update too.
-constexpr StringLiteral kAtomicAttr = "tir.atomic";
-
 struct ThreadUpdate : Update {
   /// The `threadIdx` loops whose iterations all update one element.
   SmallVector<NestLoop> across;
