@@ -62,7 +62,7 @@ format: .venv/group-lint
 	$(BIN)/clang-format -i $(CXX_SOURCES)
 
 reference: $(BUILT)
-	cp build/reference/*.md docs/reference/
+	$(BIN)/python docs/reference/generate.py
 
 clean:
 	rm -rf .venv build dist

@@ -1,8 +1,9 @@
 include "Transforms/PassBase.td"
 
 def ConvertLinalgToTirPass : TirPass<"convert-linalg-to-tir", "ModuleOp"> {
+  let isPublic = true;
   let summary = "Turn each structured op into loops around a named block";
-  let description = [{
+  let details = [{
     A block has the op's `tir.name`, or else the name of the op, and an iterator
     for each of its loops. A fill that a reduction then accumulates into becomes
     that block's `tir.init`.
@@ -12,19 +13,13 @@ def ConvertLinalgToTirPass : TirPass<"convert-linalg-to-tir", "ModuleOp"> {
     of the list. Allocations become `tir.alloc`, copies become blocks, and views
     are folded into the loads and stores. Dynamic sizes of parameters that an
     op needs to be equal are tied with `tir.match_shape`.
-
-    ```mlir
-    linalg.fill ins(%zero : f32) outs(%C : memref<4x4xf32>)
-    linalg.matmul ins(%A, %B : memref<4x8xf32>, memref<8x4xf32>)
-                  outs(%C : memref<4x4xf32>)    // tir.block "matmul", with an init
-    ```
   }];
 }
 
 def LowerIntrinsicsPass
     : TirPass<"tir-lower-intrinsics", "ModuleOp", ["LLVM::LLVMDialect"]> {
   let summary = "Turn `tir.intrinsic` into `llvm.call_intrinsic`";
-  let description = [{
+  let details = [{
     Operands and results are reinterpreted as the types that LLVM declares,
     which change between its releases.
   }];
@@ -33,12 +28,17 @@ def LowerIntrinsicsPass
 def OutlineKernelsPass
     : TirPass<"tir-outline-kernels", "ModuleOp", ["gpu::GPUDialect"]> {
   let summary = "Turn each unified kernel into a `gpu.func` and its launch";
-  let description = [{
+  let details = [{
     Shared scratch becomes workgroup attributions. It becomes dynamic shared
     memory if its scope is `shared.dyn`, its size is symbolic, or the kernel
     needs more than 48 KiB. Local scratch becomes `memref.alloca`, and scratch
     on the host `gpu.alloc`. Constant sizes are checked against the limits of
     the architecture. An empty launch is skipped.
+  }];
+  let whyNotUpstream = [{
+    `--gpu-kernel-outlining` starts from a `gpu.launch`. Building that op is
+    most of this pass, and upstream would only add the passing of captured
+    values, without their names and shapes.
   }];
   let options = [
     Option<"arch", "arch", "std::string", "\"sm_80\"", "The GPU's architecture">];
@@ -47,7 +47,7 @@ def OutlineKernelsPass
 def UseTensorCoresPass : TirPass<"tir-use-tensor-cores", "",
     ["gpu::GPUDialect", "nvgpu::NVGPUDialect"]> {
   let summary = "Turn `warp.*` intrinsics into ops of the nvgpu dialect";
-  let description = [{
+  let details = [{
     `warp.mma` becomes `nvgpu.mma.sync`, which needs sm_80. `warp.ldmatrix`
     becomes `nvgpu.ldmatrix` if its row was just loaded from 16 aligned bytes of
     a flat shared buffer, and otherwise shuffles, which are far slower.
@@ -64,7 +64,7 @@ def LowerBFloatProductsPass
 def EmitEntryPointsPass : TirPass<"tir-emit-entry-points", "ModuleOp",
     ["func::FuncDialect", "LLVM::LLVMDialect"]> {
   let summary = "Give each public function a packed entry point";
-  let description = [{
+  let details = [{
     Adds `__tvm_ffi_<name>`, in the calling convention of `apache-tvm-ffi`,
     and makes the function itself private. The entry point hands a description
     of the parameters to the runtime, which checks the arguments before the
@@ -76,14 +76,14 @@ def EmitEntryPointsPass : TirPass<"tir-emit-entry-points", "ModuleOp",
 
 def LowerStoragePass : TirPass<"tir-lower-storage", "", ["func::FuncDialect"]> {
   let summary = "Put every scope in ordinary memory, and each `i1` in a byte";
-  let description = [{
+  let details = [{
     A `memref.copy` of a strided buffer becomes loops.
   }];
 }
 
 def LowerLoopsPass : TirPass<"tir-lower-loops", "", ["func::FuncDialect"]> {
   let summary = "Turn loops into `scf.for` and `scf.parallel`";
-  let description = [{
+  let details = [{
     A parallel loop inside another becomes serial. A thread binding is an
     error, since a CPU cannot honour it.
   }];
@@ -92,7 +92,7 @@ def LowerLoopsPass : TirPass<"tir-lower-loops", "", ["func::FuncDialect"]> {
 def LowerDivisionsPass
     : TirPass<"tir-lower-divisions", "", ["func::FuncDialect"]> {
   let summary = "Turn `tir.floordiv` and `tir.floormod` into `arith` ops";
-  let description = [{
+  let details = [{
     Corrects for signs and for a zero divisor only where loop ranges do not
     rule them out. The divisions of `arith` and `index` stop trapping too: they
     give 0 for a zero divisor, and the lowest value divided by -1 wraps.
@@ -102,12 +102,16 @@ def LowerDivisionsPass
 def LowerAllocationsPass
     : TirPass<"tir-lower-allocations", "", ["func::FuncDialect"]> {
   let summary = "Put small scratch on the stack, and the rest on the heap";
-  let description = [{
+  let details = [{
     A heap allocation leaves the serial loops that do not change its size, and
     lives from its first use to its last. A `memref.alloca` on the host counts
     as scratch too. The pass also drops
     `tir.match_shape` and the dialect's attributes, so that nothing of `tir`
     is left.
+  }];
+  let whyNotUpstream = [{
+    `--promote-buffers-to-stack` limits the size of each allocation, not a
+    function's total.
   }];
   let options = [
     Option<"stackBytes", "stack-bytes", "int64_t", "65536",
@@ -117,7 +121,7 @@ def LowerAllocationsPass
 def OutlineParallelPass : TirPass<"tir-outline-parallel", "ModuleOp",
     ["func::FuncDialect", "LLVM::LLVMDialect"]> {
   let summary = "Run each `scf.parallel` on the runtime's threads";
-  let description = [{
+  let details = [{
     The body becomes a function over a range of iterations, which
     `tirbridge_parallel_for` calls.
   }];
@@ -126,7 +130,7 @@ def OutlineParallelPass : TirPass<"tir-outline-parallel", "ModuleOp",
 def LowerToRuntimePass : TirPass<"tir-lower-to-runtime", "ModuleOp",
     ["func::FuncDialect", "LLVM::LLVMDialect"]> {
   let summary = "Lower the ops for which upstream's way does not suit a kernel";
-  let description = [{
+  let details = [{
     A failed `cf.assert` fails the call instead of aborting the process. A
     `math.fma` with `contract` fuses only where the CPU can. Math functions
     that LLVM lacks, or expands with a loss of accuracy, call libm. An inspector
@@ -137,8 +141,9 @@ def LowerToRuntimePass : TirPass<"tir-lower-to-runtime", "ModuleOp",
 
 def LowerPlansPass
     : TirPass<"tir-lower-plans", "ModuleOp", ["LLVM::LLVMDialect"]> {
+  let isPublic = true;
   let summary = "Hand the steps of a planned function to the executor";
-  let description = [{
+  let details = [{
     Takes the output of `--tir-plan-devices`. Each allocation, copy and call of
     a stage becomes a call of the runtime that records it, and the executor
     runs them all when the function returns. `--tir-to-llvm` lowers the rest.
@@ -152,7 +157,7 @@ def LowerPlansPass
 def LowerKernelSignaturesPass : TirPass<"tir-lower-kernel-signatures", "ModuleOp",
     ["LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
   let summary = "Pass each buffer to a kernel as a pointer and its dynamic sizes";
-  let description = [{
+  let details = [{
     Also gives each kernel a name that PTX allows. A pointer is `noalias` if
     nothing else in a launch can write its memory. One that a kernel with a
     barrier writes is not, since LLVM would move its accesses over the barrier.
@@ -162,7 +167,7 @@ def LowerKernelSignaturesPass : TirPass<"tir-lower-kernel-signatures", "ModuleOp
 def LowerLaunchesPass : TirPass<"tir-lower-launches", "ModuleOp",
     ["LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
   let summary = "Turn launches and device allocations into calls of the runtime";
-  let description = [{
+  let details = [{
     The host code expects the PTX of each `gpu.module @name` in the constant
     `@name.ptx`, which it only declares. A device copy of a constant is made
     once, and serves every call.
@@ -182,7 +187,7 @@ def LowerLaunchesPass : TirPass<"tir-lower-launches", "ModuleOp",
 def MarkConvergentPass : TirPass<"tir-mark-convergent", "gpu::GPUModuleOp",
     ["LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
   let summary = "Keep LLVM from moving tensor-core ops under a branch";
-  let description = [{
+  let details = [{
     All the lanes of a warp must run an `mma.sync` together. LLVM does not
     declare its intrinsics `convergent`, so it would sink one into a branch that
     only some lanes take. This pass calls the same intrinsics with `llvm.call`,
@@ -193,7 +198,7 @@ def MarkConvergentPass : TirPass<"tir-mark-convergent", "gpu::GPUModuleOp",
 def PrepareForNVVMPass : TirPass<"tir-prepare-for-nvvm", "gpu::GPUModuleOp",
     ["LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
   let summary = "Lower what `--convert-gpu-to-nvvm` lacks, or would ask of libdevice";
-  let description = [{
+  let details = [{
     Shuffles of any scalar type move 32-bit words. Math that the GPU has
     instructions for becomes LLVM's intrinsics, so that few kernels need
     libdevice.

@@ -21,29 +21,7 @@ def Tir_Dialect : Dialect {
     Loops, iterators and buffers keep their names. The SSA name is the name,
     and `as "name"` follows it where the two differ.
 
-    The dialect also defines these attributes on other ops:
-
-    | Attribute | On | Meaning |
-    |---|---|---|
-    | `tir.version` | a module | The version of the format. Absent means 1. |
-    | `tir.name` | a parameter, or an op with a result | Its name in the script and in errors. |
-    | `tir.unsigned` | an integer parameter | Callers pass an unsigned type. |
-    | `tir.attrs` | a function | The dictionary of `T.func_attr`. |
-    | `tir.layout` | a parameter or a `tir.alloc` | A `#tir.index_map` that is yet to be applied. |
-    | `tir.packed` | a parameter | The layouts that were applied to it, for callers. |
-    | `tir.separators` | a parameter or a `tir.alloc` | The axes at which flattening starts a new axis. |
-    | `tir.tensorized` | a block | The symbols of a description and of the implementation that replaces its body. |
-    | `tir.devices` | a module | Its `#tir.virtual_device`s. The first is the default. |
-    | `tir.device` | a block, parameter, `tir.alloc` or function | The `#tir.virtual_device` that runs or holds it. |
-    | `tir.overwrites` | a store | Its stage writes all of the buffer before it reads any. |
-    | `tir.stage`, `tir.executor` | a function or a parameter, while lowering | It is a stage, or it hands stages to the executor. |
-    | `tir.id` | a loop or block | Its handle, inside a schedule only. |
-    | `tir.launch` | a bound loop | Unification made it. It means what its threads do together. |
-    | `tir.explicit` | a barrier or launch loop, while lowering | The program spelled it out, so the lowering takes it as it is. |
-    | `tir.synchronized` | a `tir.alloc`, while lowering | Its accesses already have their barriers. |
-    | `tir.async` | a `tir.alloc`, while lowering | Its fills may be asynchronous. |
-    | `tir.host` | a function, while lowering | None of it goes into a kernel. |
-    | `tir.shape` | a flattened buffer | Its shape before, for errors. |
+    It also defines [attributes on other ops](attributes.md).
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
   let useDefaultAttributePrinterParser = 1;

@@ -8,4 +8,13 @@ class TirPass<string flag, string root = "", list<string> more = []>
     "arith::ArithDialect", "math::MathDialect", "memref::MemRefDialect",
     "scf::SCFDialect", "tir::TirDialect", "vector::VectorDialect"] # more,
     "::mlir::" # name);
+
+  // Whether users may run it alone, and rely on it from release to release.
+  bit isPublic = false;
+  // What it does, and why nothing of upstream's can stand in for it.
+  code details = "";
+  code whyNotUpstream = "";
+  let description = "\n    " # !if(isPublic, "**Public.**", "**Internal.**") #
+      "\n" # details # !if(!empty(whyNotUpstream), "",
+          "\n    **Why not upstream's:**" # whyNotUpstream);
 }

@@ -3,7 +3,7 @@ include "Transforms/PassBase.td"
 def CheckBoundsPass
     : TirPass<"tir-check-bounds", "", ["cf::ControlFlowDialect"]> {
   let summary = "Keep every access and every view inside its buffer";
-  let description = [{
+  let details = [{
     Each axis of an access, a view or a copy is settled in the first of these
     ways that applies:
 
@@ -23,6 +23,11 @@ def CheckBoundsPass
     A check is a `cf.assert` that names the buffer, the axis and the source
     line. Its location marks it as a bounds check, and `--tir-lower-to-runtime`
     then reports the index and the extent too.
+  }];
+  let whyNotUpstream = [{
+    `--generate-runtime-verification` checks every access where it happens.
+    `ValueBounds` could not remove those checks, since it does not see the guard
+    of a ragged split.
   }];
   let options = [
     Option<"onlyAtCall", "only-at-call", "bool", "false",

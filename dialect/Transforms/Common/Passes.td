@@ -2,7 +2,7 @@ include "Transforms/PassBase.td"
 
 def SinkExpressionsPass : TirPass<"tir-sink-expressions"> {
   let summary = "Give each statement its own index arithmetic";
-  let description = [{
+  let details = [{
     Rebuilds constants and unnamed index arithmetic directly before each op
     that uses them. Schedules keep programs in this form, so that a statement
     can move without regard for what it shared.
@@ -11,7 +11,7 @@ def SinkExpressionsPass : TirPass<"tir-sink-expressions"> {
 
 def InitEmptyReductionsPass : TirPass<"tir-init-empty-reductions"> {
   let summary = "Run the init of a reduction whose domain is empty";
-  let description = [{
+  let details = [{
     Where the extent of a reduce iterator may be 0, a copy of the init and of
     its spatial loops goes before the loops of the reduction. It runs only if
     that extent is not positive.
@@ -20,7 +20,7 @@ def InitEmptyReductionsPass : TirPass<"tir-init-empty-reductions"> {
 
 def IsolateWrappingPass : TirPass<"tir-isolate-wrapping"> {
   let summary = "Divide and compare in `i64` where an index may have wrapped";
-  let description = [{
+  let details = [{
     The later passes reason about indices as whole numbers, and about `i64` as
     data. This keeps them from a hash of a loop variable, which wraps.
   }];
@@ -32,7 +32,7 @@ def LowerInitsPass : TirPass<"tir-lower-inits"> {
 
 def LowerBlocksPass : TirPass<"tir-lower-blocks"> {
   let summary = "Replace iterators by their bindings, and predicates by `scf.if`";
-  let description = [{
+  let details = [{
     A block that still has an init is left alone.
   }];
 }
@@ -40,23 +40,29 @@ def LowerBlocksPass : TirPass<"tir-lower-blocks"> {
 def NormalizeLoopsPass
     : TirPass<"tir-normalize-loops", "", ["cf::ControlFlowDialect"]> {
   let summary = "Make every loop count an `index` from 0 in steps of 1";
-  let description = [{
+  let details = [{
     A step that may not be positive is checked at run time.
   }];
 }
 
 def SimplifyIndicesPass : TirPass<"tir-simplify-indices"> {
+  let isPublic = true;
   let summary = "Simplify indices and conditions using loop ranges";
-  let description = [{
+  let details = [{
     Removes divisions, remainders, minima, maxima and comparisons that the
     enclosing loops and conditions decide, joins `x / c * c + x % c` into `x`,
     and removes loops of one iteration or none.
+  }];
+  let whyNotUpstream = [{
+    `ValueBounds` is asked about a value, not about a place, so it cannot use
+    the conditions around an op. The dataflow framework's integer ranges are
+    constants, so they cannot show that `i < n`.
   }];
 }
 
 def PlaceBuffersPass : TirPass<"tir-place-buffers"> {
   let summary = "Move each allocation into the loops that do not share it";
-  let description = [{
+  let details = [{
     An allocation enters a loop that holds all its accesses if different
     iterations provably touch different elements. Scratch that is private for
     a subtler reason has already been moved by the schedule. Shared and local
@@ -66,22 +72,30 @@ def PlaceBuffersPass : TirPass<"tir-place-buffers"> {
 
 def ShrinkBuffersPass : TirPass<"tir-shrink-buffers"> {
   let summary = "Shrink each allocation to the box that its accesses touch";
-  let description = [{
+  let details = [{
     An axis whose accesses cannot be bounded keeps its whole extent. In a
     unified kernel, shared scratch covers what all threads touch, and keeps up
     to 16 spare elements at the end of a row, which avoid bank conflicts.
+  }];
+  let whyNotUpstream = [{
+    `ValueBounds` would bound each index without the guards around its access,
+    so a ragged tile would keep elements that it never touches.
   }];
 }
 
 def SplitTailsPass : TirPass<"tir-split-tails"> {
   let summary = "Separate the iterations that need no guard from the rest";
-  let description = [{
+  let details = [{
     Finds the iterations of a loop on which a comparison inside it is decided,
     such as the full tiles of a ragged split, the interior of a padded image,
     or all steps of a reduction but the first. Those get a copy of the body
     without the comparison. A serial loop is cut into consecutive loops; any
     other tests once in each iteration. In a unified kernel, the tests are the
     same for all threads of a block.
+  }];
+  let whyNotUpstream = [{
+    `scf` peeling cuts off the last partial step of a loop, and does not look at
+    the comparisons inside it.
   }];
   let options = [
     Option<"budget", "budget", "int64_t", "6000",
@@ -90,7 +104,7 @@ def SplitTailsPass : TirPass<"tir-split-tails"> {
 
 def TightenLoopsPass : TirPass<"tir-tighten-loops"> {
   let summary = "Move a guard around a whole loop body into the loop's bounds";
-  let description = [{
+  let details = [{
     A condition that does not depend on the loop moves outside it. An unrolled
     loop keeps a constant extent.
   }];
@@ -98,7 +112,7 @@ def TightenLoopsPass : TirPass<"tir-tighten-loops"> {
 
 def FuseMultiplyAddPass : TirPass<"tir-fuse-multiply-add"> {
   let summary = "Let a sum's own multiply and add round once";
-  let description = [{
+  let details = [{
     In `X[i] = X[i] + a * b` on `f32` or `f64`, makes `math.fma` with the
     `contract` flag if `X[i]` is an accumulator: it stays in place along a reduce
     iterator or, outside blocks, along a loop. A value that a loop carries is
@@ -109,7 +123,7 @@ def FuseMultiplyAddPass : TirPass<"tir-fuse-multiply-add"> {
 
 def RelaxMathPass : TirPass<"tir-relax-math"> {
   let summary = "Allow contraction, reciprocals and approximate functions";
-  let description = [{
+  let details = [{
     Sets `contract` on sums and products, and `arcp` and `afn` too on divisions,
     roots, `exp`, `exp2`, `log`, `log2`, `log10`, `sin`, `cos` and `tanh`. It
     allows no reassociation, and assumes nothing about NaN or infinities.
@@ -118,9 +132,13 @@ def RelaxMathPass : TirPass<"tir-relax-math"> {
 
 def UnrollPass : TirPass<"tir-unroll"> {
   let summary = "Replace unrolled loops by copies of their bodies";
-  let description = [{
+  let details = [{
     A loop whose extent is not constant gets guarded copies if the extent is
     at most 64, and otherwise stays a loop.
+  }];
+  let whyNotUpstream = [{
+    `loopUnrollFull` takes an `scf.for` with a constant trip count, and cannot
+    make guarded copies.
   }];
   let options = [
     Option<"limit", "limit", "int64_t", "200000",
@@ -129,7 +147,7 @@ def UnrollPass : TirPass<"tir-unroll"> {
 
 def PromoteAccumulatorsPass : TirPass<"tir-promote-accumulators"> {
   let summary = "Carry memory that a loop updates in place as loop values";
-  let description = [{
+  let details = [{
     If every access of an `scf.for` to a buffer is unconditional and at a fixed
     address, and any two are the same or disjoint, the loads move before the
     loop and the stores after it. Distinct buffers must not overlap. A buffer
@@ -137,11 +155,15 @@ def PromoteAccumulatorsPass : TirPass<"tir-promote-accumulators"> {
 
     A masked load of scratch that follows a like store takes that store's value.
   }];
+  let whyNotUpstream = [{
+    `hoistRedundantVectorTransfers` moves only transfer ops, and `--mem2reg`
+    only whole `memref.alloca`s, not an element of a parameter.
+  }];
 }
 
 def LegalizeArithmeticPass : TirPass<"tir-legalize-arithmetic"> {
   let summary = "Give arithmetic one result on every CPU, scalar or vector";
-  let description = [{
+  let details = [{
     Computes `f16` and `bf16` in `f32`, rounding after each op. Makes casts
     from floats saturate, with NaN giving 0, and makes a shift by the width or
     more shift everything out.
@@ -150,7 +172,7 @@ def LegalizeArithmeticPass : TirPass<"tir-legalize-arithmetic"> {
 
 def ApproximateMathPass : TirPass<"tir-approximate-math"> {
   let summary = "Expand `exp`, `log`, `tanh` and `erf` into plain arithmetic";
-  let description = [{
+  let details = [{
     Scalars and vectors of `f32` and `f64` use the same polynomials, so a
     schedule cannot change a result. Unlike upstream's approximations, these
     cover `f64` and subnormal numbers.
@@ -162,7 +184,7 @@ def ApproximateMathPass : TirPass<"tir-approximate-math"> {
 
 def SplitVectorAccessesPass : TirPass<"tir-split-vector-accesses", "ModuleOp"> {
   let summary = "Turn each `vector.load` and `vector.store` into scalar ones";
-  let description = [{
+  let details = [{
     The passes that move, shrink and check buffers then see every element. A
     vector takes consecutive elements of the last axis. If it is longer than
     that axis, it goes on through the following rows.
@@ -172,7 +194,7 @@ def SplitVectorAccessesPass : TirPass<"tir-split-vector-accesses", "ModuleOp"> {
 def SubstituteIntrinsicsPass
     : TirPass<"tir-substitute-intrinsics", "ModuleOp"> {
   let summary = "Replace the body of each tensorized block by its implementation";
-  let description = [{
+  let details = [{
     The block's init stays. `tir.tensorized` has a `name`, the symbols `desc`
     and `impl`, and one of its `windows` for each parameter of those:
 
@@ -189,7 +211,7 @@ def SubstituteIntrinsicsPass
 
 def ExpandExtremaPass : TirPass<"tir-expand-extrema"> {
   let summary = "Expand `minimumf` and `maximumf`, with -0 less than +0";
-  let description = [{
+  let details = [{
     `--arith-expand` gives the right side of two zeros, so its result depends on
     which side was a constant. LLVM's own expansion for x86 is slower, and
     branches in scalar code. An op whose constant makes the tie right is left alone.

@@ -2,7 +2,7 @@ include "Transforms/PassBase.td"
 
 def VectorizePass : TirPass<"tir-vectorize"> {
   let summary = "Turn vectorized loops into vector ops";
-  let description = [{
+  let details = [{
     Cuts the loop into strips of one register, and masks the last. Conditions
     that differ between lanes become masks, and a bounds check tests all
     lanes at once. Reversed accesses, and unmasked
@@ -11,6 +11,10 @@ def VectorizePass : TirPass<"tir-vectorize"> {
     a copy for each lane. A loop that holds an op with no vector form, or an
     inner loop whose bounds differ between lanes, stays a scalar loop.
   }];
+  let whyNotUpstream = [{
+    Its vectorizers take `affine.for` nests or `linalg` ops, not a body with
+    branches and scratch of its own.
+  }];
   let options = [
     Option<"vectorBits", "vector-bits", "unsigned", "256",
            "The width of a vector register">];
@@ -18,7 +22,7 @@ def VectorizePass : TirPass<"tir-vectorize"> {
 
 def PrefetchPass : TirPass<"tir-prefetch"> {
   let summary = "Ask early for memory that hardware would fetch too late";
-  let description = [{
+  let details = [{
     Adds `memref.prefetch` to innermost `scf.for` loops in three cases:
 
     - A vector load skips ahead by a constant of 1 KiB or more in each
@@ -41,7 +45,7 @@ def MergeVectorAccessesPass : TirPass<"tir-merge-vector-accesses", "ModuleOp"> {
 
 def ReassociatePass : TirPass<"tir-reassociate"> {
   let summary = "Let LLVM reorder the sums and products that a block asks it to";
-  let description = [{
+  let details = [{
     In a block with the annotation `reassociate` and a reduce iterator, an
     update `X[i] = X[i] + term` or `X[i] = X[i] * term` gets the flags `reassoc`
     and `nsz`. LLVM then combines the terms in vector lanes, and a result of zero
@@ -51,7 +55,7 @@ def ReassociatePass : TirPass<"tir-reassociate"> {
 
 def ApproximateInDoublePass : TirPass<"tir-approximate-in-double"> {
   let summary = "Expand `sin`, `pow` and their like on `f32` into arithmetic on `f64`";
-  let description = [{
+  let details = [{
     It takes `sin`, `cos`, `tan`, `exp2`, `expm1`, `log2`, `log10`, `log1p` and
     `powf`, which would otherwise call the C library for each lane. The formulas
     have no branch and no table, and hold for every argument. Scalars and vectors
@@ -61,7 +65,7 @@ def ApproximateInDoublePass : TirPass<"tir-approximate-in-double"> {
 
 def TransposeGathersPass : TirPass<"tir-transpose-gathers"> {
   let summary = "Replace the gathers of neighbouring columns by a transpose in registers";
-  let description = [{
+  let details = [{
     Gathers with one constant stride that start at consecutive elements read a
     rectangle. Its rows are loaded whole and shuffled, which takes a quarter of
     the time. An unrolled loop around a vectorized one makes such gathers.

@@ -2,8 +2,9 @@ include "Transforms/PassBase.td"
 
 def PlanDevicesPass
     : TirPass<"tir-plan-devices", "ModuleOp", ["func::FuncDialect"]> {
+  let isPublic = true;
   let summary = "Give each stage a device, and copy buffers between memories";
-  let description = [{
+  let details = [{
     A stage is a top-level statement of a public function. It runs on the one
     of the module's `tir.devices` that the `tir.device` of its blocks refers to.
     Unplaced stages that hand each other data follow their neighbours if those

@@ -2,7 +2,7 @@ include "Transforms/PassBase.td"
 
 def PrepareKernelsPass : TirPass<"tir-prepare-kernels", "ModuleOp"> {
   let summary = "Check the thread bindings, before anything can hide a mismatch";
-  let description = [{
+  let details = [{
     Also inlines calls, turns `tir.launch_thread` into a launch loop and
     `memref.alloc` into `tir.alloc`, and makes `parallel` loops serial, as well
     as `vectorized` loops around a binding.
@@ -11,7 +11,7 @@ def PrepareKernelsPass : TirPass<"tir-prepare-kernels", "ModuleOp"> {
 
 def FormKernelsPass : TirPass<"tir-form-kernels"> {
   let summary = "Put every statement that touches a buffer in a kernel";
-  let description = [{
+  let details = [{
     Consecutive statements outside any binding become a kernel of one thread.
     A value that they load reaches later kernels through device memory. A loop
     or a condition around kernels runs on the host, so it is an error for it
@@ -26,7 +26,7 @@ def FormKernelsPass : TirPass<"tir-form-kernels"> {
 
 def ExpandVirtualThreadsPass : TirPass<"tir-expand-virtual-threads"> {
   let summary = "Interleave the iterations of each `vthread` loop";
-  let description = [{
+  let details = [{
     Each op that depends on the loop's variable is repeated in place, and the
     others run once. Scratch whose contents depend on the variable gets a copy
     for each virtual thread. A loop that cannot be interleaved, such as one of
@@ -35,8 +35,9 @@ def ExpandVirtualThreadsPass : TirPass<"tir-expand-virtual-threads"> {
 }
 
 def UnifyThreadBindingPass : TirPass<"tir-unify-thread-binding"> {
+  let isPublic = true;
   let summary = "Make all bindings of one tag in a kernel one loop";
-  let description = [{
+  let details = [{
     A kernel starts at an outermost bound loop or `tir.launch_thread`. Each of
     its tags gets one loop, marked `tir.launch`, at the kernel's root and in
     the order first seen. The first binding gives the variable its name and
@@ -59,7 +60,7 @@ def UnifyThreadBindingPass : TirPass<"tir-unify-thread-binding"> {
 
 def DropGuardsPass : TirPass<"tir-drop-guards"> {
   let summary = "Drop the guards that only keep unused elements of local scratch unwritten";
-  let description = [{
+  let details = [{
     At a ragged edge, a thread's register tile reaches past the matrix. Updating
     all of it costs less than testing each element. A test is dropped if its
     branch only computes, reads inside shared or local scratch, and writes local
@@ -69,7 +70,7 @@ def DropGuardsPass : TirPass<"tir-drop-guards"> {
 
 def CompactScratchPass : TirPass<"tir-compact-scratch"> {
   let summary = "Close the gaps in local scratch that a thread uses with a stride";
-  let description = [{
+  let details = [{
     A thread that touches elements 0, 1, 32 and 33 needs four, not 34.
   }];
 }
@@ -77,7 +78,7 @@ def CompactScratchPass : TirPass<"tir-compact-scratch"> {
 def InsertBarriersPass
     : TirPass<"tir-insert-barriers", "", ["gpu::GPUDialect"]> {
   let summary = "Add a barrier wherever threads hand each other memory";
-  let description = [{
+  let details = [{
     Two accesses to shared or global memory, one of them a write, are separated
     unless the dependence analysis shows that different threads touch different
     elements. That includes accesses in different iterations of a loop. Each
@@ -90,17 +91,21 @@ def InsertBarriersPass
 def ConvergeBarriersPass
     : TirPass<"tir-converge-barriers", "", ["gpu::GPUDialect"]> {
   let summary = "Move barriers out of control flow that differs between threads";
-  let description = [{
+  let details = [{
     A condition is pushed inward, around the ops between the barriers. A loop
     runs for as long as any thread might need, with a guard. It is an error if
     no such bound is known. A barrier that the program spelled out is not moved
     for its own sake.
   }];
+  let whyNotUpstream = [{
+    The sparse dataflow framework follows SSA values, but what differs between
+    threads also flows through their local buffers.
+  }];
 }
 
 def HoistScratchPass : TirPass<"tir-hoist-scratch"> {
   let summary = "Size each kernel's memory before it starts";
-  let description = [{
+  let details = [{
     Flat shared scratch moves in front of its kernel, with a size that the host
     can compute. Local scratch of symbolic size, and `global` scratch that is
     too large for shared or local memory, becomes a slice of device memory for
@@ -110,7 +115,7 @@ def HoistScratchPass : TirPass<"tir-hoist-scratch"> {
 
 def PlanUnrollingPass : TirPass<"tir-plan-unrolling"> {
   let summary = "Mark the loops in kernels that should be unrolled";
-  let description = [{
+  let details = [{
     Local scratch can live in registers only if its indices are constants, so
     loops that index a local buffer of up to 256 elements are unrolled. So are
     short loops with short bodies, whose loads can then overlap.
@@ -119,7 +124,7 @@ def PlanUnrollingPass : TirPass<"tir-plan-unrolling"> {
 
 def VectorizeAccessesPass : TirPass<"tir-vectorize-accesses"> {
   let summary = "Give vectorized loops in kernels loads and stores of up to 16 bytes";
-  let description = [{
+  let details = [{
     The iterations are interleaved, and arithmetic stays scalar. Accesses that
     are provably contiguous and aligned merge. Where that depends on a
     parameter's address or on a symbolic size, the host tests it, and launches
@@ -130,7 +135,7 @@ def VectorizeAccessesPass : TirPass<"tir-vectorize-accesses"> {
 def LowerThreadReductionsPass
     : TirPass<"tir-lower-thread-reductions", "", ["gpu::GPUDialect"]> {
   let summary = "Reduce across threads with shuffles and shared memory";
-  let description = [{
+  let details = [{
     Acts on each update `Y[i] = Y[i] + term` in a block that binds a reduce
     iterator through `threadIdx` loops on which `i` does not depend. The
     reducer may also be `-`, `*`, `min`, `max`, `and`, `or` or `xor`.
@@ -155,12 +160,16 @@ def LowerThreadReductionsPass
     that differs is an error. The barrier before the slots are reused is left to
     `--tir-insert-barriers`.
   }];
+  let whyNotUpstream = [{
+    `gpu.all_reduce` spans a whole thread block, and `gpu.subgroup_reduce` a
+    power of two of one warp's lanes. Other groups of threads have no op.
+  }];
 }
 
 def PlaceFragmentsPass : TirPass<"tir-place-fragments", "",
     ["gpu::GPUDialect", "nvgpu::NVGPUDialect"]> {
   let summary = "Put `warp` scratch in the registers of its lanes";
-  let description = [{
+  let details = [{
     Scratch of the scope `warp` becomes `local` if one of its axes is provably
     indexed by `threadIdx.x` in every access. Otherwise its threads hand each
     other elements, and it becomes shared. Blocks must have been lowered.
@@ -173,7 +182,7 @@ def PlaceFragmentsPass : TirPass<"tir-place-fragments", "",
 def SwizzleSharedPass : TirPass<"tir-swizzle-shared", "",
     ["gpu::GPUDialect", "nvgpu::NVGPUDialect"]> {
   let summary = "Spread the rows that `ldmatrix` reads over the banks";
-  let description = [{
+  let details = [{
     `ldmatrix` reads 8 rows of 16 bytes at once, and they should lie in 8
     different groups of banks. Where the rows are an even number of such units
     apart, every access to the buffer has the low bits of its unit's number

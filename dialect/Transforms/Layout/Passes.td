@@ -1,8 +1,9 @@
 include "Transforms/PassBase.td"
 
 def FlattenBuffersPass : TirPass<"tir-flatten-buffers"> {
+  let isPublic = true;
   let summary = "Access every buffer through one index";
-  let description = [{
+  let details = [{
     Scratch becomes one-dimensional, with the strides that its `align` or its
     type asks for. A parameter keeps its type and gains a flat view, which is
     read at the declared offset and strides. A buffer with k `tir.separators`
@@ -17,8 +18,9 @@ def FlattenBuffersPass : TirPass<"tir-flatten-buffers"> {
 
 def ApplyLayoutTransformsPass
     : TirPass<"tir-apply-layout-transforms", "ModuleOp"> {
+  let isPublic = true;
   let summary = "Move the elements of each buffer to where its `tir.layout` says";
-  let description = [{
+  let details = [{
     Rewrites the shape and every load and store of a parameter or `tir.alloc`
     from the forward map alone. The map's separators become `tir.separators`,
     and a parameter records the map in `tir.packed`. Padding is left unwritten.
@@ -27,10 +29,5 @@ def ApplyLayoutTransformsPass
     keeps its full extent. It is an error if the map gives a negative index, if
     it sends two elements to one place for any value of the dynamic sizes, or if
     a call could no longer tell one of those sizes.
-
-    ```mlir
-    %B = tir.alloc() {tir.layout = #tir.index_map<(i) -> (i floordiv 4, i mod 4)>}
-        : memref<14xf32>    // becomes memref<4x4xf32>
-    ```
   }];
 }

@@ -2,7 +2,7 @@ include "Transforms/PassBase.td"
 
 def PlanPipelinesPass : TirPass<"tir-plan-pipelines", "", ["gpu::GPUDialect"]> {
   let summary = "Check pipelining annotations, and choose the buffers to fill early";
-  let description = [{
+  let details = [{
     Reads these annotations of a serial loop, while its statements are still
     those that the user counted:
 
@@ -24,7 +24,7 @@ def PlanPipelinesPass : TirPass<"tir-plan-pipelines", "", ["gpu::GPUDialect"]> {
 def PipelineLoopsPass : TirPass<"tir-pipeline-loops", "",
     ["gpu::GPUDialect", "nvgpu::NVGPUDialect"]> {
   let summary = "Fill shared buffers some iterations ahead of their readers";
-  let description = [{
+  let details = [{
     Follows the plan of `--tir-plan-pipelines`, on flat buffers. A buffer that is
     filled `d` iterations ahead gets `d + 1` slots, each a multiple of 16 bytes.
     A prologue fills the first `d`. Each iteration then passes one barrier, fills
@@ -38,6 +38,11 @@ def PipelineLoopsPass : TirPass<"tir-pipeline-loops", "",
     the threads do not all run the loop equally often. The others are marked
     `tir.synchronized`, since their barriers are now in place.
   }];
+  let whyNotUpstream = [{
+    `scf::pipelineForLoop` only reorders the ops of an `scf.for`, and these
+    loops stay `tir.for` until they are unrolled. Slots, barriers and copy
+    groups, which are most of this pass, would still be ours to add.
+  }];
   let options = [
     Option<"async", "async", "bool", "true",
            "Commit and wait for groups of asynchronous copies (sm_80 and later)">];
@@ -46,7 +51,7 @@ def PipelineLoopsPass : TirPass<"tir-pipeline-loops", "",
 def UseAsyncCopiesPass : TirPass<"tir-use-async-copies", "",
     ["gpu::GPUDialect", "nvgpu::NVGPUDialect"]> {
   let summary = "Turn the plain copies of a pipelined fill into `cp.async`";
-  let description = [{
+  let details = [{
     Acts on a store of 4, 8 or 16 aligned bytes, loaded from global memory, to a
     buffer that `--tir-pipeline-loops` has marked `tir.async`. A choice between a
     load and padding becomes a choice between a copy and a store. Any other fill

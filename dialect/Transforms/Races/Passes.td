@@ -2,9 +2,10 @@ include "Transforms/PassBase.td"
 
 def ResolveRacesPass
     : TirPass<"tir-resolve-races", "ModuleOp", ["cf::ControlFlowDialect"]> {
+  let isPublic = true;
   let summary =
       "Make parallel, vectorized and bound loops keep their serial result";
-  let description = [{
+  let details = [{
     Proves that the iterations of each such loop touch different elements.
     Scratch that each iteration writes before it reads is first allocated inside
     the loop, and calls are inlined. What is left unproved is settled as follows,
@@ -24,9 +25,10 @@ def ResolveRacesPass
 
     It first lowers affine ops, with upstream's patterns. `--lower-affine` would
     also fold math on constants, to other bits than a variable gets.
-
-    The affine dialect's dependence analysis does not serve here, since it knows
-    neither blocks nor the products of a split or fused symbolic loop.
+  }];
+  let whyNotUpstream = [{
+    The affine dialect's dependence analysis knows neither blocks nor the
+    products of a split or fused symbolic loop.
   }];
   let options =
       [Option<"isGpu", "gpu", "bool", "false",

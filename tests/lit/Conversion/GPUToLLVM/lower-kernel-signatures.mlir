@@ -1,5 +1,7 @@
 // RUN: tir-opt %s --tir-lower-kernel-signatures --split-input-file --verify-diagnostics | FileCheck %s
 
+// EXAMPLE
+// EXCERPT: memref.store|gpu.launch_func .*copy
 module attributes {gpu.container_module} {
   gpu.module @kernels {
     // CHECK: gpu.func @f_copy_kernel(%{{.*}}: !llvm.ptr {llvm.noalias, llvm.readonly}, %{{.*}}: !llvm.ptr {llvm.noalias}, %{{.*}}: index, %{{.*}}: i64)

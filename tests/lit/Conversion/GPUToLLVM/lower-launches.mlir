@@ -1,5 +1,7 @@
 // RUN: tir-opt %s --tir-lower-launches --split-input-file --verify-diagnostics | FileCheck %s
 
+// EXAMPLE
+// EXCERPT: call @
 module attributes {gpu.container_module} {
   gpu.module @kernels {
     // CHECK: gpu.func @k(%[[REPORT:.*]]: !llvm.ptr, %{{.*}}: i1)

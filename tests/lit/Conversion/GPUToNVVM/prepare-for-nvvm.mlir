@@ -1,5 +1,6 @@
 // RUN: tir-opt %s --tir-prepare-for-nvvm | FileCheck %s
 
+// EXAMPLE
 gpu.module @kernels {
   // CHECK: gpu.shuffle xor {{.*}} : i32
   // CHECK: "llvm.sqrt"

@@ -16,6 +16,8 @@
 // CHECK:        memref.view {{.*}}tir.name = "D"
 // CHECK:        gpu.block_id x
 // CHECK:        gpu.thread_id x upper_bound 4
+// EXAMPLE
+// EXCERPT: gpu\.(alloc|dealloc|launch_func|dynamic_shared|thread_id|block_id)|memref\.alloca
 func.func @fill(%n: index, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -7,6 +7,8 @@
 // Two parameters in five slots: uint8 that is read, and int8 that is written.
 // CHECK: @copy.layout(dense<[2, 5, 1, 8, 1, 0, -1, 0, 8, 2, 1, -1, 2]>
 // CHECK: @copy.names("copy\00A\00(n,)\00Y\00(n + 1, 2)\00\00")
+// EXAMPLE
+// EXCERPT: call @|llvm.mlir.global|memref.store
 func.func @copy(%A: memref<?xi8> {tir.name = "A", tir.unsigned},
                 %Y: memref<?x2xi8> {tir.name = "Y"}) {
   %c0 = arith.constant 0 : index

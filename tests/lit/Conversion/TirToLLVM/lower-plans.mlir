@@ -1,6 +1,8 @@
 // RUN: tir-opt %s --tir-plan-devices --tir-lower-plans | FileCheck %s
 // RUN: tir-opt %s --tir-plan-devices --tir-lower-plans --tir-to-llvm | FileCheck %s --check-prefix=ENTRY
 
+// EXAMPLE: --tir-plan-devices --tir-lower-plans
+// EXCERPT: call @
 module attributes {tir.devices = [
     #tir.virtual_device<name = "host", target = "cpu">,
     #tir.virtual_device<name = "gpu", id = 1, target = "cuda -arch=sm_90">]} {

@@ -3,6 +3,7 @@
 // CHECK-LABEL: func.func private @assertion
 // CHECK:      } else {
 // CHECK:        llvm.call @tirbridge_fail(
+// EXAMPLE
 func.func private @assertion(%holds: i1) {
   cf.assert %holds, "it does not hold"
   return

@@ -8,6 +8,8 @@
 // CHECK:   scf.for %{{.*}} = %[[FIRST]] to %[[END]]
 // CHECK: func.func private @fill.range.task(%{{.*}}: !llvm.ptr
 // CHECK:   call @fill.range(
+// EXAMPLE: --tir-lower-loops --tir-outline-parallel
+// EXCERPT: call @|memref.store
 func.func @fill(%Y: memref<9xf32>, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -4,6 +4,7 @@
 // CHECK-LABEL: @product
 // CHECK: nvgpu.mma.sync{{.*}}[16, 8, 16]{{.*}}(vector<4x2xf16>, vector<2x2xf16>, vector<2x2xf32>)
 // OLD: warp.mma needs sm_80 or later, but the target is sm_75
+// EXAMPLE
 func.func @product(%a: vector<8xf16>, %b: vector<4xf16>, %c: vector<4xf32>) -> vector<4xf32> {
   %d = tir.intrinsic "warp.mma"(%a, %b, %c)
       : (vector<8xf16>, vector<4xf16>, vector<4xf32>) -> vector<4xf32>

@@ -7,6 +7,7 @@
 // CHECK-NEXT: scf.for
 // CHECK:      }
 // CHECK-NEXT: memref.dealloc %[[HEAP]]
+// EXAMPLE: --tir-lower-loops --tir-lower-allocations=stack-bytes=64
 func.func @stack_and_heap(%Y: memref<?xf32> {tir.name = "Y"}, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -5,6 +5,7 @@
 // CHECK:     arith.divui %i, %c3
 // CHECK:     arith.shrsi
 // CHECK-NOT: arith.select
+// EXAMPLE
 func.func @natural(%Y: memref<9xindex>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -3,6 +3,7 @@
 // CHECK-LABEL: @nested
 // CHECK:      scf.parallel (%{{.*}}) = (%c0) to (%c4) step (%c1)
 // CHECK-NEXT:   scf.for %{{.*}} = %c2 to %c6 step %c3
+// EXAMPLE
 func.func @nested(%Y: memref<4x8xf32>, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

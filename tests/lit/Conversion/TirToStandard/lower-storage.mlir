@@ -5,6 +5,7 @@
 // CHECK: arith.extui %arg1 : i1 to i8
 // CHECK: %[[BYTE:.*]] = memref.load
 // CHECK: arith.cmpi ne, %[[BYTE]], %c0_i8
+// EXAMPLE
 func.func @flags(%Y: memref<i1, #tir.scope<"shared">>, %flag: i1) {
   %T = tir.alloc() : memref<i1, #tir.scope<"local">>
   memref.store %flag, %T[] : memref<i1, #tir.scope<"local">>

@@ -5,8 +5,9 @@
 // CHECK-NOT:  cf.assert
 // CHECK:      %[[AT:.*]] = arith.index_cast
 // CHECK:      %[[INSIDE:.*]] = arith.cmpi ult, %[[AT]], %c16
-// CHECK-NEXT: cf.assert %[[INSIDE]], "read of `A` at {{.*}}:[[@LINE+9]] is out of bounds on axis 1"
+// CHECK-NEXT: cf.assert %[[INSIDE]], "read of `A` at {{.*}}:[[@LINE+10]] is out of bounds on axis 1"
 // CHECK-NOT:  cf.assert
+// EXAMPLE
 func.func @gather(%A: memref<8x16xf32> {tir.name = "A"}, %I: memref<8xi32>, %Y: memref<8xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

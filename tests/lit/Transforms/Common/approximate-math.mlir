@@ -5,6 +5,8 @@
 // CHECK: math.fma {{.*}} : f32
 // CHECK: math.fma {{.*}} : f64
 // CHECK: math.sin
+// EXAMPLE
+// EXCERPT: memref.store|math\.(sin|copysign)
 func.func @expanded(%Y: memref<f32>, %Z: memref<f64>, %y: f32, %z: f64) {
   %exp = math.exp %y : f32
   %log = math.log %exp : f32

@@ -3,6 +3,7 @@
 // CHECK-LABEL: @difference
 // CHECK: %[[NEGATED:.*]] = arith.negf %arg1
 // CHECK: math.fma %[[NEGATED]], %arg2, %{{.*}} fastmath<contract>
+// EXAMPLE
 func.func @difference(%Y: memref<f32>, %a: f32, %b: f32, %n: index) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -3,6 +3,7 @@
 // CHECK-LABEL: @hash
 // CHECK: tir.floormod {{.*}} : i64
 // CHECK: tir.floordiv {{.*}} : index
+// EXAMPLE
 func.func @hash(%Y: memref<97xindex>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -5,6 +5,7 @@
 // CHECK-NEXT: arith.truncf {{.*}} : f32 to f16
 // CHECK:      arith.mulf {{.*}} : f32
 // CHECK-NEXT: arith.truncf {{.*}} : f32 to f16
+// EXAMPLE
 func.func @half(%Y: memref<f16>) {
   %x = memref.load %Y[] : memref<f16>
   %sum = arith.addf %x, %x : f16

@@ -5,6 +5,7 @@
 // CHECK-NEXT: scf.if %[[INSIDE]] {
 // CHECK-NEXT:   memref.store %arg1, %arg0[%i]
 // CHECK-NOT:  tir.block
+// EXAMPLE
 func.func @predicate(%Y: memref<7xf32>, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

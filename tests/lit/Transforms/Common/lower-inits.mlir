@@ -8,6 +8,7 @@
 // CHECK-NEXT: scf.if %[[BOTH]] {
 // CHECK-NEXT:   memref.store
 // CHECK-NOT:  tir.init
+// EXAMPLE
 func.func @two_reductions(%A: memref<4x3xi32>, %S: memref<i32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

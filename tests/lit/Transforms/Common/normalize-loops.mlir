@@ -5,6 +5,7 @@
 // CHECK-NEXT:   %[[SCALED:.*]] = arith.muli %i, %c3
 // CHECK-NEXT:   %[[OLD:.*]] = arith.addi %[[SCALED]], %c2
 // CHECK-NEXT:   memref.store %arg1, %arg0[%[[OLD]]]
+// EXAMPLE
 func.func @strided(%Y: memref<16xf32>, %x: f32) {
   %c2 = arith.constant 2 : index
   %c3 = arith.constant 3 : index

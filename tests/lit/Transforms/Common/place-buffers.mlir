@@ -3,6 +3,7 @@
 // CHECK-LABEL: @private
 // CHECK:      tir.for parallel %i
 // CHECK-NEXT:   %T = tir.alloc
+// EXAMPLE
 func.func @private(%A: memref<8xf32>, %Y: memref<8xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -7,6 +7,7 @@
 // CHECK-NEXT:   %[[SUM:.*]] = scf.for {{.*}} iter_args(%{{.*}} = %[[START]])
 // CHECK-NOT:      %arg1
 // CHECK:        memref.store %[[SUM]], %arg1[%c1]
+// EXAMPLE: --tir-lower-loops --tir-promote-accumulators
 func.func @sum(%A: memref<16xi32>, %S: memref<2xi32>, %n: index) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -4,6 +4,7 @@
 // CHECK: arith.mulf %arg0, %arg1 fastmath<nnan,contract>
 // CHECK: math.exp %{{.*}} fastmath<arcp,contract,afn>
 // CHECK: math.powf %{{.*}}, %arg1 : f32
+// EXAMPLE
 func.func @flags(%a: f32, %b: f32, %Y: memref<f32>) {
   %0 = arith.mulf %a, %b fastmath<nnan> : f32
   %1 = math.exp %0 : f32

@@ -4,6 +4,7 @@
 // CHECK: %T = tir.alloc() : memref<1x3xf32>
 // CHECK: memref.store %{{.*}}, %T[%c0, %j]
 // CHECK: memref.load %T[%c0, %c2]
+// EXAMPLE
 func.func @window(%A: memref<10xf32>, %Y: memref<8xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -3,6 +3,7 @@
 // CHECK-LABEL: @split_then_divided
 // CHECK-NOT: {{tir.floor|scf.if}}
 // CHECK:     memref.store %arg1, %arg0[%i, %j]
+// EXAMPLE
 func.func @split_then_divided(%Y: memref<3x4xf32>, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

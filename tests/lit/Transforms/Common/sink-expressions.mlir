@@ -7,6 +7,7 @@
 // CHECK:      %[[SECOND:.*]] = arith.addi
 // CHECK-NEXT: memref.store %{{.*}}, %arg1[%[[SECOND]]]
 // CHECK-NOT:  arith.muli
+// EXAMPLE
 func.func @shared_index(%A: memref<8xf32>, %Y: memref<8xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -10,6 +10,8 @@
 // CHECK:       memref.store
 // CHECK:     tir.for serial %j from %c0 extent %c2 step
 // CHECK-NOT:   scf.if
+// EXAMPLE: --tir-split-tails --tir-simplify-indices --cse
+// EXCERPT: memref.store
 func.func @ragged(%Y: memref<14xf32>, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

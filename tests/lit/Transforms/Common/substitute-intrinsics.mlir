@@ -11,6 +11,7 @@
 // VECTORS: vector.load {{.*}} vector<2xi32>
 // VECTORS: llvm.call_intrinsic "llvm.ctpop"
 // VECTORS: vector.store {{.*}} vector<2xi32>
+// EXAMPLE: --tir-split-vector-accesses --tir-substitute-intrinsics
 func.func private @described(%X: memref<2xi32>) {
   return
 }
@@ -37,3 +38,4 @@ func.func @count(%A: memref<3x8xi32>) {
   }
   return
 }
+// END OF EXAMPLE

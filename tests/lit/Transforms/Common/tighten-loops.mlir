@@ -5,6 +5,7 @@
 // CHECK-NEXT:   tir.for serial %i from %c0 extent %c4 step
 // CHECK-NEXT:     arith.addi %i, %c3
 // CHECK-NOT:      scf.if
+// EXAMPLE
 func.func @both_ends(%Y: memref<16xf32>, %x: f32, %enabled: i1) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -8,6 +8,7 @@
 // CHECK-NEXT: memref.store %arg1, %arg0[%c1]
 // CHECK-NEXT: memref.store %arg1, %arg0[%c2]
 // CHECK-NEXT: return
+// EXAMPLE
 func.func @constant(%Y: memref<4xf32>, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

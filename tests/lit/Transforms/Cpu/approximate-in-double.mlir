@@ -5,6 +5,8 @@
 // CHECK: arith.extf {{.*}} : f32 to f64
 // CHECK: arith.truncf {{.*}} : f64 to f32
 // CHECK: math.fma {{.*}} : vector<4xf64>
+// EXAMPLE
+// EXCERPT: return|arith.extf|arith.truncf|math.roundeven
 func.func @expanded(%x: f32, %v: vector<4xf32>) -> (f32, vector<4xf32>) {
   %sin = math.sin %x : f32
   %pow = math.powf %sin, %x : f32

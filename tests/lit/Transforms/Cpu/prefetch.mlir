@@ -7,6 +7,7 @@
 // CHECK:     %[[LAST:.*]] = arith.addi %{{.*}}, %c4111
 // CHECK:     memref.prefetch %arg0[%[[LAST]]]
 // CHECK-NOT: memref.prefetch
+// EXAMPLE: --tir-vectorize=vector-bits=512 --tir-lower-loops --tir-prefetch
 func.func @panel(%A: memref<16384xf32>, %Y: memref<512xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -2,6 +2,7 @@
 
 // CHECK: arith.addf %{{.*}}, %{{.*}} : f32
 // CHECK: arith.addf %{{.*}}, %{{.*}} fastmath<reassoc,nsz> : f32
+// EXAMPLE
 func.func @sum(%X: memref<64xf32>, %Y: memref<f32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -1,10 +1,14 @@
 // RUN: tir-opt %s --tir-to-upstream="vector-bits=128" | FileCheck %s
+// RUN: tir-opt %s --tir-flatten-buffers --tir-simplify-indices --tir-vectorize=vector-bits=128 \
+// RUN:   --tir-unroll --tir-simplify-indices --cse --tir-transpose-gathers | FileCheck %s
 
 // CHECK-LABEL: @turns
 // CHECK-NOT: vector.gather
 // CHECK-COUNT-4: vector.load {{.*}} vector<4xf32>
 // CHECK-COUNT-8: vector.shuffle
 // CHECK-NOT: vector.gather
+// EXAMPLE: --tir-flatten-buffers --tir-simplify-indices --tir-vectorize=vector-bits=128 --tir-unroll --tir-simplify-indices --cse --tir-transpose-gathers
+// EXCERPT: vector\.(load|shuffle|store)
 func.func @turns(%X: memref<4x100xf32>, %Y: memref<4x4xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -6,6 +6,7 @@
 // CHECK: vector.store
 // CHECK: vector.maskedload {{.*}} into vector<4xf32>
 // CHECK: vector.maskedstore
+// EXAMPLE
 func.func @masked_tail(%A: memref<11xf32>, %Y: memref<11xf32>, %scale: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -4,6 +4,7 @@
 // CHECK: %[[START:.*]] = arith.muli %i, %c2
 // CHECK: %[[AT:.*]] = arith.addi %[[START]], %j
 // CHECK: memref.store %{{.*}}, %L[%[[AT]]]
+// EXAMPLE
 func.func @strided(%x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

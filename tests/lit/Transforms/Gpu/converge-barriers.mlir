@@ -31,6 +31,7 @@ func.func @branch(%A: memref<4xf32>) {
 // CHECK-NEXT:   %[[RUNS:.*]] = arith.cmpi slt, %k, %t
 // CHECK-NEXT:   gpu.barrier
 // CHECK-NEXT:   scf.if %[[RUNS]]
+// EXAMPLE
 func.func @uneven(%A: memref<4xf32>, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

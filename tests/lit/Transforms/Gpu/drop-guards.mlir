@@ -7,6 +7,7 @@
 // CHECK:      scf.if %{{[0-9]+}} {
 // CHECK-NEXT:   memref.load %L
 // CHECK-NEXT:   memref.store %{{.*}}, %arg0
+// EXAMPLE
 func.func @unread(%Y: memref<?xf32>, %x: f32, %wanted: i1) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -12,6 +12,7 @@
 // CHECK-NEXT:     arith.mulf
 // CHECK-NEXT:     memref.store %{{.*}}, %[[FIRST]][%k]
 // CHECK-NEXT:     memref.store %{{.*}}, %[[SECOND]][%k]
+// EXAMPLE
 func.func @interleaved(%A: memref<2x4xf32>, %W: memref<8xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

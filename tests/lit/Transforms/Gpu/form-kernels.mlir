@@ -9,6 +9,7 @@
 // CHECK-NEXT: tir.for thread_binding "threadIdx.x" %t
 // CHECK:        annotations {tir.independent = "threadIdx.x"}
 // CHECK-NEXT:     memref.load %value[]
+// EXAMPLE
 func.func @loaded(%A: memref<4xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

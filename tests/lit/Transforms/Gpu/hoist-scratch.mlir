@@ -6,6 +6,7 @@
 // CHECK-NEXT: "blockIdx.x" %b
 // CHECK:        %[[AT:.*]] = arith.addi %b, %c8
 // CHECK-NEXT:   memref.store %{{.*}}, %L[%[[AT]]]
+// EXAMPLE
 func.func @sizes(%n: index, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

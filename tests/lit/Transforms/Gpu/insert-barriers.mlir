@@ -7,6 +7,7 @@
 // CHECK-NEXT: memref.store %{{.*}}, %Q
 // CHECK-NEXT: gpu.barrier
 // CHECK-NEXT: memref.load %P
+// EXAMPLE
 func.func @refilled(%A: memref<8x4xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -1,5 +1,6 @@
 // RUN: tir-opt %s --split-input-file --verify-diagnostics --tir-prepare-kernels --tir-place-fragments | FileCheck %s
 
+// EXAMPLE: --tir-prepare-kernels --tir-place-fragments
 !fragment = memref<32x2xf32, #tir.scope<"warp">>
 
 // CHECK-LABEL: @scopes

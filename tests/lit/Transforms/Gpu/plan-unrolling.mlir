@@ -3,6 +3,7 @@
 // CHECK: tir.for serial %k
 // CHECK: tir.for unrolled %register
 // CHECK: tir.for unrolled %short
+// EXAMPLE
 func.func @loops(%A: memref<64xf32>, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -5,6 +5,7 @@
 // CHECK:      tir.for thread_binding "threadIdx.x" %t {{.*}}tir.launch
 // CHECK:        tir.for serial %j
 // CHECK-NEXT:     memref.store %{{.*}}, %arg0[%t, %j]
+// EXAMPLE
 func.func private @fill(%A: memref<4x8xf32>, %i: index, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
@@ -21,6 +22,7 @@ func.func @kernel(%A: memref<4x8xf32>, %x: f32) {
   }
   return
 }
+// END OF EXAMPLE
 
 // -----
 

@@ -10,6 +10,7 @@
 // CHECK-NEXT:     memref.store %{{.*}}, %arg1[%i, %j]
 // CHECK-NEXT:   }
 // CHECK-NEXT: }
+// EXAMPLE
 func.func @siblings(%A: memref<128x4xf32>, %B: memref<128x4xf32>, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

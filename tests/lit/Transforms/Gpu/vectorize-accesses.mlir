@@ -13,6 +13,8 @@
 // CHECK-NEXT: } else {
 // CHECK-NEXT:   "threadIdx.x"
 // CHECK-COUNT-4:  memref.store
+// EXAMPLE: --tir-vectorize-accesses --canonicalize --cse
+// EXCERPT: extract_aligned|vector\.(load|store)
 func.func @copy(%A: memref<28xf32>, %B: memref<28xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

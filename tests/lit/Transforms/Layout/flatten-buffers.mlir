@@ -22,6 +22,7 @@ func.func @symbolic(%Y: memref<?x?xf32>, %x: f32) {
 // CHECK-LABEL: @aligned
 // CHECK: %T = tir.alloc() : memref<272xf32>
 // CHECK: arith.muli %i, %c17
+// EXAMPLE
 func.func @aligned(%Y: memref<f32>, %x: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

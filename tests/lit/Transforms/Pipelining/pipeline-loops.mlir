@@ -1,9 +1,6 @@
-// RUN: tir-opt %s --tir-plan-pipelines | FileCheck %s --check-prefix=PLAN
 // RUN: tir-opt %s --tir-plan-pipelines --tir-pipeline-loops --tir-use-async-copies | FileCheck %s
 // RUN: tir-opt %s --tir-plan-pipelines --tir-pipeline-loops=async=false --tir-use-async-copies \
 // RUN:   | FileCheck %s --check-prefix=OLD --implicit-check-not=nvgpu
-
-// PLAN: annotations {other = 1 : i64, tir.pipeline = {S = {ahead = 2 : i64, async}}}
 
 // Three slots of 6 elements, each rounded up to 16 bytes.
 // CHECK:      tir.alloc() {{.*}}tir.synchronized{{.*}} memref<24xf32
@@ -26,6 +23,8 @@
 // OLD-COUNT-2: memref.store %{{.*}}, %S
 // OLD:         tir.for serial %k
 // OLD-NEXT:      gpu.barrier
+// EXAMPLE: --tir-plan-pipelines --tir-pipeline-loops
+// EXCERPT: tir.alloc|gpu.barrier|nvgpu|load %S
 func.func @tiles(%X: memref<?x6xf32>, %Y: memref<?x6xf32>, %n: index) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -30,6 +30,7 @@ func.func @widths(%X: memref<64xf16>, %n: index) {
 // CHECK:        nvgpu.device_async_copy
 // CHECK-NEXT: } else {
 // CHECK-NEXT:   memref.store %arg3
+// EXAMPLE
 func.func @padding(%X: memref<64xf32>, %n: index, %inside: i1, %pad: f32) {
   %S = tir.alloc() {tir.async} : memref<64xf32, #tir.scope<"shared">>
   tir.launch_thread "threadIdx.x" %t extent %n {

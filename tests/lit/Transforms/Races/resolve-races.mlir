@@ -3,6 +3,7 @@
 // CHECK-LABEL: @private_scratch
 // CHECK: tir.for parallel
 // CHECK-NEXT: tir.alloc
+// EXAMPLE
 func.func @private_scratch(%A: memref<8xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

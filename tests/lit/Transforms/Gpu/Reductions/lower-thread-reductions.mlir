@@ -13,6 +13,8 @@
 // CHECK:         memref.store %arg2, %arg1[]
 // CHECK:         arith.addf
 // CHECK-NEXT:    memref.store %{{.*}}, %arg1[]
+// EXAMPLE
+// EXCERPT: tir.alloc|gpu.shuffle|memref.store %[0-9]+, %arg1
 func.func @one_warp(%X: memref<64xf32>, %Y: memref<f32> {tir.name = "Y"}, %start: f32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -8,6 +8,7 @@
 // CHECK: %[[INNER:.*]] = tir.floormod %[[I]],
 // CHECK: memref.store %{{.*}}[%[[OUTER]], %[[INNER]]] : memref<4x4xf32>
 // LLVM: llvm.func @__tvm_ffi_parameter
+// EXAMPLE
 func.func @parameter(
     %X: memref<14xf32> {tir.layout = #tir.index_map<(i) -> (i floordiv 4, i mod 4), separators = [1]>},
     %value: f32) {

@@ -13,6 +13,8 @@
 // CHECK-NEXT: reduce {{.*}} extent %[[K]]
 // CHECK-NEXT: tir.init
 // CHECK-NEXT: memref.store %{{.*}}, %[[C]]
+// EXAMPLE
+// EXCERPT: match_shape|memref.store|tir.block|%vi. from
 func.func @product(%A: tensor<4x?xf32>, %B: tensor<?x2xf32>) -> tensor<4x2xf32> {
   %zeros = arith.constant dense<0.0> : tensor<4x2xf32>
   %C = linalg.matmul ins(%A, %B : tensor<4x?xf32>, tensor<?x2xf32>)

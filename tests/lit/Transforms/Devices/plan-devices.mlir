@@ -14,6 +14,8 @@
 // CHECK-NEXT: call @twice.stage1(%[[NEAR]], %[[X]])
 // CHECK-NEXT: return
 // LOWERED-NOT: tir.
+// EXAMPLE
+// EXCERPT: tir.alloc|call |memref.copy|func.func
 module attributes {tir.devices = [#tir.virtual_device<name = "host", type = "cpu">,
                                   #tir.virtual_device<name = "gpu", target = "cuda -arch=sm_90">]} {
   func.func @twice(%X: memref<4xf32>) {
