@@ -104,9 +104,7 @@ class Workload:
         longest = max((size for shape in self._shapes.values() for size in shape), default=1)
         error = coarsest(function.operation)
         for block in collect(function.operation, "tir.block"):
-            kinds = list(block.attributes["iter_kinds"])
-            extents = list(block.operands)[len(kinds) : 2 * len(kinds)]
-            summed = [n for n, kind in zip(extents, kinds) if "reduce" in str(kind)]
+            summed = [each.extent for each in block.iterators if each.kind == "reduce"]
             if summed:
                 terms = math.prod(constant_of(extent) or longest for extent in summed)
                 error += coarsest(block) * math.sqrt(abs(terms))
