@@ -17,8 +17,8 @@ from support.paths import ROOT
 PACKAGE = ROOT / "python/tirbridge"
 ARCHITECTURE = ROOT / "docs/architecture.md"
 RANKS = {
-    part.removesuffix(".py"): rank
-    for rank, row in enumerate(rows_under(ARCHITECTURE, "Python packages"))
+    part.removesuffix(".py"): int(row[1])
+    for row in rows_under(ARCHITECTURE, "Python packages")
     for part in code_in(row[0])
 }
 INCLUDES = {
@@ -79,7 +79,7 @@ def backward_imports(module, text=None):
     return [(module, each) for each in others if RANKS[part_of(each)] >= RANKS[own]]
 
 
-def test_packages_import_only_from_the_rows_above():
+def test_packages_import_only_from_lower_layers():
     assert [pair for module in FILES for pair in backward_imports(module)] == []
 
 
