@@ -24,6 +24,8 @@ public:
 
   void solve(std::vector<std::pair<Linear, Linear>> equations) {
     pending = std::move(equations);
+    for (Linear &sum : llvm::make_first_range(pending))
+      isolateRemainders(sum);
     auto countOpen = [&](const std::pair<Linear, Linear> &equation) {
       return getOpenTerms(substitute(equation.first)).size();
     };
@@ -58,6 +60,34 @@ private:
       if (isOpen(Linear::of(term.first)))
         open.push_back(term);
     return open;
+  }
+
+  /// `x % d` is read as `x - d * (x / d)`, which hides how small it is. Beside
+  /// other digits, it becomes a counter of its own.
+  void isolateRemainders(Linear &sum) {
+    for (auto term : getOpenTerms(sum)) {
+      unsigned number = term.first;
+      const Unknown &quotient = unknowns[number];
+      if (quotient.kind != Unknown::Quotient)
+        continue;
+      Linear whole = quotient.operands[0];
+      int64_t divisor = quotient.operands[1].getConstant().value_or(0);
+      Linear::Terms parts = getOpenTerms(whole);
+      auto isPart = [&](auto term) {
+        return llvm::is_contained(llvm::make_first_range(parts), term.first);
+      };
+      auto shown = llvm::find_if(sum.terms, isPart);
+      if (divisor < 2 || shown == sum.terms.end() || remainders.count(number))
+        continue;
+      int64_t times = shown->second / parts.front().second;
+      Linear others = sum - (whole - Linear::of(number) * divisor) * times;
+      if (!isOpen(others) || llvm::any_of(others.terms, isPart))
+        continue;
+      Linear rest = remainders[number] = unknowns.create({0, divisor - 1});
+      counters.insert(*rest.getUnknown());
+      quotients.emplace_back(whole - rest, 0);
+      sum = others + rest * times;
+    }
   }
 
   Linear substitute(const Linear &sum) {
@@ -114,7 +144,7 @@ private:
       pending.emplace_back(unknown.operands[isLeft ? 0 : 1], multiplier);
       value = unknowns.multiply(multiplier, factor);
     } else if (unknown.kind == Unknown::Quotient) {
-      quotients.emplace_back(unknown.operands[0],
+      quotients.emplace_back(unknown.operands[0] - remainders[number],
                              unknowns.multiply(value, unknown.operands[1]));
     } else if (unknown.kind == Unknown::Choice) {
       pending.emplace_back(
@@ -125,7 +155,7 @@ private:
 
   Unknowns &unknowns;
   DenseSet<unsigned> counters;
-  std::map<unsigned, Linear> solved;
+  std::map<unsigned, Linear> solved, remainders;
   std::vector<std::pair<Linear, Linear>> pending;
   SmallVector<std::pair<Linear, Linear>, 0> quotients;
 };

@@ -129,6 +129,7 @@ def is_uploaded(function):
         ("n", "for i in range(n): Y[i] = X[i] + (Y[i - 1] if i > 0 else 0)", False),
         ("n", "for i in range(n): Y[i] = X[i] + Y[n - 1 - i]", True),
         ("8", "for i in range(4): Y[2 * i] = X[i]; Y[2 * i + 1] = 1", False),
+        ("8", "for a, t in T.grid(2, 4): Y[t // 2 * 4 + a * 2 + t % 2] = X[t]", False),
         ("8", "for i in range(8):\n        if X[i] > 0: Y[i] = 1", True),
         ("8", "for i in range(8):\n        if i * 2**61 >= 0: Y[i] = X[i]", True),
     ],
@@ -153,6 +154,18 @@ for i, k in T.grid(n, {depth}):
     (i0, i1), (k0, k1) = sch.split(i, [None, 3]), sch.split(k, [None, 5])
     sch.reorder(i0, k0, i1, k1)
     assert not is_uploaded(sch)
+
+
+def test_the_lanes_of_a_tensor_core_tile_overwrite_their_output():
+    body = """
+with T.on_device("gpu"):
+    for i, j, lane, pair in T.grid(2, 2, 32, 2):
+        Y[i * 8 + lane // 4, j * 8 + lane % 4 * 2 + pair] = lane"""
+    function = script('Y: T.Buffer((16, 16), "int32")', body)
+    kernel = tb.compile(function, devices=[CPU, GPU])
+    kernel(y := np.full((16, 16), -1, "int32"))
+    np.testing.assert_array_equal(y, np.tile(np.arange(32).repeat(2).reshape(8, 8), (2, 2)))
+    assert routes(kernel.plan) == [("Y", "gpu", "host")]
 
 
 def test_a_parameter_names_its_device_and_scalars_cross():
