@@ -50,11 +50,9 @@ style: $(BUILT) .venv/group-lint
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 
 tidy: $(BUILT) .venv/group-lint
-	@# clang-tidy cannot read GCC's precompiled header, so it gets the commands without it.
-	mkdir -p build/tidy
-	sed -E 's/-include [^ ]*cmake_pch.hxx//' build/compile_commands.json > build/tidy/compile_commands.json
+	@# The files that are compiled together are checked together.
 	sed -nE 's/^ *"file": "(.*(dialect\/[A-Za-z\/]+\.cpp|unity_.*))",?$$/\1/p' build/compile_commands.json \
-	  | xargs -n 1 -P $$(getconf _NPROCESSORS_ONLN) $(BIN)/clang-tidy --quiet -p build/tidy
+	  | xargs -n 1 -P $$(getconf _NPROCESSORS_ONLN) $(BIN)/clang-tidy --quiet -p build
 
 format: .venv/group-lint
 	$(BIN)/ruff check --fix-only --quiet .
