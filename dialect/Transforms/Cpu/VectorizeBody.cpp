@@ -345,10 +345,22 @@ private:
                                                             steps(small, 1),
                                                             splat(last))));
     IRMapping own;
-    for (Value operand : test->getOperands())
-      own.map(operand, builder.createOrFold<vector::ExtractOp>(
-                           loc, getVector(operand), OpFoldResult(lane)));
+    for (Value operand : test->getOperands()) {
+      // A use of the widened lanes here would cost a gather its narrow indices.
+      auto widening = operand.getDefiningOp<arith::IndexCastOp>();
+      Value source =
+          widening && varying.contains(operand) ? widening.getIn() : operand;
+      own.map(source, builder.createOrFold<vector::ExtractOp>(
+                          loc, getVector(source), OpFoldResult(lane)));
+      if (source != operand)
+        builder.clone(*widening, own);
+    }
     builder.clone(*test, own);
+    builder.clone(*check, own);
+    // That always fails. Once LLVM knows, the checked code is one straight
+    // line.
+    own.map(check.getArg(), Value(arith::ConstantOp::create(
+                                builder, loc, builder.getBoolAttr(false))));
     builder.clone(*check, own);
   }
 
