@@ -237,7 +237,9 @@ PyObject *callPacked(PyObject *, PyObject *const *given, Py_ssize_t count) {
     value.type_index = static_cast<int32_t>(PyLong_AsLong(kindOf(given[at])));
     if (value.type_index == kTVMFFIFloat) {
       value.v_float64 = PyFloat_AsDouble(given[at]);
-    } else if (value.type_index != kTVMFFIDLTensorPtr) {
+    } else if (value.type_index == kTVMFFIBool) {
+      value.v_int64 = PyObject_IsTrue(given[at]);
+    } else if (value.type_index == kTVMFFIInt) {
       value.v_int64 = PyLong_AsLongLong(given[at]);
     } else if (PyObject *capsule = callMethod(given[at], names.dlpack)) {
       capsules[held++] = capsule;

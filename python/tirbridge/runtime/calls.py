@@ -143,6 +143,17 @@ def load_ffi_library() -> None:
         library.TVMFFIEnvRegisterCAPI(name.encode(), getattr(ctypes.pythonapi, name))
 
 
+class _BFloat16Array:
+    def __init__(self, bits: Any) -> None:
+        self._bits = bits
+
+    def __dlpack__(self) -> object:
+        capsule = self._bits.__dlpack__()
+        tensor = _capsule_pointer(capsule, b"dltensor")
+        ctypes.c_uint8.from_address(tensor + _TYPE_CODE_OFFSET).value = _DLPACK_BFLOAT
+        return capsule
+
+
 @cache
 def _list_plain_types() -> dict[type, int]:
     """With the index that tvm-ffi's C interface gives each."""
@@ -150,7 +161,8 @@ def _list_plain_types() -> dict[type, int]:
 
     integers = [int, *(numpy.dtype(code).type for code in "bBhHiIlLqQ")]
     floats = [float, numpy.float16, numpy.float32, numpy.float64]
-    return dict.fromkeys(integers, 1) | dict.fromkeys(floats, 3) | {bool: 2, numpy.ndarray: 7}
+    others = {bool: 2, numpy.bool: 2, numpy.ndarray: 7, _BFloat16Array: 7}
+    return dict.fromkeys(integers, 1) | dict.fromkeys(floats, 3) | others
 
 
 class _Packed:
@@ -285,9 +297,8 @@ def _adapt(signature: Signature, parameter: Parameter, value: Any) -> object:
 
 
 def _export(array: Any, is_bfloat: bool) -> object:
-    """A tensor on the memory of `array`, even if that is read-only or holds bfloat16."""
+    """An array on the same memory that DLPack can pass: writable, and of a type that it knows."""
     import numpy
-    import tvm_ffi
 
     interface = {
         "version": 3,
@@ -297,8 +308,4 @@ def _export(array: Any, is_bfloat: bool) -> object:
         "data": (array.ctypes.data, False),
     }
     alias = numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
-    capsule = alias.__dlpack__()
-    if is_bfloat:
-        tensor = _capsule_pointer(capsule, b"dltensor")
-        ctypes.c_uint8.from_address(tensor + _TYPE_CODE_OFFSET).value = _DLPACK_BFLOAT
-    return tvm_ffi.from_dlpack(capsule)
+    return _BFloat16Array(alias) if is_bfloat else alias

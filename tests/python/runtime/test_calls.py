@@ -220,7 +220,7 @@ def test_calls_on_numpy_arrays_do_not_import_torch(tmp_path):
     code = """
 import sys, numpy as np, tirbridge as tb
 kernel, (a, c) = tb.load("axpy.so"), np.ones((2, 3, 4), "float32")
-kernel(a, a, np.int8(2), c)
+kernel(a, np.frombuffer(a.tobytes(), "float32").reshape(3, 4), np.int8(2), c)
 try:
     kernel(a, a[1:], 2, c)
 except ValueError as error:
