@@ -21,7 +21,7 @@ wheel: $(BUILT)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pip wheel --quiet --no-deps --no-build-isolation -Cbuild-dir=build -w dist .
 
 demo: $(BUILT) .venv/group-demo
-	$(BIN)/python docs/examples/matmul.py
+	env -u OPENBLAS_CORETYPE $(BIN)/python docs/examples/matmul.py
 
 test: $(BUILT) .venv/group-test
 	@# Many tests start a process, which would otherwise compile the package again.
@@ -38,8 +38,9 @@ gpu-kit: $(BUILT) .venv/group-test
 	PYTHONPATH=tests:tests/python:tests/benchmarks $(BIN)/python -m gpu_kit.build dist/gpu-kit --arch $(GPU_ARCH)
 
 bench: $(BUILT) .venv/group-bench
+	@# OPENBLAS_CORETYPE would hold NumPy to an older CPU's kernels.
 	@# The suite runs even if the first misses a target, and a miss in either fails.
-	$(BIN)/python tests/benchmarks/run.py; first=$$?; $(BIN)/python tests/benchmarks/suite.py && exit $$first
+	unset OPENBLAS_CORETYPE; $(BIN)/python tests/benchmarks/run.py; first=$$?; $(BIN)/python tests/benchmarks/suite.py && exit $$first
 
 lint: style tidy
 

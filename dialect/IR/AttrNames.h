@@ -26,19 +26,23 @@ constexpr StringLiteral kLayoutAttr = "tir.layout";
 constexpr StringLiteral kPackedAttr = "tir.packed";
 /// On a parameter or a `tir.alloc`: where flattening starts a new axis.
 constexpr StringLiteral kSeparatorsAttr = "tir.separators";
-/// On a flattened buffer: its shape before, for errors.
+/// On a flattened buffer: the shape that it had before flattening, which error
+/// messages show.
 constexpr StringLiteral kShapeAttr = "tir.shape";
 /// On a block: the description and the implementation that replaces its body.
 constexpr StringLiteral kTensorizedAttr = "tir.tensorized";
-/// On a bound loop: it is unified, and means what its threads do together.
+/// On a bound loop: the loop is an axis of a kernel launch, so its body has
+/// SIMT semantics instead of serial ones.
 constexpr StringLiteral kLaunchAttr = "tir.launch";
 /// On a module: its `#tir.virtual_device`s. The first is the default.
 constexpr StringLiteral kDevicesAttr = "tir.devices";
-/// On a block, buffer or function: the `#tir.virtual_device` that has it.
+/// On a block, buffer or function: the `#tir.virtual_device` on which it runs
+/// or is stored.
 constexpr StringLiteral kDeviceAttr = "tir.device";
 /// On a store: its stage writes all of the buffer before it reads any.
 constexpr StringLiteral kOverwritesAttr = "tir.overwrites";
-/// On a function: it is a stage, which only the executor calls.
+/// On a function: the function is a stage of a multi-device plan, which only
+/// the executor calls.
 constexpr StringLiteral kStageAttr = "tir.stage";
 
 // Public annotations
@@ -58,36 +62,41 @@ constexpr StringLiteral kAsyncStagesKey = "software_pipeline_async_stages";
 
 /// On a loop or block: its handle, inside a schedule only.
 constexpr StringLiteral kIdAttr = "tir.id";
-/// On a function: none of it goes into a kernel.
+/// On a function: all of its code runs on the host.
 constexpr StringLiteral kHostAttr = "tir.host";
 /// On a planned function or its buffer: what `tirbridge_execute` takes as
 /// `devices`, or the flags to add to the buffer's layout.
 constexpr StringLiteral kExecutorAttr = "tir.executor";
-/// On a barrier or launch loop: the program spelled it out, so it stays as is.
+/// On a barrier or launch loop: the user wrote it explicitly, so the passes
+/// keep it.
 constexpr StringLiteral kExplicitAttr = "tir.explicit";
-/// On a `tir.alloc`: each thread keeps its own part of a total there.
+/// On a `tir.alloc`: the buffer holds each thread's partial result of a
+/// reduction.
 constexpr StringLiteral kPartialAttr = "tir.partial";
-/// On the store of a reduction across threads: others update its total too.
+/// On the store of a reduction across threads: other thread blocks update the
+/// same element, so the store must be atomic.
 constexpr StringLiteral kAtomicAttr = "tir.atomic";
 /// On a `tir.alloc`: its accesses already have their barriers.
 constexpr StringLiteral kSynchronizedAttr = "tir.synchronized";
 /// On a `tir.alloc`: its stores are all committed and waited for.
 constexpr StringLiteral kAsyncAttr = "tir.async";
-/// On an `nvgpu.device_async_create_group`: nothing. With no text after its
-/// name, the printed op would run into the next line.
+/// On an `nvgpu.device_async_create_group`: a placeholder with no meaning.
+/// Upstream prints the op in a form that cannot be parsed back unless it has an
+/// attribute.
 constexpr StringLiteral kPipelinedAttr = "pipelined";
 /// On a bounds check: the name of the buffer whose access it protects.
 constexpr StringLiteral kCheckedBufferAttr = "checked_buffer";
-/// On each loop of an inspector: true on an outermost one that depends only on
-/// the sizes and scalars of a call, and need not see those twice.
+/// On a loop that checks the bounds of another ahead of time: true if it is
+/// outermost and depends only on the call's sizes and scalars, so that the
+/// runtime can cache its verdict.
 constexpr StringLiteral kInspectorAttr = "inspector";
 /// On a `gpu.memcpy`: it copies a global to memory that nothing else writes.
 constexpr StringLiteral kConstantCopyAttr = "is_constant";
 
 // Internal annotations
 
-/// On a unit loop that stands for a bound loop: that loop's tag. Its threads
-/// hand each other nothing through global memory.
+/// On a unit loop that stands for a bound loop: the thread tag of that loop,
+/// whose threads do not communicate through global memory.
 constexpr StringLiteral kIndependentTagKey = "tir.independent";
 /// On a serial loop: the name of each buffer to fill early, with how far
 /// `ahead`, and whether the fill may be `async`.

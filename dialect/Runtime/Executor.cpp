@@ -22,7 +22,7 @@ namespace {
 
 constexpr size_t kNone = SIZE_MAX;
 
-struct Device {
+struct PlanDevice {
   DeviceType type;
   int64_t virtualId, capability;
   std::vector<int32_t> cores;
@@ -33,7 +33,7 @@ struct Device {
   size_t remaining = 0;
 };
 
-struct Buffer {
+struct PlanBuffer {
   Array array;
   size_t device;
   bool isScratch;
@@ -97,7 +97,7 @@ public:
                   runSteps(failure);
     // The first failure is the one to report.
     Failure later;
-    for (const Buffer &buffer : buffers)
+    for (const PlanBuffer &buffer : buffers)
       if (const Gpu *gpu = getGpu(buffer);
           gpu && buffer.isScratch && buffer.array.first)
         isFine &= gpu->free(buffer.array.first, isFine ? failure : later);
@@ -169,7 +169,7 @@ private:
 
   /// Orders the newest step after those that it conflicts with.
   void noteUse(size_t number, bool isWritten) {
-    Buffer &buffer = buffers[number];
+    PlanBuffer &buffer = buffers[number];
     size_t own = steps.size() - 1;
     auto follow = [&](size_t earlier) {
       if (earlier == kNone || earlier == own)
@@ -185,15 +185,15 @@ private:
     buffer.writer = own;
   }
 
-  const Gpu *getGpu(const Buffer &buffer) const {
-    const Device &device = devices[buffer.device];
+  const Gpu *getGpu(const PlanBuffer &buffer) const {
+    const PlanDevice &device = devices[buffer.device];
     return device.type == kCuda ? &device.gpu : nullptr;
   }
 
   /// All that can fail before a step has run.
   bool prepare(Failure &failure) {
     for (size_t at = 0; at < devices.size(); ++at) {
-      Device &device = devices[at];
+      PlanDevice &device = devices[at];
       int32_t ordinal = ordinals[at] >= 0
                             ? ordinals[at]
                             : static_cast<int32_t>(device.virtualId);
@@ -204,7 +204,7 @@ private:
     for (const Step &step : steps)
       if (!step.code && step.from == kNone)
         return refuse(failure, kDeviceError, "a stage is not linked");
-    return std::all_of(buffers.begin(), buffers.end(), [&](Buffer &buffer) {
+    return std::all_of(buffers.begin(), buffers.end(), [&](PlanBuffer &buffer) {
       return !buffer.isScratch ||
              allocate(buffer.array, getGpu(buffer), failure);
     });
@@ -234,7 +234,7 @@ private:
     // The caller takes the first, and on its thread the simulator hears Ctrl-C.
     std::vector<Errand> errands;
     for (DeviceType type : {kSimulator, kCuda, kCpu})
-      for (Device &device : devices)
+      for (PlanDevice &device : devices)
         if (device.type == type && device.remaining > 0)
           errands.push_back(
               {device.cores, [&, own = &device] { serve(*own, failure); }});
@@ -244,7 +244,7 @@ private:
   }
 
   /// After a failure, running steps finish and no other starts.
-  void serve(Device &device, Failure &failure) {
+  void serve(PlanDevice &device, Failure &failure) {
     std::unique_lock<std::mutex> lock(mutex);
     for (; device.remaining > 0; --device.remaining) {
       waitCheckingSignals(changed, lock,
@@ -279,7 +279,7 @@ private:
       slots.insert(slots.end(), array.sizes.begin(), array.sizes.end());
       slots.insert(slots.end(), array.strides.begin(), array.strides.end());
     }
-    const Device &device = devices[step.device];
+    const PlanDevice &device = devices[step.device];
     if (device.type == kSimulator)
       return reinterpret_cast<bool (*)(const void *)>(step.code)(
                  slots.data()) ||
@@ -322,10 +322,10 @@ private:
 
   const int64_t *layout;
   const Mapping *mapping;
-  std::vector<Device> devices;
+  std::vector<PlanDevice> devices;
   /// The GPU of each device, or -1 until a mapping or an argument says.
   std::vector<int32_t> ordinals;
-  std::vector<Buffer> buffers;
+  std::vector<PlanBuffer> buffers;
   std::vector<Step> steps;
 
   std::mutex mutex;

@@ -11,20 +11,20 @@ using namespace tirbridge;
 
 namespace {
 
-struct Guard {
+struct RecoveryPoint {
   sigjmp_buf target;
   Failure *failure;
-  Guard *outer;
+  RecoveryPoint *outer;
   size_t scratch;
 };
 
-thread_local Guard *innermost = nullptr;
+thread_local RecoveryPoint *innermost = nullptr;
 
 } // namespace
 
 bool tirbridge::runGuarded(void (*body)(const void *), const void *data,
                            Failure &failure) {
-  Guard guard;
+  RecoveryPoint guard;
   guard.failure = &failure;
   guard.outer = innermost;
   guard.scratch = countScratch();

@@ -14,7 +14,7 @@ constexpr size_t kAlignment = 64;
 constexpr size_t kMostKeptBuffers = 16;
 constexpr size_t kMostKeptBytes = size_t(128) << 20;
 
-struct Buffer {
+struct ScratchBuffer {
   void *address;
   size_t bytes;
 };
@@ -23,13 +23,13 @@ struct Scratch {
   ~Scratch() { freeKept(); }
 
   void freeKept() {
-    for (Buffer buffer : kept)
+    for (ScratchBuffer buffer : kept)
       std::free(buffer.address);
     kept.clear();
     keptBytes = 0;
   }
 
-  void keep(Buffer freed) {
+  void keep(ScratchBuffer freed) {
     kept.push_back(freed);
     keptBytes += freed.bytes;
     while (kept.size() > kMostKeptBuffers || keptBytes > kMostKeptBytes) {
@@ -39,7 +39,7 @@ struct Scratch {
     }
   }
 
-  std::vector<Buffer> live, kept;
+  std::vector<ScratchBuffer> live, kept;
   size_t keptBytes = 0;
 };
 
@@ -58,12 +58,12 @@ void tirbridge::releaseScratch(size_t count) {
 
 void *_mlir_memref_to_llvm_aligned_alloc(size_t alignment, size_t bytes) {
   Scratch &own = scratch;
-  auto fits =
-      std::find_if(own.kept.rbegin(), own.kept.rend(), [&](Buffer buffer) {
+  auto fits = std::find_if(
+      own.kept.rbegin(), own.kept.rend(), [&](ScratchBuffer buffer) {
         return buffer.bytes >= bytes && buffer.bytes / 2 <= bytes &&
                alignment <= kAlignment;
       });
-  Buffer buffer{nullptr, bytes};
+  ScratchBuffer buffer{nullptr, bytes};
   if (fits != own.kept.rend()) {
     buffer = *fits;
     own.keptBytes -= buffer.bytes;
@@ -79,9 +79,9 @@ void *_mlir_memref_to_llvm_aligned_alloc(size_t alignment, size_t bytes) {
 
 void _mlir_memref_to_llvm_free(void *address) {
   Scratch &own = scratch;
-  auto found =
-      std::find_if(own.live.rbegin(), own.live.rend(),
-                   [&](Buffer buffer) { return buffer.address == address; });
+  auto found = std::find_if(
+      own.live.rbegin(), own.live.rend(),
+      [&](ScratchBuffer buffer) { return buffer.address == address; });
   if (found == own.live.rend())
     tirbridge::fail("RuntimeError",
                     "a buffer is freed by a thread that does not hold it");

@@ -209,7 +209,7 @@ static Conflict describeConflict(AccessInstance earlier, AccessInstance later,
 namespace {
 
 /// Accesses of one block whose indices differ by constants, as a vector's do.
-struct Group {
+struct AccessGroup {
   AccessList members;
   /// Takes in the elements of them all.
   Element hull;
@@ -217,12 +217,12 @@ struct Group {
 
 } // namespace
 
-static std::vector<Group> formGroups(const AccessList &accesses,
-                                     StatementInstance &instance,
-                                     Unknowns &unknowns) {
+static std::vector<AccessGroup> formGroups(const AccessList &accesses,
+                                           StatementInstance &instance,
+                                           Unknowns &unknowns) {
   using Key = std::tuple<Block *, bool, const void *, std::vector<Linear>>;
   std::map<Key, size_t> numbers;
-  std::vector<Group> groups;
+  std::vector<AccessGroup> groups;
   std::vector<std::vector<Element>> elements;
   for (const BufferAccess *access : accesses) {
     Element element = instance.locate(*access);
@@ -253,9 +253,9 @@ static std::vector<Group> formGroups(const AccessList &accesses,
     }
   }
   // "Reads what another writes" explains more than "writes what it writes".
-  std::stable_partition(groups.begin(), groups.end(), [](const Group &group) {
-    return !group.members.front()->isWrite;
-  });
+  std::stable_partition(
+      groups.begin(), groups.end(),
+      [](const AccessGroup &group) { return !group.members.front()->isWrite; });
   return groups;
 }
 
@@ -266,11 +266,11 @@ std::optional<Conflict> Dependences::findConflict(const AccessList &earlier,
                                                   PairFilter test) {
   StatementInstance first(unknowns, *this, frame, 1),
       second(unknowns, *this, frame, 2);
-  std::vector<Group> sources = formGroups(earlier, first, unknowns);
+  std::vector<AccessGroup> sources = formGroups(earlier, first, unknowns);
   std::set<Formula> cleared;
   int pairs = 0;
-  for (const Group &sinks : formGroups(later, second, unknowns)) {
-    for (const Group &group : sources) {
+  for (const AccessGroup &sinks : formGroups(later, second, unknowns)) {
+    for (const AccessGroup &group : sources) {
       AccessInstance a{*group.members.front(), first},
           b{*sinks.members.front(), second};
       if (!a.access.isWrite && !b.access.isWrite)

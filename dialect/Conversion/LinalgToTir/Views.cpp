@@ -120,7 +120,7 @@ void expandIndices(func::FuncOp function) {
 namespace {
 
 /// An element of a buffer, which steps from a view to the view's source.
-struct Element {
+struct ViewElement {
   OpBuilder builder;
   Location loc;
   Value buffer;
@@ -197,8 +197,8 @@ struct Element {
 
 template <typename Access>
 static void fold(Access access) {
-  Element element{OpBuilder(access), access.getLoc(), access.getMemref(),
-                  access.getIndices()};
+  ViewElement element{OpBuilder(access), access.getLoc(), access.getMemref(),
+                      access.getIndices()};
   while (element.stepToSource())
     ;
   access.getMemrefMutable().set(element.buffer);

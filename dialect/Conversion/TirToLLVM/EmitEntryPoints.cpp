@@ -358,7 +358,7 @@ private:
       return mixed;
     };
     int64_t offset = std::max<int64_t>(declared.getOffset(), 0);
-    int64_t bytes = getDataType(type.getElementType(), false)->second / 8;
+    int64_t bytes = getElementBytes(type);
     auto constant = [&](int64_t number) -> Value {
       return arith::ConstantIntOp::create(builder, loc, word, number);
     };

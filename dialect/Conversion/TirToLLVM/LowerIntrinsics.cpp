@@ -14,8 +14,7 @@ namespace {
 
 int64_t getBits(Type type) {
   auto vector = dyn_cast<VectorType>(type);
-  return vector ? vector.getNumElements() * vector.getElementTypeBitWidth()
-                : type.getIntOrFloatBitWidth();
+  return (vector ? vector.getNumElements() : 1) * getElementBits(type);
 }
 
 /// `declared`, if it is a number or a vector with the width of `given`.

@@ -27,10 +27,10 @@ std::array<int64_t, 3> encode(VirtualDeviceAttr device) {
           device.getId().value_or(0), capability};
 }
 
-class Lowering {
+class PlanLowering {
 public:
-  Lowering(SymbolTable &symbols, ArrayRef<VirtualDeviceAttr> devices,
-           ArrayRef<func::FuncOp> stages, func::FuncOp function)
+  PlanLowering(SymbolTable &symbols, ArrayRef<VirtualDeviceAttr> devices,
+               ArrayRef<func::FuncOp> stages, func::FuncOp function)
       : symbols(symbols), devices(devices), stages(stages), function(function),
         builder(function), word(builder.getI64Type()),
         pointer(builder.getType<LLVM::LLVMPointerType>()) {}
@@ -223,7 +223,7 @@ struct LowerPlans : impl::LowerPlansPassBase<LowerPlans> {
         stages.push_back(function);
     SymbolTable symbols(module);
     for (func::FuncOp function : hosts)
-      if (failed(Lowering(symbols, devices, stages, function).run()))
+      if (failed(PlanLowering(symbols, devices, stages, function).run()))
         return signalPassFailure();
     for (func::FuncOp stage : stages)
       symbols.erase(stage);

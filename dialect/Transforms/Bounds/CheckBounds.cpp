@@ -29,7 +29,7 @@ bool followsFromConstants(const Requirement &need) {
 
 /// Requirements in one block whose indices differ by constants, as those of a
 /// stencil or of a vector's lanes do. The two at the ends stand for the rest.
-struct Group {
+struct CheckGroup {
   /// Both have the op and the index of the first member.
   Requirement least, most;
   SmallVector<Operation *> ops;
@@ -56,7 +56,7 @@ public:
       return;
 
     for (size_t at : scope->members) {
-      Group &group = groups[at];
+      CheckGroup &group = groups[at];
       const Requirement &first = group.least;
       std::optional<int64_t> gap =
           (index - analysis.read(first.index)).getConstant();
@@ -84,7 +84,7 @@ public:
         found->second->members.clear();
   }
 
-  SmallVector<Group, 0> take() { return std::move(groups); }
+  SmallVector<CheckGroup, 0> take() { return std::move(groups); }
 
 private:
   struct Scope {
@@ -94,7 +94,7 @@ private:
   };
 
   DenseMap<Block *, std::unique_ptr<Scope>> scopes;
-  SmallVector<Group, 0> groups;
+  SmallVector<CheckGroup, 0> groups;
 };
 
 /// Runs `op` only if `condition` holds. Otherwise its results are 0.
@@ -134,7 +134,7 @@ public:
              op.getNumRegions() > 0 || isa<ViewLikeOpInterface>(op);
     });
     hoistAssertions();
-    for (const Group &group :
+    for (const CheckGroup &group :
          findGroups(function.getOperation(), callees.contains(function)))
       if (!checkAhead(group))
         checkInPlace(group);
@@ -188,12 +188,13 @@ private:
             Value holds = inspector.compute(builder, check.getArg());
             builder.clone(*op)->setOperand(0, holds);
           }
-    for (const Group &group : findGroups(body, /*hasUncheckedCallers=*/true))
+    for (const CheckGroup &group :
+         findGroups(body, /*hasUncheckedCallers=*/true))
       checkAt(group, start);
   }
 
-  SmallVector<Group, 0> findGroups(ArrayRef<Operation *> roots,
-                                   bool hasUncheckedCallers) {
+  SmallVector<CheckGroup, 0> findGroups(ArrayRef<Operation *> roots,
+                                        bool hasUncheckedCallers) {
     SmallVector<Operation *> ops;
     for (Operation *root : roots)
       root->walk<WalkOrder::PreOrder>([&](Operation *op) {
@@ -234,7 +235,7 @@ private:
     return points;
   }
 
-  bool checkAt(const Group &group, Operation *point) {
+  bool checkAt(const CheckGroup &group, Operation *point) {
     Inspector inspector(group.least.op, point, dominance);
     if (!inspector.canCheck(group.least))
       return false;
@@ -243,13 +244,13 @@ private:
     return true;
   }
 
-  bool checkAhead(const Group &group) {
+  bool checkAhead(const CheckGroup &group) {
     return llvm::any_of(getPoints(group.least.op), [&](Operation *point) {
       return checkAt(group, point);
     });
   }
 
-  void checkInPlace(const Group &group) {
+  void checkInPlace(const CheckGroup &group) {
     Operation *first = group.least.op;
     ImplicitLocOpBuilder builder(first->getLoc(), first);
     for (const Requirement *need : group.getEnds()) {

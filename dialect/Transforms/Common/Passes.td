@@ -54,8 +54,8 @@ def SimplifyIndicesPass : TirPass<"tir-simplify-indices"> {
     and removes loops of one iteration or none.
   }];
   let whyNotUpstream = [{
-    `ValueBounds` is asked about a value, not about a place, so it cannot use
-    the conditions around an op. The dataflow framework's integer ranges are
+    `ValueBounds` bounds a value wherever it is used, so it cannot use the
+    conditions that enclose one op. The dataflow framework's integer ranges are
     constants, so they cannot show that `i < n`.
   }];
 }

@@ -19,7 +19,7 @@ constexpr size_t kMostSlots = 64;
 constexpr int kFarthestStore = 400;
 
 /// A scalar, vector or masked load or store of a flat buffer.
-struct Access {
+struct FlatAccess {
   Operation *op;
   OpOperand *index;
   Type type;
@@ -29,10 +29,10 @@ struct Access {
 };
 
 template <typename Op>
-std::optional<Access> readAccess(Op op) {
+std::optional<FlatAccess> readAccess(Op op) {
   if (op.getIndices().size() != 1)
     return std::nullopt;
-  Access access{op, &op.getIndicesMutable()[0], {}, {}, nullptr};
+  FlatAccess access{op, &op.getIndicesMutable()[0], {}, {}, nullptr};
   if constexpr (std::is_same_v<Op, memref::StoreOp>)
     access.stored = &op.getValueMutable();
   if constexpr (llvm::is_one_of<Op, vector::StoreOp, vector::MaskedStoreOp>())
@@ -45,8 +45,8 @@ std::optional<Access> readAccess(Op op) {
   return access;
 }
 
-std::optional<Access> getAccess(Operation *op) {
-  return TypeSwitch<Operation *, std::optional<Access>>(op)
+std::optional<FlatAccess> getAccess(Operation *op) {
+  return TypeSwitch<Operation *, std::optional<FlatAccess>>(op)
       .Case<memref::LoadOp, memref::StoreOp, vector::LoadOp, vector::StoreOp,
             vector::MaskedLoadOp, vector::MaskedStoreOp>(
           [](auto access) { return readAccess(access); })
@@ -54,7 +54,7 @@ std::optional<Access> getAccess(Operation *op) {
 }
 
 /// Whether `access` touches nothing that lies `gap` or more past its address.
-bool endsWithin(IndexAnalysis &analysis, const Access &access,
+bool endsWithin(IndexAnalysis &analysis, const FlatAccess &access,
                 const IndexExpr &gap) {
   auto vector = dyn_cast<VectorType>(access.type);
   if (analysis.isNonNegative(gap - (vector ? vector.getNumElements() : 1)))
@@ -67,25 +67,25 @@ bool endsWithin(IndexAnalysis &analysis, const Access &access,
 
 /// Whether `second`, which lies `gap` past `first`, touches none of its
 /// elements.
-bool areApart(IndexAnalysis &analysis, const Access &first,
-              const Access &second, const IndexExpr &gap) {
+bool areApart(IndexAnalysis &analysis, const FlatAccess &first,
+              const FlatAccess &second, const IndexExpr &gap) {
   return endsWithin(analysis, first, gap) || endsWithin(analysis, second, -gap);
 }
 
 /// The accesses to one address, in program order.
-struct Slot {
+struct AccumulatorSlot {
   IndexExpr address;
-  SmallVector<Access> accesses;
+  SmallVector<FlatAccess> accesses;
 };
 
 /// Sorts the users of a buffer into slots, if it can live in registers.
-std::optional<SmallVector<Slot>> findSlots(IndexAnalysis &analysis,
-                                           scf::ForOp loop,
-                                           ArrayRef<Operation *> users) {
+std::optional<SmallVector<AccumulatorSlot>>
+findSlots(IndexAnalysis &analysis, scf::ForOp loop,
+          ArrayRef<Operation *> users) {
   auto isInvariant = [&](Value value) { return isDefinedOutside(value, loop); };
-  SmallVector<Slot> slots;
+  SmallVector<AccumulatorSlot> slots;
   for (Operation *user : users) {
-    std::optional<Access> access = getAccess(user);
+    std::optional<FlatAccess> access = getAccess(user);
     if (!access || user->getBlock() != loop.getBody() ||
         (access->mask && !isInvariant(access->mask)))
       return std::nullopt;
@@ -93,9 +93,9 @@ std::optional<SmallVector<Slot>> findSlots(IndexAnalysis &analysis,
     if (!address.allValues(isInvariant))
       return std::nullopt;
 
-    Slot *home = nullptr;
-    for (Slot &slot : slots) {
-      const Access &other = slot.accesses.front();
+    AccumulatorSlot *home = nullptr;
+    for (AccumulatorSlot &slot : slots) {
+      const FlatAccess &other = slot.accesses.front();
       IndexExpr gap = address - slot.address;
       if (gap == 0 && other.type == access->type && other.mask == access->mask)
         home = &slot;
@@ -103,17 +103,18 @@ std::optional<SmallVector<Slot>> findSlots(IndexAnalysis &analysis,
         return std::nullopt;
     }
     if (!home)
-      home = &slots.emplace_back(Slot{address, {}});
+      home = &slots.emplace_back(AccumulatorSlot{address, {}});
     home->accesses.push_back(*access);
     if (slots.size() > kMostSlots)
       return std::nullopt;
   }
 
   // An accumulator is read first, and written.
-  llvm::erase_if(slots, [](const Slot &slot) {
+  llvm::erase_if(slots, [](const AccumulatorSlot &slot) {
     return slot.accesses.front().stored ||
-           llvm::none_of(slot.accesses,
-                         [](const Access &access) { return access.stored; });
+           llvm::none_of(slot.accesses, [](const FlatAccess &access) {
+             return access.stored;
+           });
   });
   return slots;
 }
@@ -168,7 +169,8 @@ bool ignoresOffLanes(Value value, Value mask) {
 }
 
 /// What `load` gives when memory holds `current`.
-Value readBack(PatternRewriter &rewriter, const Access &load, Value current) {
+Value readBack(PatternRewriter &rewriter, const FlatAccess &load,
+               Value current) {
   auto masked = dyn_cast<vector::MaskedLoadOp>(load.op);
   if (!masked || ignoresOffLanes(masked, load.mask))
     return current;
@@ -187,7 +189,7 @@ struct PromoteBuffer : OpRewritePattern<scf::ForOp> {
     if (!users || loop.getUnsignedCmp())
       return rewriter.notifyMatchFailure(loop, "buffers may overlap");
     IndexAnalysis analysis(loop);
-    SmallVector<Slot> slots;
+    SmallVector<AccumulatorSlot> slots;
     for (auto &[buffer, ops] : *users)
       if (isDefinedOutside(buffer, loop))
         if (auto found = findSlots(analysis, loop, ops))
@@ -209,8 +211,8 @@ struct PromoteBuffer : OpRewritePattern<scf::ForOp> {
   }
 
   static void promote(PatternRewriter &rewriter, IndexAnalysis &analysis,
-                      scf::ForOp loop, ArrayRef<Slot> slots) {
-    auto copyAt = [&](const Access &access, Value index) {
+                      scf::ForOp loop, ArrayRef<AccumulatorSlot> slots) {
+    auto copyAt = [&](const FlatAccess &access, Value index) {
       Operation *copy = rewriter.clone(*access.op);
       copy->setOperand(access.index->getOperandNumber(), index);
       return copy;
@@ -218,7 +220,7 @@ struct PromoteBuffer : OpRewritePattern<scf::ForOp> {
 
     rewriter.setInsertionPoint(loop);
     SmallVector<Value> indices, initial;
-    for (const Slot &slot : slots) {
+    for (const AccumulatorSlot &slot : slots) {
       indices.push_back(analysis.emit(rewriter, loop.getLoc(), slot.address));
       Operation *load = copyAt(slot.accesses.front(), indices.back());
       if (auto masked = dyn_cast<vector::MaskedLoadOp>(load)) {
@@ -230,14 +232,15 @@ struct PromoteBuffer : OpRewritePattern<scf::ForOp> {
       initial.push_back(load->getResult(0));
     }
 
-    auto getLastStore = [](const Slot &slot) {
-      return *llvm::find_if(llvm::reverse(slot.accesses),
-                            [](const Access &access) { return access.stored; });
+    auto getLastStore = [](const AccumulatorSlot &slot) {
+      return *llvm::find_if(
+          llvm::reverse(slot.accesses),
+          [](const FlatAccess &access) { return access.stored; });
     };
     auto forward = [&](OpBuilder &, Location, ArrayRef<BlockArgument> carried) {
       for (auto [slot, start] : llvm::zip(slots, carried)) {
         Value current = start;
-        for (const Access &access : slot.accesses) {
+        for (const FlatAccess &access : slot.accesses) {
           if (access.stored)
             current = access.stored->get();
           else
@@ -245,7 +248,7 @@ struct PromoteBuffer : OpRewritePattern<scf::ForOp> {
                                         readBack(rewriter, access, current));
         }
       }
-      return llvm::map_to_vector(slots, [&](const Slot &slot) {
+      return llvm::map_to_vector(slots, [&](const AccumulatorSlot &slot) {
         return getLastStore(slot).stored->get();
       });
     };
@@ -255,12 +258,12 @@ struct PromoteBuffer : OpRewritePattern<scf::ForOp> {
     rewriter.setInsertionPointAfter(promoted);
     for (auto [slot, index, result] : llvm::zip(
              slots, indices, promoted->getResults().take_back(slots.size()))) {
-      Access store = getLastStore(slot);
+      FlatAccess store = getLastStore(slot);
       copyAt(store, index)
           ->setOperand(store.stored->getOperandNumber(), result);
     }
-    for (const Slot &slot : slots)
-      for (const Access &access : slot.accesses)
+    for (const AccumulatorSlot &slot : slots)
+      for (const FlatAccess &access : slot.accesses)
         rewriter.eraseOp(access.op);
   }
 };
@@ -272,7 +275,7 @@ struct ForwardMaskedStore : OpRewritePattern<vector::MaskedLoadOp> {
 
   LogicalResult matchAndRewrite(vector::MaskedLoadOp op,
                                 PatternRewriter &rewriter) const override {
-    std::optional<Access> load = getAccess(op);
+    std::optional<FlatAccess> load = getAccess(op);
     Value buffer = op.getBase();
     if (!load || !getRootBuffer(buffer).getDefiningOp<AllocOp>())
       return rewriter.notifyMatchFailure(op, "not of flat scratch");
@@ -286,7 +289,7 @@ struct ForwardMaskedStore : OpRewritePattern<vector::MaskedLoadOp> {
     Operation *earlier = op->getPrevNode();
     for (int left = kFarthestStore; earlier && left > 0;
          earlier = earlier->getPrevNode(), --left) {
-      std::optional<Access> store = getAccess(earlier);
+      std::optional<FlatAccess> store = getAccess(earlier);
       if (store
               ? !store->stored || llvm::all_of(earlier->getOperands(), isOther)
               : isMemoryEffectFree(earlier))

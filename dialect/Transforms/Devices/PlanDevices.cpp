@@ -35,9 +35,9 @@ struct Residency {
   SmallVector<Value> current;
 };
 
-class Planner {
+class DevicePlanner {
 public:
-  Planner(func::FuncOp function, const DeviceTable &table, Stages stages)
+  DevicePlanner(func::FuncOp function, const DeviceTable &table, Stages stages)
       : function(function), table(table), stages(std::move(stages)),
         builder(function) {}
 
@@ -255,7 +255,7 @@ struct PlanDevices : impl::PlanDevicesPassBase<PlanDevices> {
                << "` must be one block, and write its results to parameters";
       FailureOr<Stages> stages = Stages::find(function);
       if (failed(stages) ||
-          failed(Planner(function, *table, *stages).run(symbols)))
+          failed(DevicePlanner(function, *table, *stages).run(symbols)))
         return failure();
     }
     return success();

@@ -15,7 +15,7 @@ namespace {
 /// After this many pairs in a kernel, every further pair gets its barrier.
 constexpr int kMostQuestions = 2000;
 
-struct Access {
+struct SharedAccess {
   Operation *op;
   Effect effect;
 };
@@ -23,7 +23,7 @@ struct Access {
 /// What the neighbours of a statement need to know about it.
 struct Summary {
   /// The accesses that no barrier separates from its start, and from its end.
-  SmallVector<Access> leading, trailing;
+  SmallVector<SharedAccess> leading, trailing;
   /// Whether every way through it passes a barrier.
   bool synchronizes = false;
 
@@ -53,9 +53,9 @@ StringAttr getIndependentTag(Operation *op) {
 
 /// Where a barrier is needed depends on those before it, so this is one walk
 /// in program order, inner statements first.
-class Planner {
+class BarrierPlanner {
 public:
-  explicit Planner(Operation *kernel)
+  explicit BarrierPlanner(Operation *kernel)
       : dependences(kernel->getParentWithTrait<OpTrait::IsIsolatedFromAbove>()),
         perThread(getThreadVariance(kernel)) {
     for (ForOp loop : getLaunchLoops(kernel))
@@ -154,10 +154,10 @@ private:
   /// Whether an access in `later` may need one in `earlier` to be done. Both
   /// are in the block of `place`: in different iterations of `loop` if there is
   /// one, and otherwise in the same iteration of every loop around.
-  bool conflicts(ArrayRef<Access> earlier, ArrayRef<Access> later,
+  bool conflicts(ArrayRef<SharedAccess> earlier, ArrayRef<SharedAccess> later,
                  Operation *place, Operation *loop) {
-    for (const Access &first : earlier)
-      for (const Access &second : later)
+    for (const SharedAccess &first : earlier)
+      for (const SharedAccess &second : later)
         if ((first.effect.isWrite || second.effect.isWrite) &&
             !commute(first.op, second.op) &&
             mayOverlap(first.effect.buffer, second.effect.buffer) &&
@@ -180,8 +180,8 @@ private:
            !isDistinctBuffer(second);
   }
 
-  bool collide(const Access &first, const Access &second, Operation *place,
-               Operation *loop) {
+  bool collide(const SharedAccess &first, const SharedAccess &second,
+               Operation *place, Operation *loop) {
     Unknowns &unknowns = dependences.unknowns;
     StatementInstance a(unknowns, dependences, place, 1),
         b(unknowns, dependences, place, 2);
@@ -237,7 +237,7 @@ struct DropIndependence : OpRewritePattern<ForOp> {
 struct InsertBarriers : impl::InsertBarriersPassBase<InsertBarriers> {
   void runOnOperation() override {
     for (Operation *kernel : getKernels(getOperation()))
-      Planner(kernel).visit(kernel);
+      BarrierPlanner(kernel).visit(kernel);
     if (failed(applyPatterns<DropIndependence>(getOperation())))
       signalPassFailure();
   }

@@ -205,7 +205,8 @@ bool tir::separatesIterations(NestLoop loop, ValueRange indices,
   });
 }
 
-Footprint::Footprint(Operation *root, function_ref<bool(Operation *)> skip) {
+AccessedBuffers::AccessedBuffers(Operation *root,
+                                 function_ref<bool(Operation *)> skip) {
   root->walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (skip && skip(op))
       return WalkResult::skip();
@@ -236,11 +237,11 @@ Footprint::Footprint(Operation *root, function_ref<bool(Operation *)> skip) {
   });
 }
 
-bool Footprint::mayWrite(Value buffer) const {
+bool AccessedBuffers::mayWrite(Value buffer) const {
   return isOpaque || writes.contains(getRootBuffer(buffer));
 }
 
-bool Footprint::mayTouch(Value buffer) const {
+bool AccessedBuffers::mayTouch(Value buffer) const {
   return mayWrite(buffer) || reads.contains(getRootBuffer(buffer));
 }
 

@@ -64,10 +64,10 @@ bool splitsThreads(Operation *op);
 bool separatesIterations(NestLoop loop, ValueRange indices, Operation *root);
 
 /// The buffers that some ops read and write, views resolved.
-struct Footprint {
+struct AccessedBuffers {
   /// Leaves out the ops for which `skip` holds, and all inside them.
-  explicit Footprint(Operation *root,
-                     function_ref<bool(Operation *)> skip = nullptr);
+  explicit AccessedBuffers(Operation *root,
+                           function_ref<bool(Operation *)> skip = nullptr);
   bool mayWrite(Value buffer) const;
   bool mayTouch(Value buffer) const;
 

@@ -94,8 +94,8 @@ def ConvergeBarriersPass
   let details = [{
     A condition is pushed inward, around the ops between the barriers. A loop
     runs for as long as any thread might need, with a guard. It is an error if
-    no such bound is known. A barrier that the program spelled out is not moved
-    for its own sake.
+    no such bound is known. A barrier that the user wrote is moved only if an
+    inserted one moves with it.
   }];
   let whyNotUpstream = [{
     The sparse dataflow framework follows SSA values, but what differs between

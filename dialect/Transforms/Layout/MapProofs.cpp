@@ -18,10 +18,10 @@ namespace {
 using Point = SmallVector<int64_t>;
 
 /// A search for indices at which expressions are zero, or at least zero.
-class Search {
+class IndexSearch {
 public:
   /// Each index lies within its size, which may be dynamic.
-  explicit Search(ArrayRef<int64_t> shape) : shape(shape) {}
+  explicit IndexSearch(ArrayRef<int64_t> shape) : shape(shape) {}
 
   void requireZero(AffineExpr expr) { add(expr, true); }
   void requireNonNegative(AffineExpr expr) { add(expr, false); }
@@ -230,7 +230,7 @@ FailureOr<std::optional<Point>> findCollision(AffineMap map,
       settled.insert_range(linked);
       continue;
     }
-    Search search(twice);
+    IndexSearch search(twice);
     for (AffineExpr result : linked)
       search.requireZero(result - result.shiftDims(rank, rank));
     AffineExpr first = getAffineDimExpr(axis, map.getContext());
@@ -302,7 +302,7 @@ FailureOr<AffineExpr> getExtent(AffineExpr result, ArrayRef<int64_t> shape) {
     most = reached;
   // The first guess is the bound itself, which most maps reach.
   for (int64_t guess = most; reached < most; guess = (reached + most + 1) / 2) {
-    Search search(domain);
+    IndexSearch search(domain);
     search.requireNonNegative(result - guess);
     FailureOr<std::optional<Point>> found = search.run();
     if (failed(found))
@@ -336,7 +336,7 @@ tir::mapShape(AffineMap map, ArrayRef<int64_t> shape,
   std::optional<int64_t> count = 1;
   for (AffineExpr result : map.getResults()) {
     auto least = dyn_cast<AffineConstantExpr>(bound(result, shape, false));
-    Search search(shape);
+    IndexSearch search(shape);
     search.requireNonNegative(-result - 1);
     if ((!least || least.getValue() < 0) && failed(found = search.run()))
       return giveUp();

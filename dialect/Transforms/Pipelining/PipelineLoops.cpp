@@ -22,7 +22,7 @@ constexpr int64_t kSlotAlignment = 16;
 constexpr uint64_t kMostHeld = 32;
 
 /// A buffer that is filled early.
-struct Stage {
+struct PipelinedBuffer {
   AllocOp buffer;
   int64_t ahead;
   bool isAsync;
@@ -66,9 +66,9 @@ const char *findObstacle(ForOp loop, AllocOp buffer) {
     return isLocal(memory) && memory.getDefiningOp() &&
            isInFill(memory.getDefiningOp());
   };
-  Footprint all(loop);
+  AccessedBuffers all(loop);
   for (Operation *op : fill) {
-    Footprint own(op);
+    AccessedBuffers own(op);
     if (own.isOpaque || llvm::any_of(own.reads, [&](Value memory) {
           return !isPrivate(memory) && all.mayWrite(memory);
         }))
@@ -101,7 +101,7 @@ const char *findObstacle(ForOp loop, AllocOp buffer) {
   return nullptr;
 }
 
-SmallVector<Stage> findStages(ForOp loop, DictionaryAttr plan) {
+SmallVector<PipelinedBuffer> findStages(ForOp loop, DictionaryAttr plan) {
   SetVector<Operation *> buffers;
   loop.walk([&](memref::StoreOp store) {
     if (auto buffer = store.getMemRef().getDefiningOp<AllocOp>())
@@ -111,7 +111,7 @@ SmallVector<Stage> findStages(ForOp loop, DictionaryAttr plan) {
   bool isTogether = kernel && !splitsThreads(loop) &&
                     llvm::none_of(getPath(kernel, loop), splitsThreads);
 
-  SmallVector<Stage> stages;
+  SmallVector<PipelinedBuffer> stages;
   for (auto buffer : llvm::map_range(buffers, llvm::CastTo<AllocOp>)) {
     auto entry = plan.getAs<DictionaryAttr>(buffer.getBufferName());
     auto ahead = entry ? entry.getAs<IntegerAttr>(kAheadKey) : nullptr;
@@ -122,8 +122,9 @@ SmallVector<Stage> findStages(ForOp loop, DictionaryAttr plan) {
     // write.
     if (llvm::all_of(buffer->getUsers(), llvm::IsaPred<memref::StoreOp>))
       continue;
-    Stage stage{buffer, static_cast<int64_t>(ahead.getValue().getZExtValue()),
-                entry.contains(kAsyncKey)};
+    PipelinedBuffer stage{buffer,
+                          static_cast<int64_t>(ahead.getValue().getZExtValue()),
+                          entry.contains(kAsyncKey)};
     MemRefType type = buffer.getType();
     const char *cause = nullptr;
     if (!isTogether)
@@ -166,7 +167,7 @@ struct HeldLoad {
 };
 
 /// Nothing if the fill may become asynchronous copies, or loads too much.
-SmallVector<HeldLoad> findLoadsToHold(const Stage &stage) {
+SmallVector<HeldLoad> findLoadsToHold(const PipelinedBuffer &stage) {
   if (stage.isAsync &&
       llvm::any_of(stage.buffer->getUsers(), [](Operation *user) {
         return isa<memref::StoreOp>(user) && isLoaded(user->getOperand(0));
@@ -196,9 +197,10 @@ SmallVector<HeldLoad> findLoadsToHold(const Stage &stage) {
 /// Rewrites one loop.
 class Pipeliner {
 public:
-  Pipeliner(RewriterBase &rewriter, ForOp loop, MutableArrayRef<Stage> stages)
+  Pipeliner(RewriterBase &rewriter, ForOp loop,
+            MutableArrayRef<PipelinedBuffer> stages)
       : rewriter(rewriter), loc(loop.getLoc()), loop(loop), stages(stages) {
-    for (const Stage &stage : stages) {
+    for (const PipelinedBuffer &stage : stages) {
       depth = std::max(depth, stage.ahead);
       if (stage.isAsync)
         inFlight = std::min(inFlight.value_or(kLastStage), stage.ahead - 1);
@@ -206,7 +208,7 @@ public:
   }
 
   void run() {
-    for (Stage &stage : stages)
+    for (PipelinedBuffer &stage : stages)
       addSlots(stage);
 
     rewriter.setInsertionPoint(loop);
@@ -215,7 +217,7 @@ public:
       gpu::BarrierOp::create(rewriter, loc);
     Value group;
     for (int64_t iteration = 0; iteration < depth; ++iteration) {
-      for (const Stage &stage : stages)
+      for (const PipelinedBuffer &stage : stages)
         if (iteration < stage.ahead)
           emitFill(stage, number(iteration));
       group = commit();
@@ -225,13 +227,13 @@ public:
     // The barrier publishes this iteration's slot, and frees the last one's.
     rewriter.setInsertionPointToStart(loop.getBody());
     gpu::BarrierOp::create(rewriter, loc);
-    for (const Stage &stage : stages)
+    for (const PipelinedBuffer &stage : stages)
       emitFillAhead(stage);
     group = commit();
     rewriter.setInsertionPointToEnd(loop.getBody());
     wait(group);
 
-    for (const Stage &stage : stages)
+    for (const PipelinedBuffer &stage : stages)
       for (Operation *op : llvm::reverse(stage.fill))
         if (op->getNumResults() == 0)
           rewriter.eraseOp(op);
@@ -253,7 +255,7 @@ private:
   }
 
   /// Makes each access use the slot of the iteration that it is in.
-  void addSlots(Stage &stage) {
+  void addSlots(PipelinedBuffer &stage) {
     AllocOp buffer = stage.buffer;
     MemRefType type = buffer.getType();
     auto slotSize = static_cast<int64_t>(
@@ -284,7 +286,7 @@ private:
 
   /// A thread stalls when it first uses what it loaded. So a fill that goes
   /// through registers loads here, and does the rest at the end of the body.
-  void emitFillAhead(const Stage &stage) {
+  void emitFillAhead(const PipelinedBuffer &stage) {
     Value iteration = arith::AddIOp::create(
         rewriter, loc, loop.getInductionVar(), number(stage.ahead));
     SmallVector<HeldLoad> loads = findLoadsToHold(stage);
@@ -318,7 +320,7 @@ private:
       });
   }
 
-  IRMapping emitFill(const Stage &stage, Value iteration) {
+  IRMapping emitFill(const PipelinedBuffer &stage, Value iteration) {
     OpBuilder::InsertionGuard guard(rewriter);
     enterBranch(
         rewriter, loc,
@@ -353,7 +355,7 @@ private:
   RewriterBase &rewriter;
   Location loc;
   ForOp loop;
-  MutableArrayRef<Stage> stages;
+  MutableArrayRef<PipelinedBuffer> stages;
   int64_t depth = 0;
   /// How many groups may be unfinished between iterations, if there are any.
   std::optional<int64_t> inFlight;
@@ -376,8 +378,8 @@ struct PipelineLoop : OpRewritePattern<ForOp> {
                                   : annotations.getDictionary(getContext()));
     });
 
-    SmallVector<Stage> stages = findStages(loop, plan);
-    for (Stage &stage : stages)
+    SmallVector<PipelinedBuffer> stages = findStages(loop, plan);
+    for (PipelinedBuffer &stage : stages)
       stage.isAsync &= hasAsync;
     if (!stages.empty())
       Pipeliner(rewriter, loop, stages).run();

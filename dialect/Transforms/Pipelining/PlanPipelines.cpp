@@ -150,7 +150,7 @@ bool writesOnce(Operation *fill, ArrayRef<memref::StoreOp> stores) {
 /// between `buffer` and `fill`. A read then never sees an earlier one's value.
 bool rewritesSameElements(AllocOp buffer, Operation *fill,
                           memref::StoreOp store) {
-  Footprint written(buffer->getParentOp());
+  AccessedBuffers written(buffer->getParentOp());
   auto changes = [&](Value source) {
     if (isa<BaseMemRefType>(source.getType()))
       return written.mayWrite(source);
@@ -238,7 +238,7 @@ struct PlanPipeline : OpRewritePattern<ForOp> {
   void planFill(PatternRewriter &rewriter, ForOp loop, Operation *fill,
                 int64_t stage, NamedAttrList &plan) const {
     const Request &request = requests[loop];
-    for (Value written : Footprint(fill).writes) {
+    for (Value written : AccessedBuffers(fill).writes) {
       auto buffer = written.getDefiningOp<AllocOp>();
       if (!buffer || !isShared(buffer))
         continue;

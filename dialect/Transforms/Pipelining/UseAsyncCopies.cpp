@@ -83,12 +83,12 @@ Operation *getFetch(Operation *store) {
       !isFetched(store->getOperand(0)))
     return nullptr;
   Operation *fetch = store->getOperand(0).getDefiningOp();
-  Footprint own(fetch);
+  AccessedBuffers own(fetch);
   if (fetch->getBlock() != store->getBlock() || own.isOpaque ||
       !own.writes.empty())
     return nullptr;
   for (Operation *op = fetch; op != store; op = op->getNextNode()) {
-    Footprint between(op);
+    AccessedBuffers between(op);
     if (isa<gpu::BarrierOp>(op) || llvm::any_of(own.reads, [&](Value read) {
           return between.mayWrite(read);
         }))

@@ -53,7 +53,7 @@ findCommuting(const AccessList &accesses, bool takesLocal) {
 namespace {
 
 /// Data that the element of a scatter is computed from.
-struct Slot {
+struct ScatterIndex {
   Linear value;
   /// A buffer, or the result of an atomic.
   Value source;
@@ -65,8 +65,8 @@ struct Slot {
 
 /// The slots that `loop` picks for a plain store. Neither a condition nor an
 /// iteration's own scratch is one.
-static SmallVector<Slot> findSlots(AccessInstance run, ForOp loop,
-                                   const Unknowns &unknowns) {
+static SmallVector<ScatterIndex> findSlots(AccessInstance run, ForOp loop,
+                                           const Unknowns &unknowns) {
   auto store = dyn_cast<memref::StoreOp>(run.access.op);
   if (!store || matchUpdate(store))
     return {};
@@ -78,7 +78,7 @@ static SmallVector<Slot> findSlots(AccessInstance run, ForOp loop,
   SetVector<unsigned> parts;
   for (const Linear &index : run.instance.locate(run.access).indices)
     parts.insert_range(llvm::make_first_range(index.terms));
-  SmallVector<Slot> slots;
+  SmallVector<ScatterIndex> slots;
   for (size_t at = 0; at < parts.size(); ++at) {
     const Unknown &unknown = unknowns[parts[at]];
     if (unknown.range.least == -1 && unknown.range.most == 0)
@@ -87,9 +87,9 @@ static SmallVector<Slot> findSlots(AccessInstance run, ForOp loop,
       parts.insert_range(llvm::make_first_range(operand.terms));
     if (unknown.kind != Unknown::Data)
       continue;
-    Slot slot{Linear::of(parts[at]),
-              Value::getFromOpaquePointer(unknown.identity[0]),
-              unknown.operands};
+    ScatterIndex slot{Linear::of(parts[at]),
+                      Value::getFromOpaquePointer(unknown.identity[0]),
+                      unknown.operands};
     if (auto type = dyn_cast<MemRefType>(slot.source.getType())) {
       Value root = getRootBuffer(slot.source);
       if (!unknown.identity[1] || isLocal(root) ||
@@ -139,8 +139,8 @@ static Formula readsData(const Linear &index, const Unknowns &unknowns) {
 /// Whether both runs scatter, and could be kept apart by their slots.
 static Formula scatterApart(AccessInstance first, AccessInstance second,
                             ForOp loop, const Unknowns &unknowns) {
-  SmallVector<Slot> left = findSlots(first, loop, unknowns);
-  SmallVector<Slot> right = findSlots(second, loop, unknowns);
+  SmallVector<ScatterIndex> left = findSlots(first, loop, unknowns);
+  SmallVector<ScatterIndex> right = findSlots(second, loop, unknowns);
   if (left.empty() || right.empty())
     return Formula::of(false);
   Formula differs = Formula::of(left.size() != right.size());

@@ -18,7 +18,7 @@ _LEAST_ELEMENTS = 256
 
 @dataclass
 class FusionGroup:
-    """Stages whose results are divided alike by some axes of the last."""
+    """Stages that can all be tiled along the same axes of the last one."""
 
     root: Nest
     shared: list[int]

@@ -7,7 +7,7 @@ from mlir import ir
 from tirbridge.compiler.cache import Compiled, load_or_build
 from tirbridge.compiler.checks import check_bounds, check_constants, check_function
 from tirbridge.compiler.diagnostics import collect_warnings
-from tirbridge.compiler.instructions import check_instructions, try_intrinsics
+from tirbridge.compiler.instruction_checks import check_instructions, try_intrinsics
 from tirbridge.compiler.interrupts import run_passes
 from tirbridge.compiler.machine_code import CudaCode, MachineCode
 from tirbridge.compiler.options import Options

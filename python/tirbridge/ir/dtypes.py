@@ -43,8 +43,8 @@ def bits_of(element: str | ir.Type) -> int:
 
 
 def bytes_of(element: str | ir.Type) -> int:
-    """What it takes in memory, where one that is narrower takes a byte."""
-    return -(-bits_of(element) // 8)
+    """What it takes in memory, which is a power of two. C++'s `getElementBytes` agrees."""
+    return 1 << max((bits_of(element) - 1).bit_length() - 3, 0) if bits_of(element) else 0
 
 
 def range_of(dtype: str) -> range:

@@ -130,6 +130,15 @@ def test_cpp_folders_include_only_from_the_rows_above():
     assert backward == []
 
 
+def test_cpp_classes_have_distinct_names():
+    texts = [(ROOT / "dialect" / name).read_text() for name in INCLUDES]
+    names = [
+        name for text in texts for name in re.findall(r"^(?:class|struct) (\w+) [:{]", text, re.M)
+    ]
+    assert len(names) > 100
+    assert sorted(name for name in set(names) if names.count(name) > 1) == []
+
+
 def test_no_cpp_files_include_each_other():
     """A header and its source count as one."""
     graph = TopologicalSorter()

@@ -78,8 +78,8 @@ public:
       return value;
     // Each thread repeats what index 0 computed, so it must see the same data.
     if (isForAll && !isMemoryEffectFree(op) && followsPinned(value)) {
-      Footprint kernel(getKernel(root));
-      for (Value buffer : Footprint(op).reads)
+      AccessedBuffers kernel(getKernel(root));
+      for (Value buffer : AccessedBuffers(op).reads)
         if (isLocal(buffer) ||
             (!root->isAncestor(op) && kernel.mayWrite(buffer)))
           unseen = op;
@@ -128,10 +128,10 @@ private:
 };
 
 /// Emits one reduction, whose `root` all threads reach together.
-class Lowering {
+class ReductionLowering {
 public:
-  Lowering(RewriterBase &rewriter, const ThreadReduction &reduction,
-           Operation *root)
+  ReductionLowering(RewriterBase &rewriter, const ThreadReduction &reduction,
+                    Operation *root)
       : rewriter(rewriter), reduction(reduction), root(root) {}
 
   LogicalResult run() {
@@ -228,7 +228,7 @@ private:
   /// The stores of `init` to `local` memory, or else the rest.
   void emitInit(InitOp init, bool isForAll) {
     auto isWanted = [&](Value buffer) { return isOwn(buffer) == isForAll; };
-    if (llvm::none_of(Footprint(init).writes, [&](Value buffer) {
+    if (llvm::none_of(AccessedBuffers(init).writes, [&](Value buffer) {
           return isWanted(buffer) && isDefinedOutside(buffer, init);
         }))
       return;
@@ -335,7 +335,7 @@ struct ReduceAcrossThreads : OpRewritePattern<BlockOp> {
       hasFailed = true;
       return success();
     }
-    Lowering lowering(rewriter, reduction, root);
+    ReductionLowering lowering(rewriter, reduction, root);
     auto [cause, culprit] = reduction.findObstacle(root);
     hasFailed =
         failed(cause ? lowering.refuse(cause, culprit) : lowering.run());

@@ -12,14 +12,14 @@ constexpr uint64_t kMostPartsByChoice = 64, kMostParts = 16384;
 
 /// Whether `value` comes out the same when it is computed again after `root`.
 static bool isRepeatable(Value value, Operation *root) {
-  Footprint all(root);
+  AccessedBuffers all(root);
   SetVector<Value> pending;
   pending.insert(value);
   for (size_t at = 0; at < pending.size(); ++at) {
     Operation *op = pending[at].getDefiningOp();
     if (!op || !root->isAncestor(op))
       continue;
-    Footprint own(op);
+    AccessedBuffers own(op);
     if (own.isOpaque || !own.writes.empty() || isa<AllocOp>(op) ||
         llvm::any_of(own.reads, [&](Value read) { return all.mayWrite(read); }))
       return false;
@@ -50,7 +50,7 @@ ThreadReduction::ThreadReduction(BlockOp block) : block(block) {
     }
   });
   block.walk([&](InitOp init) {
-    Footprint footprint(init);
+    AccessedBuffers footprint(init);
     if (llvm::any_of(updates, [&](const ThreadUpdate &update) {
           return init->getParentOp()->isAncestor(update.store) &&
                  footprint.mayWrite(update.getBuffer());
@@ -178,7 +178,8 @@ ThreadReduction::findInitObstacle(InitOp init, Operation *root) const {
         return {"the init may run again after an update", loop};
   }
 
-  Footprint own(init), others(root, [&](Operation *op) { return isOwn(op); });
+  AccessedBuffers own(init),
+      others(root, [&](Operation *op) { return isOwn(op); });
   auto isUpdated = [&](Value buffer) {
     return llvm::any_of(updates, [&](const ThreadUpdate &update) {
       return getRootBuffer(update.getBuffer()) == buffer;
@@ -207,7 +208,7 @@ ThreadReduction::findObstacle(Operation *root) const {
     return NestLoop(op).isSequential() &&
            (isLaunched || op->isAncestor(outermost));
   });
-  Footprint others(root, [&](Operation *op) {
+  AccessedBuffers others(root, [&](Operation *op) {
     return isOwn(op) ||
            (isOneRun && isa<memref::LoadOp>(op) && outermost->isAncestor(op));
   });

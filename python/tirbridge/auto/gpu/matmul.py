@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tirbridge.auto.elementwise import output_axis
 from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu
-from tirbridge.auto.gpu.neighbours import Neighbours
+from tirbridge.auto.gpu.tile_fusion import Neighbours
 from tirbridge.auto.nests import Nest, Use, read_nest
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.intrinsic_matching import MismatchError

@@ -10,9 +10,9 @@ from tirbridge.auto.gpu.fallback import bind_what_is_independent
 from tirbridge.auto.gpu.launches import attempt_kernel
 from tirbridge.auto.gpu.long_sums import split_long_sum
 from tirbridge.auto.gpu.matmul import schedule_matmul
-from tirbridge.auto.gpu.results import schedule_results
 from tirbridge.auto.gpu.rows import row_axis, schedule_rows
 from tirbridge.auto.gpu.tensor_cores import schedule_on_tensor_cores
+from tirbridge.auto.gpu.thread_per_result import schedule_results
 from tirbridge.auto.gpu.transposes import schedule_transpose
 from tirbridge.auto.inlining import inline_producers
 from tirbridge.auto.nests import Nest, attempt, read_nest

@@ -1,7 +1,7 @@
 """The rule for a contraction that an instruction of the tensor cores computes."""
 
 from tirbridge.auto.gpu.device import Gpu
-from tirbridge.auto.gpu.neighbours import Neighbours
+from tirbridge.auto.gpu.tile_fusion import Neighbours
 from tirbridge.auto.nests import Nest
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.intrinsic_matching import MismatchError
