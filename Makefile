@@ -78,7 +78,7 @@ clean:
 	touch $@
 
 $(BUILT): .venv/tools $(NATIVE)
-	@echo "Building the dialect. The first build takes a few minutes."
+	@echo "Building the dialect. The first build takes two minutes on two recent cores, and longer on older ones."
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation -Cbuild-dir=build --editable .
 	rm -f .venv/built-*
 	touch $@
