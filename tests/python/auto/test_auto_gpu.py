@@ -52,6 +52,7 @@ def count_kernels(sch):
     return len(find_kernels(sch.func.operation))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("make", "sizes", "kernels", "mark"),
     [

@@ -20,6 +20,7 @@ from tirbridge.auto.rules import apply_rules
 AVX512 = "cpu -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512 -num-cores=4"
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("make", "sizes"),
     [

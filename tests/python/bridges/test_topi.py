@@ -24,6 +24,7 @@ SAMPLE = [name for name in OPERATORS if not VARIANT.fullmatch(name)][::14]
 NAMES = [pytest.param(name, marks=() if name in SAMPLE else pytest.mark.long) for name in OPERATORS]
 
 
+@pytest.mark.sampled(2)
 # A scatter's parallel loop writes through a flat index that comes from data.
 @pytest.mark.filterwarnings(r"ignore:loop .* may (read|write) out_buf\[")
 @pytest.mark.parametrize("name", NAMES)

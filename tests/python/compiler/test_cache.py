@@ -42,6 +42,7 @@ def check(kernel, factor=2):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TIRBRIDGE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("TIRBRIDGE_CACHE_SIZE")
     return tmp_path / "cache"
 
 

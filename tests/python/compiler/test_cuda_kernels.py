@@ -51,6 +51,7 @@ def emulate(program, *inputs, shape, target="cuda"):
     return output
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.long), "sm_90"])
 @pytest.mark.parametrize(
     "name",
@@ -118,6 +119,7 @@ ON_INTEGERS = [
 ]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("dtype", DTYPES)
 @with_mock_driver
 def test_arithmetic_agrees_with_the_interpreter(dtype, tmp_path):
@@ -137,6 +139,7 @@ def test_arithmetic_agrees_with_the_interpreter(dtype, tmp_path):
     assemble(kernel, tmp_path)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("dtype", DTYPES)
 @with_mock_driver
 def test_a_scalar_argument_and_a_reduction_of_each_type(dtype, tmp_path):

@@ -119,7 +119,7 @@ def interrupt_a_compile():
 
 def outcome(code, folder, first=""):
     start = "from compiler.test_interrupts import *\n"
-    done = try_python(first + start + code, cwd=folder, TIRBRIDGE_CACHE_SIZE="0")
+    done = try_python(first + start + code, cwd=folder)
     return done.returncode, done.stdout, done.stderr
 
 

@@ -240,6 +240,7 @@ def test_a_long_chain_of_products():
     """)
 
 
+@pytest.mark.long
 def test_a_long_unrolled_sum_within_the_limit_compiles():
     run("""
         lines = ["for j in range(32):", " for k in T.unroll(1200):", "  Y[j] += X[k]"]

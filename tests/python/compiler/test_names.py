@@ -31,6 +31,7 @@ def f(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
     return tb.parse(mlir.replace("%i from", f'%i as "{spelled}" from'))[name]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("name", NAMES)
 def test_a_name_survives_scripts_traces_and_linking(name, tmp_path):
     function = named(name)

@@ -55,6 +55,7 @@ def flat_indices(function, array, point):
     return found
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("shape", "options", "array", "point", "flat", "indices"),
     [

@@ -43,6 +43,7 @@ def run(runner, scalars):
     return y
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("kind", ["T.parallel", "T.vectorized"])
 @pytest.mark.parametrize("name", CASES)
 def test_a_cpu_keeps_a_serial_version(name, kind):

@@ -8,6 +8,7 @@ from support.cpu_programs import check, numbers
 from support.running import run_both, script
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("width", [16, 3_000_000, "n"])
 @pytest.mark.parametrize("is_inside", [False, True])
 def test_scratch_of_a_parallel_loop(width, is_inside):

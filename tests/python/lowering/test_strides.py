@@ -92,6 +92,7 @@ def test_offsets_count_elements(dtype, runner):
         check_view("offset", loops, lambda f, *arrays: runner(f)(*arrays), dtype)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("name", ["offset", "aligned offset", "odd symbolic rows", "symbolic"])
 @with_mock_driver
 def test_cuda_kernels_take_views(name):

@@ -57,8 +57,7 @@ def test_calls_leave_memory_flat():
 
 
 @pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.long)])
-def test_compiles_leave_memory_flat(count, monkeypatch):
-    monkeypatch.setenv("TIRBRIDGE_CACHE_SIZE", "0")
+def test_compiles_leave_memory_flat(count):
     a = np.zeros(8, "int32")
 
     def work(number):
@@ -77,9 +76,8 @@ def test_compiles_leave_memory_flat(count, monkeypatch):
 
 
 @pytest.mark.parametrize("is_called", [False, True])
-def test_a_compile_frees_its_ir_without_the_collector(monkeypatch, is_called):
+def test_a_compile_frees_its_ir_without_the_collector(is_called):
     """The collector does not see how large a context is, so it would let thousands pile up."""
-    monkeypatch.setenv("TIRBRIDGE_CACHE_SIZE", "0")
     a = np.ones((64, 64), "float32")
 
     def work():

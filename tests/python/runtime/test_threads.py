@@ -83,8 +83,7 @@ def test_a_forked_child_starts_threads_of_its_own():
     assert output.splitlines() == ["True 3", "True", "0 True"]
 
 
-def test_threads_parse_schedule_and_compile_one_function(monkeypatch):
-    monkeypatch.setenv("TIRBRIDGE_CACHE_SIZE", "0")
+def test_threads_parse_schedule_and_compile_one_function():
     shared = doubling()
 
     def work(factor):
@@ -181,7 +180,7 @@ os._exit(0)
 
 
 def test_a_fork_while_other_threads_call_and_compile():
-    assert run_python(BUSY_FORK, TIRBRIDGE_CACHE_SIZE="0") == "0\n"
+    assert run_python(BUSY_FORK) == "0\n"
 
 
 FIRST_CALL = """

@@ -187,6 +187,7 @@ def test_an_interrupted_script_is_resumed_by_the_command(capsys):
     assert not workers()
 
 
+@pytest.mark.long
 def test_dask_with_a_worker_killed_midway():
     from distributed import Client, LocalCluster
 
