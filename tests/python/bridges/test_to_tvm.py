@@ -438,6 +438,21 @@ def test_a_tensorized_block_is_its_scalar_body():
     assert_same(c, a @ b.T)
 
 
+def test_aligned_scratch_that_nothing_reads():
+    body = """
+S = T.alloc_buffer((4, 3))
+for i, j in T.grid(4, 3):
+    with T.block("S"):
+        vi, vj = T.axis.remap("SS", [i, j])
+        S[vi, vj] = A[vi]
+A[0] = A[1] * 0.3"""
+    sch = tb.Schedule(script("A: T.Buffer((4,))", body))
+    sch.storage_align("S", 0, 0, 2, 1)
+    a = RNG.standard_normal(4, "float32")
+    tvm_runner(tb.to_tvm(sch))(a)
+    assert a[0] == a[1] * np.float32(0.3)
+
+
 def check_random_schedule(seed):
     rng = random.Random(seed)
     program = Program(rng)

@@ -212,7 +212,7 @@ OPERATORS = {
     "strided_set": lambda x: topi.strided_set(
         x(4, 6), x(2, 3), x.given([1, 0]), x.given([4, 6]), x.given([2, 2])
     ),
-    "slice_scatter": lambda x: topi.slice_scatter(x(3, 6), x(3, 2), 1, 5, 2, 1),
+    "slice_scatter": lambda x: topi.slice_scatter(x(3, 6), x(3, 3), 1, 6, 2, 1),
     "tile": lambda x: topi.tile(x(2, 3), (2, 1, 2)),
     "transpose": lambda x: topi.transpose(x(2, "n", 4), (2, 0, 1)),
     "trilu": lambda x: topi.trilu(x(3, 4), tirx.const(1, "int32"), True),

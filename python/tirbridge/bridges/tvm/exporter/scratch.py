@@ -10,7 +10,7 @@ import tvm
 from mlir import ir
 from tvm import s_tir, tirx
 
-from tirbridge.analysis.accesses import Analysis, UndecidedError
+from tirbridge.analysis.accesses import Analysis, UndecidedError, reads
 from tirbridge.analysis.coverage import is_private
 from tirbridge.bridges.tvm.exporter.arithmetic import Node
 from tirbridge.dialects import tir
@@ -77,6 +77,9 @@ def find_misplaced(
     places, analysis = s_tir.analysis.detect_buffer_access_lca(exported), Analysis(function)
 
     def is_misplaced(op: ir.OpView) -> bool:
+        # TVM would move it into its one block, whose alignment hint then names no write.
+        if "align" in op.attributes and not reads(analysis.accesses_to(op.result)):
+            return True
         place = places.get(buffers[op.result])
         ours, theirs = _loops_around(op), _loops_around(origins.get(place, function))
         left = [loop for loop in ours if loop not in theirs]
