@@ -279,3 +279,15 @@ def test_a_nested_fill_may_go_through_a_call(source):
     else:
         sch.bind(inner, "threadIdx.x")
         np.testing.assert_array_equal(run(sch, normal(8), shape=8), normal(8)[[1] * 8])
+
+
+def test_an_init_is_not_left_inside_the_threads_that_share_its_sum():
+    sch = tb.Schedule(row_sum(5, 8))
+    i, k = sch.get_loops("Y")
+    sch.reorder(k, i)
+    sch.bind(k, "threadIdx.x")
+    with refused(sch, r"reads Y\[0\], which iteration k=0, i=0 of `Y_init` writes"):
+        sch.decompose_reduction("Y", i)
+    sch.decompose_reduction("Y", k)
+    x = np.random.default_rng(0).standard_normal((5, 8), "float32")
+    np.testing.assert_allclose(run(sch, x, shape=5), x.sum(1), atol=1e-5)

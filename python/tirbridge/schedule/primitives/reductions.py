@@ -16,7 +16,7 @@ from tirbridge.schedule.nests import contents, loops_around, own_nest, statement
 from tirbridge.schedule.primitives.loops import trip_count
 from tirbridge.schedule.rewrite import after, before, rebuild, redirect, sweep, twin, wrap_in_if
 from tirbridge.schedule.rfactor import Factoring
-from tirbridge.schedule.scratch import CONCURRENT, allocate, hoist, is_scratch
+from tirbridge.schedule.scratch import CONCURRENT, allocate, find_race, hoist, is_scratch
 from tirbridge.schedule.step import ID, Step, label
 
 
@@ -43,7 +43,14 @@ def decompose_reduction(
     inits.share_scratch(step, reduction, root)
     if not unchecked and (conflict := inits.find_obstacle(step, reduction, root)):
         step.refuse(f"the init would move past another access: {conflict}")
+    # Threads share a reduction only while its init is part of its block, or outside their loop.
+    reducing = step.analysis.reducing_loops(reduction)
+    bound = (each for each in loops_around(root) if isinstance(each, tir.ForOp) and tag_of(each))
+    shared = [each for each in bound if each in reducing]
     _, init = inits.split_off(step, reduction, root)
+    if not unchecked and shared:
+        step.tidy()
+        step.refuse_any(find_race(step, each) for each in shared)
     name = step.block_name(f"{reduction.block_name.value}_update")
     reduction.attributes["block_name"] = ir.StringAttr.get(name)
     return step.block_handle(init)
