@@ -165,6 +165,35 @@ struct Approximate : OpRewritePattern<Op> {
   bool keepAfn;
 };
 
+/// MLIR would fold a call of libdevice with the host's C library, once
+/// unrolling has made its operand constant. It does not fold `fma(x, 1, -0)`,
+/// and LLVM later reduces that to `x`.
+struct KeepFromFolding : RewritePattern {
+  explicit KeepFromFolding(MLIRContext *context)
+      : RewritePattern(MatchAnyOpTypeTag(), 1, context) {}
+
+  LogicalResult matchAndRewrite(Operation *op,
+                                PatternRewriter &rewriter) const override {
+    using namespace math;
+    if (!isa<SinOp, CosOp, TanOp, Exp2Op, ExpM1Op, Log2Op, Log10Op, Log1pOp,
+             PowFOp, SinhOp, CoshOp, AsinOp, AcosOp, AtanOp, Atan2Op, AsinhOp,
+             AcoshOp, AtanhOp, CbrtOp, ErfcOp>(op))
+      return rewriter.notifyMatchFailure(op, "libdevice does not compute it");
+    Value x = op->getOperand(0);
+    Location loc = op->getLoc();
+    auto number = [&](double value) {
+      TypedAttr scalar = rewriter.getFloatAttr(getElementTypeOrSelf(x), value);
+      if (auto shaped = dyn_cast<ShapedType>(x.getType()))
+        scalar = DenseElementsAttr::get(shaped, scalar);
+      return arith::ConstantOp::create(rewriter, loc, scalar);
+    };
+    Value one = number(1), zero = number(-0.0);
+    Value same = FmaOp::create(rewriter, loc, x, one, zero);
+    rewriter.modifyOpInPlace(op, [&] { op->setOperand(0, same); });
+    return success();
+  }
+};
+
 struct ApproximateMath : impl::ApproximateMathPassBase<ApproximateMath> {
   using Base::Base;
 
@@ -176,6 +205,8 @@ struct ApproximateMath : impl::ApproximateMathPassBase<ApproximateMath> {
         &getContext(), keepAfn);
     patterns.add<Approximate<math::ErfOp, &Approximations::erf>>(
         &getContext(), /*keepAfn=*/false);
+    if (keepAfn)
+      patterns.add<KeepFromFolding>(&getContext());
     // The greedy driver would first fold constants, with the C library.
     walkAndApplyPatterns(getOperation(), std::move(patterns));
   }

@@ -175,7 +175,8 @@ def ApproximateMathPass : TirPass<"tir-approximate-math"> {
   let details = [{
     Scalars and vectors of `f32` and `f64` use the same polynomials, so a
     schedule cannot change a result. Unlike upstream's approximations, these
-    cover `f64` and subnormal numbers.
+    cover `f64` and subnormal numbers. With `keep-afn`, which is for GPUs, the
+    functions that libdevice computes are also kept from being folded.
   }];
   let options = [
     Option<"keepAfn", "keep-afn", "bool", "false",

@@ -272,3 +272,14 @@ def test_fast_math_uses_approximate_instructions(formula):
     for target in ("cpu", "gpusim"):
         tb.compile(tb.auto_schedule(function, target), target, fast_math=True)(a, b, y.fill(0) or y)
         np.testing.assert_allclose(y, reference(a.astype(float), b.astype(float)), 2e-6, 2e-7)
+
+
+@pytest.mark.parametrize("name", ["sinh", "atan", "sin", "log1p"])
+def test_unrolling_on_a_gpu_does_not_fold_with_the_hosts_library(name):
+    body = "for i in {}(64): Y[i] = T.{}(T.float32(i) * 0.037)"
+    functions = [script("Y: T.Buffer((64,))", body.format(k, name)) for k in ("range", "T.unroll")]
+    results = np.zeros((2, 64), "float32")
+    for function, result in zip(functions, results):
+        tb.compile(function, "gpusim")(result)
+    np.testing.assert_array_equal(*results)
+    assert f"__nv_{name}f" in tb.compile(functions[1], "cuda").source("mlir")
