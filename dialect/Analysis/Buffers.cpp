@@ -18,6 +18,12 @@ Value tir::getRootBuffer(Value view) {
   }
 }
 
+Value tir::stripCasts(Value buffer) {
+  while (auto conversion = buffer.getDefiningOp<memref::CastOp>())
+    buffer = conversion.getSource();
+  return buffer;
+}
+
 Memory tir::getMemory(Value buffer) {
   auto alloc = getRootBuffer(buffer).getDefiningOp<AllocOp>();
   auto scope =

@@ -12,6 +12,9 @@ namespace mlir::tir {
 /// The buffer that `view` is a view of, or `view` itself.
 Value getRootBuffer(Value view);
 
+/// `buffer` as it was before any `memref.cast`.
+Value stripCasts(Value buffer);
+
 enum class Memory { Global, Shared, Local };
 
 /// Where a buffer, or a view of one, lives. Parameters are global.

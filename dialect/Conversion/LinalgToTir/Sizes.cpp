@@ -228,9 +228,7 @@ static void checkSlice(linalg::LinalgOp op, OpOperand &slice) {
 
 template <typename Access>
 static void checkElement(Access access) {
-  Value whole = access.getMemref();
-  while (auto conversion = whole.getDefiningOp<memref::CastOp>())
-    whole = conversion.getSource();
+  Value whole = stripCasts(access.getMemref());
   if (!isa_and_nonnull<memref::SubViewOp, memref::ExpandShapeOp,
                        memref::CollapseShapeOp, memref::TransposeOp,
                        memref::ReshapeOp>(whole.getDefiningOp()))

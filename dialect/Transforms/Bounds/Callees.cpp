@@ -1,4 +1,5 @@
 #include "Transforms/Bounds/Callees.h"
+#include "Analysis/Buffers.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -29,10 +30,7 @@ Callees::Callees(Operation *root) {
 
 /// The size of scratch is known before the scratch is there.
 static void resolveSize(memref::DimOp size) {
-  Value buffer = size.getSource();
-  while (auto conversion = buffer.getDefiningOp<memref::CastOp>())
-    buffer = conversion.getSource();
-  auto alloc = buffer.getDefiningOp<AllocOp>();
+  auto alloc = stripCasts(size.getSource()).getDefiningOp<AllocOp>();
   std::optional<int64_t> axis = size.getConstantIndex();
   if (!alloc || !axis || *axis < 0 || *axis >= alloc.getType().getRank())
     return;

@@ -52,10 +52,7 @@ protected:
     auto type = cast<MemRefType>(buffer.getType());
     if (!type.isDynamicDim(axis))
       return builder.getIndexAttr(type.getDimSize(axis));
-    Value source = buffer;
-    while (auto conversion = source.getDefiningOp<memref::CastOp>())
-      source = conversion.getSource();
-    if (auto alloc = source.getDefiningOp<AllocOp>();
+    if (auto alloc = stripCasts(buffer).getDefiningOp<AllocOp>();
         alloc && alloc.getType().getRank() == type.getRank())
       return alloc.getMixedSizes()[axis];
     MatchShapeOp match = getMatch(buffer);

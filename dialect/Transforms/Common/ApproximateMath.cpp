@@ -180,15 +180,9 @@ struct KeepFromFolding : RewritePattern {
              AcoshOp, AtanhOp, CbrtOp, ErfcOp>(op))
       return rewriter.notifyMatchFailure(op, "libdevice does not compute it");
     Value x = op->getOperand(0);
-    Location loc = op->getLoc();
-    auto number = [&](double value) {
-      TypedAttr scalar = rewriter.getFloatAttr(getElementTypeOrSelf(x), value);
-      if (auto shaped = dyn_cast<ShapedType>(x.getType()))
-        scalar = DenseElementsAttr::get(shaped, scalar);
-      return arith::ConstantOp::create(rewriter, loc, scalar);
-    };
-    Value one = number(1), zero = number(-0.0);
-    Value same = FmaOp::create(rewriter, loc, x, one, zero);
+    MathBuilder formulas(rewriter, op->getLoc(), x.getType());
+    Value one = formulas.number(1), zero = formulas.number(-0.0);
+    Value same = formulas.make<FmaOp>(x, one, zero);
     rewriter.modifyOpInPlace(op, [&] { op->setOperand(0, same); });
     return success();
   }
