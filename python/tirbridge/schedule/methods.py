@@ -24,6 +24,7 @@ from tirbridge.schedule.primitives import (
     placement,
     queries,
     reductions,
+    signs,
     storage,
 )
 from tirbridge.schedule.step import Step
@@ -94,6 +95,7 @@ class Primitives(ABC):
     cache_read = _method(caches.cache_read)
     cache_write = _method(caches.cache_write)
     reindex = _method(caches.reindex)
+    cache_expression = _method(caches.cache_expression)
 
     compute_at = _method(motion.compute_at)
     reverse_compute_at = _method(motion.reverse_compute_at)
@@ -102,6 +104,7 @@ class Primitives(ABC):
 
     decompose_reduction = _method(reductions.decompose_reduction)
     rfactor = _method(reductions.rfactor)
+    shift_operand = _method(signs.shift_operand)
 
     set_scope = _method(storage.set_scope)
     storage_align = _method(storage.storage_align)

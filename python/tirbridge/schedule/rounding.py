@@ -68,6 +68,18 @@ def _is_inexact_product(value: ir.Value) -> bool:
     )
 
 
+def is_accumulated_product(op: ir.OpView) -> bool:
+    """Whether `op` is a product that is added straight into a sum's accumulator."""
+    if name_of(op) != "arith.mulf":
+        return False
+    sums = [use.owner.results[0] for use in op.result.uses if name_of(use.owner) in _SUMS[:2]]
+    return any(
+        _may_accumulate(end) and (name_of(end) == "scf.yield" or _adds_to(total, end))
+        for total in sums
+        for end in _ends(total)
+    )
+
+
 def keep_rounding(step: Step, value: ir.Value) -> None:
     """Write `a * b` as `T.fma(a, b, -0.0)` where `value`, just inlined, would let it fuse."""
     ends = list(filter(_may_accumulate, _ends(value)))

@@ -33,8 +33,13 @@ def check_scope(step: Step, scope: object) -> str:
 
 def allocate(like: ir.Value, shape: Sequence[Expr], name: str, scope: str) -> ir.Value:
     """New scratch with the elements of `like`, at the current insertion point."""
+    return allocate_as(like.type.element_type, shape, name, scope, is_unsigned(like))
+
+
+def allocate_as(
+    element: ir.Type, shape: Sequence[Expr], name: str, scope: str, unsigned: bool = False
+) -> ir.Value:
     sizes = [emit.index(size) if size.terms else size.constant for size in shape]
-    element, unsigned = like.type.element_type, is_unsigned(like)
     return tir.AllocOp(sizes, element, name, memory_scope=scope, is_unsigned=unsigned).result
 
 

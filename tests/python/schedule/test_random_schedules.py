@@ -9,8 +9,15 @@ from contextlib import contextmanager
 import pytest
 
 import tirbridge as tb
-from support.random_programs import EmptyProgram, EmptySums, Program
-from support.random_steps import AROUND_INITS, STEPS, pipeline_fetches, take_each_step, take_steps
+from support.random_programs import ByteSums, EmptyProgram, EmptySums, Program
+from support.random_steps import (
+    AROUND_INITS,
+    STEPS,
+    pipeline_fetches,
+    shift_operand,
+    take_each_step,
+    take_steps,
+)
 from support.scheduling import assert_same_results, current_text, run_backwards
 from support.seeds import each_seed
 from tirbridge import script as T
@@ -66,7 +73,7 @@ def test_each_step_is_taken(step):
     target = "cpu" if STEPS[step][0] else "gpusim"
     for seed in range(200):
         rng, tally = random.Random(f"{seed} {step.__name__}"), Counter()
-        program = Program(rng)
+        program = (ByteSums if step is shift_operand else Program)(rng)
         sch = tb.Schedule(original := program.function())
         for _ in take_each_step(rng, sch, tally, target, [step]):
             if tally[step.__name__, "accepted"]:

@@ -276,6 +276,21 @@ class EmptySums(EmptyProgram):
     update = map
 
 
+class ByteSums(EmptyProgram):
+    """Mostly sums of products that have a factor of type int8."""
+
+    DTYPES = ("int32", "int64")
+
+    def value(self, sources, iterators):
+        byte = f"T.int8({self.load(self.rng.choice(sources), iterators)} * 41)"
+        return f"T.{self.dtype}({byte}) * ({super().value(sources, iterators)})"
+
+    def reducers(self, y, term):
+        return [f"{y} + {term}"] * 20 + super().reducers(y, term)
+
+    map = update = EmptyProgram.reduction
+
+
 class RoundingProgram(Program):
     """Real floats, huge masks and cancellation. It has no sum, so every bit must be kept."""
 

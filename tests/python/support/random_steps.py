@@ -158,6 +158,12 @@ def reindex(rng, sch, block):
     sch.reindex(block, (side, a_buffer(rng, sch, block, side + "s")))
 
 
+@step(1.5)
+def cache_expression(rng, sch, block):
+    buffers = [a_buffer(rng, sch, block, "reads") for _ in range(rng.choice([1, 1, 2]))]
+    sch.cache_expression(block, buffers, rng.choice(["global", "global", "local"]))
+
+
 @step(5, tb.Schedule.get_producers)
 def compute_at(rng, sch, block):
     producer = rng.choice(sch.get_producers(block) or [block])
@@ -188,6 +194,11 @@ def decompose_reduction(rng, sch, block):
 @step(2.5, reduces)
 def rfactor(rng, sch, block):
     sch.rfactor(rng.choice(sch.get_loops(block)[-2:] or [None]), rng.choice([0, 1, -1]))
+
+
+@step(0.3, reduces)
+def shift_operand(rng, sch, block):
+    sch.shift_operand(block, a_buffer(rng, sch, block, "reads"))
 
 
 @step(1.5)

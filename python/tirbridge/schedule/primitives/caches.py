@@ -1,28 +1,46 @@
 """Steps that stage a buffer through new scratch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import islpy as isl
 from mlir import ir
 
-from tirbridge.analysis.accesses import Access, Analysis, Site, reads, require_plain, writes
+from tirbridge.analysis.accesses import (
+    Access,
+    Analysis,
+    Site,
+    block_of,
+    buffers_of,
+    reads,
+    require_plain,
+    writes,
+)
 from tirbridge.analysis.boxes import Box, Decoder, enclose, restrict
 from tirbridge.analysis.conflicts import Instance, find_conflicts
 from tirbridge.analysis.coverage import is_covered
-from tirbridge.analysis.expr import Condition, Expr, all_equal, all_of, within
+from tirbridge.analysis.expr import Atom, Condition, Expr, all_equal, all_of, within
 from tirbridge.analysis.regions import RegionModel
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import contains, is_written, scope_of, value_name
+from tirbridge.ir.structure import (
+    contains,
+    is_unsigned,
+    is_written,
+    name_of,
+    owner_of,
+    scope_of,
+    value_name,
+)
 from tirbridge.schedule import emit
 from tirbridge.schedule.buffers import BufferRef, find_buffer
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.nests import child_in, is_visible, path_to
-from tirbridge.schedule.rewrite import after, before, box_block, redirect, use_iterators
-from tirbridge.schedule.scratch import allocate, check_scope, keep_independent
+from tirbridge.schedule.rewrite import after, before, box_block, redirect, sweep, use_iterators
+from tirbridge.schedule.scratch import allocate, allocate_as, check_scope, keep_independent
 from tirbridge.schedule.step import Step, label
+from tirbridge.schedule.subexpressions import Subexpression, find_largest, read_subexpression
 
 
 @dataclass
@@ -40,6 +58,10 @@ class _Cache:
     element_at: Callable[[Sequence[Expr]], Sequence[Expr]]
     """What a point of the scratch stands for."""
     is_plain: bool = True
+    computes: ir.Value | None = None
+    """The value that the scratch holds instead of elements of `buffer`."""
+    compute_at: Callable[[Sequence[Expr]], ir.Value] | None = None
+    """Emits that value for a point of the scratch."""
 
     def __post_init__(self) -> None:
         self.frame = self.step.analysis.site_of(self.anchor)
@@ -84,7 +106,10 @@ class _Cache:
             step.refuse("the block never touches it")
         with before(self.anchor):
             name = step.buffer_name(self.name.replace(".", "_"))
-            cache = allocate(self.buffer, self.shape, name, self.scope)
+            if (value := self.computes) is None:
+                cache = allocate(self.buffer, self.shape, name, self.scope)
+            else:
+                cache = allocate_as(value.type, self.shape, name, self.scope, _is_unsigned(value))
             if copies[0]:
                 suffix = "_in" if copies[1] else ""
                 made.append(self._copy(cache, copies[0], self.name + suffix, is_inward=True))
@@ -100,12 +125,23 @@ class _Cache:
         block = box_block(self.step, name, self.shape, box)
         with ir.InsertionPoint(block.body):
             own = list(block.body.arguments)
-            element = list(map(emit.index, self.element_at(list(map(emit.variable, own)))))
+            point = list(map(emit.variable, own))
+            if self.compute_at:
+                emit.store(self.compute_at(point), cache, own)
+                return block
+            element = list(map(emit.index, self.element_at(point)))
             if is_inward:
                 emit.store(emit.load(self.buffer, element), cache, own)
             else:
                 emit.store(emit.load(cache, own), self.buffer, element)
         return block
+
+
+def _is_unsigned(value: ir.Value) -> bool:
+    """Integers are signless, so this only chooses the type with which the scratch prints."""
+    if name_of(op := owner_of(value)) == "memref.load":
+        return is_unsigned(op.memref)
+    return all(name_of(use.owner) in ("arith.extui", "arith.uitofp") for use in value.uses)
 
 
 def _candidates(step: Step, blocks: Sequence[tir.BlockOp], buffer: ir.Value) -> list[ir.OpView]:
@@ -222,6 +258,27 @@ def cache_write(
     return stage.install(_exposed(own, stage.frame), writes(own), partial(_use_cache, own + loads))
 
 
+def _are_visible(step: Step, atoms: Iterable[Atom], anchor: ir.OpView) -> bool:
+    body = step.analysis.site_of(anchor).body
+    return all(is_visible(a.source, body, anchor) for a in atoms if a.kind in ("loop", "data"))
+
+
+def _iterator_axes(
+    step: Step, block: tir.BlockOp, used: list[int], anchor: ir.OpView
+) -> tuple[list[Expr], list[Expr], list[Expr]]:
+    """For scratch with an axis for each iterator `used`: its origin, shape, and current point."""
+    analysis = step.analysis
+    mins = [analysis.reader.expr(block.mins[at]) for at in used]
+    shape = [analysis.reader.expr(block.extents[at]) for at in used]
+    if not _are_visible(step, (atom for each in mins + shape for atom in each.atoms), anchor):
+        step.refuse("the domain of an iterator depends on more than sizes and scalars", block)
+    point = [analysis.iterators(block)[at] - start for at, start in zip(used, mins)]
+    inside = all_of(within(each, 0, size) for each, size in zip(point, shape))
+    if is_possible([*analysis.inside(block).conditions, ~inside], analysis.facts):
+        step.refuse("an iterator leaves its declared domain", block)
+    return mins, shape, point
+
+
 def reindex(
     step: Step,
     block: Block | str,
@@ -263,16 +320,9 @@ def reindex(
         anchor = _place_for_writes(step, user, target)
     frame = analysis.site_of(anchor)
 
-    mins = [analysis.reader.expr(user.mins[at]) for at in used]
-    shape = [analysis.reader.expr(user.extents[at]) for at in used]
-    for atom in [*atoms, *(atom for each in mins + shape for atom in each.atoms)]:
-        is_free = atom.kind in ("loop", "data") and atom not in iterators
-        if is_free and not is_visible(atom.source, frame.body, anchor):
-            step.refuse("its subscript depends on more than the block's iterators", own[0].op)
-    point = [analysis.iterators(user)[at] - start for at, start in zip(used, mins)]
-    inside = all_of(within(each, 0, size) for each, size in zip(point, shape))
-    if is_possible([*analysis.inside(user).conditions, ~inside], analysis.facts):
-        step.refuse("an iterator leaves its declared domain", user)
+    if not _are_visible(step, [atom for atom in atoms if atom not in iterators], anchor):
+        step.refuse("its subscript depends on more than the block's iterators", own[0].op)
+    mins, shape, point = _iterator_axes(step, user, used, anchor)
 
     def differ(source: Instance, sink: Instance) -> Condition:
         return ~all_equal(source.at(point), sink.at(point))
@@ -293,3 +343,87 @@ def reindex(
     name, scope = f"{value_name(target)}_reindex", scope_of(target)
     stage = _Cache(step, target, anchor, name, scope, shape, lambda _: point, element_at, False)
     return stage.install(_exposed(own, frame), writes(own), use)
+
+
+def cache_expression(
+    step: Step, block: Block | str, buffers: Sequence[BufferRef], scope: str = "global"
+) -> Block:
+    """Compute part of a block's expression into new scratch. This undoes `compute_inline`.
+
+        Y[vi] += X[vk] * (W[vi, vk] * S[vi])    =>      W_S_global[v0, v1] = W[v0, v1] * S[v0]
+                                                        Y[vi] += X[vk] * W_S_global[vi, vk]
+
+    The part is the largest that loads from all of `buffers` and from no other, short of a product
+    that is added to an accumulator. The scratch has an axis for each iterator that the part uses.
+    If the part is a function of one element alone, the scratch has the shape of that buffer
+    instead. Returns the new block, which stands as far out as the writes to the buffers allow.
+    """
+    user = step.block(block)
+    step.action = f"cache an expression of {label(user)}"
+    if not isinstance(buffers, list) or not buffers:
+        step.refuse(f"buffers must list one buffer or more, but got {buffers!r:.80}")
+    scope = check_scope(step, scope)
+    use_iterators(step, user)
+    sources = list(dict.fromkeys(find_buffer(step, user, each, "read")[0] for each in buffers))
+    names = [str(value_name(source)) for source in sources]
+    for source, name in zip(sources, names):
+        require_plain(own := step.analysis.accesses_in(user, source))
+        if stores := writes(own):
+            step.refuse(f"the block writes `{name}`", stores[0].op)
+    if (expression := find_largest(user, sources)) is None:
+        listing = " and ".join(f"`{name}`" for name in names)
+        step.refuse(f"no expression loads from {listing} alone, other than a term of its sum")
+    return stage_expression(step, user, expression, "_".join([*names, scope]), scope)
+
+
+def stage_expression(
+    step: Step, user: tir.BlockOp, expression: Subexpression, name: str, scope: str
+) -> Block:
+    """Make `user` read `expression` from new scratch, and return the block that fills it."""
+    analysis, value, iterators = step.analysis, expression.value, list(user.body.arguments)
+    loads = [access for op in expression.loads for access in analysis.accesses_in(op)]
+    require_plain(loads)
+    first, path = loads[0], path_to(user)
+    loaded = [load.op.result for load in loads]
+    rest = read_subexpression(user, value, given=loaded)
+    is_elementwise = (
+        len({(load.buffer, load.indices) for load in loads}) == 1
+        and not rest.loads
+        and not any(contains(user, owner_of(leaf)) for leaf in rest.leaves if leaf not in loaded)
+    )
+    leaves = (rest if is_elementwise else expression).leaves
+    scalars = [leaf for leaf in leaves if leaf not in loaded and leaf not in iterators]
+    places = [op for op in path if all(is_visible(v, block_of(op), op) for v in scalars)]
+    if not places:
+        step.refuse("the expression depends on more than the block's iterators", owner_of(value))
+    groups = ([load for load in loads if load.buffer == each] for each in buffers_of(loads))
+    anchor = max(places[0], *(_place_for_reads(step, [user], g) for g in groups), key=path.index)
+
+    if is_elementwise:
+        shape, point, readers = analysis.reader.shape(first.buffer), [*first.indices], loads
+    else:
+        used = [at for at, iterator in enumerate(iterators) if iterator in leaves]
+        mins, shape, point = _iterator_axes(step, user, used, anchor)
+        readers = [Access(owner_of(value), first.buffer, False, analysis)]
+
+    def compute_at(place: Sequence[Expr]) -> ir.Value:
+        if is_elementwise:
+            element = emit.load(first.buffer, map(emit.index, place))
+            return rest.emit(dict.fromkeys(loaded, element))
+        values = (emit.index(each + start) for each, start in zip(place, mins))
+        return expression.emit({iterators[at]: each for at, each in zip(used, values)})
+
+    def use(cache: ir.Value) -> None:
+        with after(owner_of(value)):
+            if is_elementwise:
+                indices = first.index_values
+            else:
+                offsets = (emit.variable(iterators[at]) - a for at, a in zip(used, mins))
+                indices = list(map(emit.index, offsets))
+            value.replace_all_uses_with(emit.load(cache, indices))
+        step.tidy()
+        sweep(user)
+
+    stage = _Cache(step, first.buffer, anchor, name, scope, shape, lambda _: point, tuple)
+    stage.is_plain, stage.computes, stage.compute_at = is_elementwise, value, compute_at
+    return stage.install(readers, [], use)
