@@ -34,6 +34,8 @@ R = TypeVar("R")
 
 SIGNATURES: dict[str, inspect.Signature] = {"work_on": inspect.signature(lambda func_name: None)}
 """The steps that a trace may hold. Each primitive is entered as its method is made."""
+QUERIES: set[str] = set()
+"""Those that only give handles."""
 
 
 def _method(
@@ -58,6 +60,7 @@ def _method(
 
 
 def _query(primitive: Callable[Concatenate[Step, P], R]) -> Callable[Concatenate[Primitives, P], R]:
+    QUERIES.add(primitive.__name__)
     return _method(primitive, rewrites=False)
 
 

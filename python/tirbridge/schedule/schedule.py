@@ -21,7 +21,7 @@ from tirbridge.schedule.primitives import instructions, loop_kinds, placement, q
 from tirbridge.schedule.scratch import check_lifetimes, sink_hoisted
 from tirbridge.schedule.snapshots import Draft
 from tirbridge.schedule.step import Step, forget_ids
-from tirbridge.schedule.trace import Trace, TraceStep, decode, encode
+from tirbridge.schedule.trace import Trace, TraceStep, decode, encode, simplify
 from tirbridge.script.program import Module, PrimFunc, to_laid_out
 
 # A function among these can be traced only once the primitive knows how many indices it takes.
@@ -105,7 +105,8 @@ class Schedule(Primitives):
 
     @property
     def trace(self) -> Trace:
-        return Trace(self._instructions)
+        """The steps so far, without the queries that no step needs."""
+        return Trace(simplify(self._instructions))
 
     def copy(self) -> Schedule:
         """An independent schedule, in which the handles given so far also work."""

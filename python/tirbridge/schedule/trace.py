@@ -16,7 +16,7 @@ from tirbridge.ir.display import show
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.layout.text import from_text, to_text
 from tirbridge.schedule.handles import Handle
-from tirbridge.schedule.methods import SIGNATURES, Primitives
+from tirbridge.schedule.methods import QUERIES, SIGNATURES, Primitives
 from tirbridge.target.virtual_device import VirtualDevice
 
 FORMAT = "tirbridge-trace"
@@ -74,6 +74,18 @@ def decode(data: Any, handle: Callable[[str], object], depth: int = 0) -> Any:
     raise ScheduleError("an argument is malformed")
 
 
+def _rename(data: Any, name: Callable[[str], str]) -> Any:
+    """An encoded argument, with other names for its handles."""
+    match data:
+        case list():
+            return [_rename(item, name) for item in data]
+        case {"handle": old}:
+            return {"handle": name(old)}
+        case {"dict": items}:
+            return {"dict": {key: _rename(item, name) for key, item in items.items()}}
+    return data
+
+
 def _spell(data: Any) -> str:
     match data:
         case list():
@@ -114,6 +126,24 @@ class TraceStep:
                 keywords[name] = convert(self.arguments[name])
         return positional, keywords
 
+    @property
+    def inputs(self) -> list[str]:
+        """The names of the handles that it takes."""
+        names: list[str] = []
+
+        def note(name: str) -> str:
+            names.append(name)
+            return name
+
+        _rename(list(self.arguments.values()), note)
+        return names
+
+    def renamed(self, name: Callable[[str], str]) -> TraceStep:
+        arguments = {key: _rename(data, name) for key, data in self.arguments.items()}
+        old = self.results
+        results = list(map(name, old)) if isinstance(old, list) else old and name(old)
+        return TraceStep(self.primitive, arguments, results)
+
     def __str__(self) -> str:
         positional, keywords = self.call(_spell)
         listing = ", ".join([*positional, *(f"{key}={text}" for key, text in keywords.items())])
@@ -121,6 +151,47 @@ class TraceStep:
         if isinstance(results, list):
             results = f"({results[0]},)" if len(results) == 1 else ", ".join(results)
         return f"{results} = {call}" if results else call
+
+
+def _drop_unused_queries(steps: Sequence[TraceStep]) -> list[TraceStep]:
+    """A handle that no kept step has given comes from the last query to give it before its use."""
+    givers: dict[str, int] = {}
+    sources: list[dict[str, int]] = []
+    kept: set[int] = set()
+    known_from: dict[str, int] = {}
+    for at, step in enumerate(steps):
+        sources.append({name: givers[name] for name in step.inputs})
+        givers |= dict.fromkeys(_listed(step.results), at)
+        pending = [] if step.primitive in QUERIES else [at]
+        for user in pending:
+            kept.add(user)
+            for name in _listed(steps[user].results):
+                known_from[name] = min(user, known_from.get(name, user))
+            pending += {
+                giver for name, giver in sources[user].items() if known_from.get(name, user) >= user
+            }
+    return [
+        step
+        for at, step in enumerate(steps)
+        if at in kept
+        and (
+            step.primitive not in QUERIES
+            or any(known_from[name] == at for name in _listed(step.results))
+        )
+    ]
+
+
+def simplify(steps: Sequence[TraceStep]) -> list[TraceStep]:
+    """Only the queries that other steps need, and handles numbered in the order they appear.
+
+    So a trace does not depend on how often its author looked at the function.
+    """
+    while len(fewer := _drop_unused_queries(steps)) < len(steps):
+        steps = fewer
+    names: dict[str, str] = {}
+    return [
+        step.renamed(lambda old: names.setdefault(old, f"{old[0]}{len(names)}")) for step in steps
+    ]
 
 
 class Trace:
@@ -133,7 +204,10 @@ class Trace:
         return len(self._instructions)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Trace) and self._instructions == other._instructions
+        """A stored trace may hold queries that the trace of its replay leaves out."""
+        if not isinstance(other, Trace):
+            return False
+        return simplify(self._instructions) == simplify(other._instructions)
 
     def __str__(self) -> str:
         return "\n".join(self.as_python())

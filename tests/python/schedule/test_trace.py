@@ -27,6 +27,28 @@ def test_the_stored_trace_of_version_1():
     assert_equivalent(padded_convolution, sch)
 
 
+def test_a_trace_holds_only_the_queries_that_its_steps_need():
+    sch = tb.Schedule(padded_convolution)
+    sch.get_loops(sch.get_block("pad"))
+    block = sch.get_block("conv")
+    sch.get_producers(block)
+    sch.get_loops(sch.get_child_blocks("root")[1])
+    sch.split(sch.get_loops(block)[0], [None, 2])
+    sch.unroll(sch.get_loops(block)[1])
+    sch.annotate(sch.get_loops(block)[2], "note", {"handle": "l9"})
+    sch.get_consumers(block)
+    assert sch.trace.as_python() == [
+        'b0, b1, b2 = sch.get_child_blocks("root")',
+        "l3, l4, l5, l6, l7, l8 = sch.get_loops(b1)",
+        "l9, l10 = sch.split(l3, [None, 2])",
+        "sch.unroll(l10)",
+        'sch.annotate(l4, "note", {"handle": "l9"})',
+    ]
+    again = tb.Schedule(padded_convolution)
+    exec(str(sch.trace), {"sch": again})
+    assert str(again.func) == str(sch.func) and str(again.trace) == str(sch.trace)
+
+
 def trace_of(*steps, version=1):
     listed = [dict(zip(("primitive", "arguments", "results"), step)) for step in steps]
     return {"format": "tirbridge-trace", "version": version, "steps": listed}

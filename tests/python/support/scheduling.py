@@ -29,6 +29,7 @@ def assert_equivalent(
     """The schedule must compute what `original` does, replay from its trace, and print."""
     replay = tb.Schedule(original)
     tb.Trace.from_json(json.dumps(sch.trace.as_json())).apply_to_schedule(replay)
+    assert str(replay.trace) == str(sch.trace)
     assert str(replay.func) == str(sch.func)
     assert_round_trips(sch.func)
     runners = [tb.compile(sch, target), tb.interpret(run_backwards(sch.func))]
