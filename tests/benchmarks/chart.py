@@ -5,24 +5,23 @@ import math
 import matplotlib
 from matplotlib.figure import Figure
 
-COLOURS = ["#1f5fa8", "#f0a030"]
+COLOURS = ["#1f5fa8", "#f0a030", "#5aa469"]
 STYLE = {"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "tirbridge"}
 
 
 @matplotlib.rc_context(STYLE)
 def draw(path, names, series, label):
     """`series` has a ratio for each of `names`, under the legend's text. Bars start at 1."""
-    figure = Figure(figsize=(7.5, 0.9 + 0.3 * len(names)), layout="constrained")
+    figure = Figure(figsize=(9, 0.9 + 0.2 * len(names)), layout="constrained")
     axes = figure.subplots()
     height = 0.8 / len(series)
     for at, (legend, ratios) in enumerate(series.items()):
         places = [row - 0.4 + (at + 0.5) * height for row in range(len(names))]
         lengths = list(map(math.log2, ratios))
-        bars = axes.barh(places, lengths, height, color=COLOURS[at], label=legend)
-        axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios], padding=2, fontsize=7)
+        axes.barh(places, lengths, height, color=COLOURS[at], label=legend)
 
     powers = [math.log2(ratio) for ratios in series.values() for ratio in ratios]
-    low, high = min(-1, min(powers) - 0.4), max(1, max(powers) + 0.4)
+    low, high = min(-1, min(powers) - 0.1), max(1, max(powers) + 0.1)
     ticks = range(math.ceil(low), math.floor(high) + 1)
     axes.set_xticks(ticks, [f"{2**tick:g}\N{MULTIPLICATION SIGN}" for tick in ticks])
     axes.set_yticks(range(len(names)), names)

@@ -1,283 +1,96 @@
-"""Operators as a user would write them, with no schedule, and what torch does for each."""
+"""The operators of the benchmark suite. Importing them builds no program and times nothing."""
 
-import math
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
 
-import numpy as np
-import torch
-from torch.nn import functional
+from families.elementwise import add_relu, math_function, swiglu, transpose
+from families.imported import literal_convolution, reshaped_matmul
+from families.products import (
+    batched_matmul,
+    dense,
+    gemv,
+    int8_matmul,
+    matmul,
+    quantized_dense,
+    quantized_weights,
+)
+from families.reductions import argmax, attention, group_norm, layer_norm, rms_norm, softmax, total
+from families.windows import convolution, pooling
+from nests import Size
 
-from tirbridge import script as T
-from tirbridge.ir.structure import body_of, dtype_of
-
-
-class Operator(NamedTuple):
-    """The function's last parameter is its output."""
-
-    name: str
-    function: object
-    with_torch: Callable
-    with_numpy: Callable | None = None
-    flops: int = 0
-
-    def inputs(self):
-        """Tensors for every parameter but the last."""
-        rng = torch.Generator().manual_seed(0)
-        tensors = []
-        for shape, dtype in self.parameters()[:-1]:
-            if "int" in dtype:
-                low = 0 if dtype[0] == "u" else -128
-                tensors.append(torch.randint(low, low + 256, shape, generator=rng))
-            else:
-                tensors.append(torch.randn(shape, generator=rng))
-            tensors[-1] = tensors[-1].to(getattr(torch, dtype))
-        return tensors
-
-    def parameters(self):
-        values = body_of(self.function.operation).arguments
-        return [(tuple(value.type.shape), dtype_of(value)) for value in values]
-
-    def check(self, inputs, output):
-        """Against torch in double precision."""
-        run = torch.matmul if self.with_torch is torch._int_mm else self.with_torch
-        expected = run(*(each.double() for each in inputs))
-        error = {torch.bfloat16: 1e-2, torch.float32: 1e-5}.get(output.dtype, 0)
-        assert (output.double() - expected).abs().max() <= error * expected.abs().max(), self.name
-
-    def output(self):
-        shape, dtype = self.parameters()[-1]
-        return torch.zeros(shape, dtype=getattr(torch, dtype))
-
-
-def stage(statement, spatial, reduce=None, init=0):
-    """The text of a block around `statement`, given the extent of each iterator by name."""
-    axes = spatial | (reduce or {})
-    target = statement.partition("]")[0] + "]"
-    kinds = "S" * len(spatial) + "R" * len(reduce or {})
-    loops = ", ".join(f"{name}0" for name in axes)
-    start = f"            with T.init():\n                {target} = {init}\n" if reduce else ""
-    return (
-        f"    for {loops} in T.grid({', '.join(map(str, axes.values()))}):\n"
-        f'        with T.block("{target.partition("[")[0]}"):\n'
-        f'            {", ".join(axes)} = T.axis.remap("{kinds}", [{loops}])\n'
-        f"{start}            {statement}\n"
-    )
-
-
-def function(parameters, scratch, *stages):
-    """Each buffer is a shape or its text, or a shape and a type."""
-
-    def declare(buffer):
-        shape, dtype = buffer if buffer and isinstance(buffer[0], tuple) else (buffer, "float32")
-        return f'(({shape}), "{dtype}")'
-
-    listed = ", ".join(f"{name}: T.Buffer{declare(each)}" for name, each in parameters.items())
-    lines = [f"    {name} = T.alloc_buffer{declare(each)}\n" for name, each in scratch.items()]
-    return T.from_source(f"@T.prim_func\ndef main({listed}):\n{''.join([*lines, *stages])}")
-
-
-def matmul(m, n, k, layout="NN"):
-    """`layout` says which operands are transposed."""
-    a, b = ("A[k, i]", (k, m)) if layout[0] == "T" else ("A[i, k]", (m, k))
-    c, d = ("B[j, k]", (n, k)) if layout[1] == "T" else ("B[k, j]", (k, n))
-    product = stage(f"C[i, j] += {a} * {c}", {"i": m, "j": n}, {"k": k})
-
-    def run(x, y):
-        return (x.T if layout[0] == "T" else x) @ (y.T if layout[1] == "T" else y)
-
-    name = f"matmul {m}x{n}x{k}" + f", {layout}" * (layout != "NN")
-    return Operator(
-        name, function({"A": b, "B": d, "C": (m, n)}, {}, product), run, run, 2 * m * n * k
-    )
-
-
-def gemv(m, k, transposed=False):
-    element, shape = ("A[k, i]", (k, m)) if transposed else ("A[i, k]", (m, k))
-    product = stage(f"Y[i] += {element} * X[k]", {"i": m}, {"k": k})
-
-    def run(a, x):
-        return (a.T if transposed else a) @ x
-
-    name = f"GEMV {m}x{k}" + ", transposed" * transposed
-    return Operator(
-        name, function({"A": shape, "X": (k,), "Y": (m,)}, {}, product), run, run, 2 * m * k
-    )
-
-
-def batched_matmul(b, m, n, k):
-    product = stage("C[b, i, j] += A[b, i, k] * B[b, k, j]", {"b": b, "i": m, "j": n}, {"k": k})
-    program = function({"A": (b, m, k), "B": (b, k, n), "C": (b, m, n)}, {}, product)
-    return Operator(
-        f"batched matmul {b}x{m}x{n}x{k}", program, torch.bmm, np.matmul, 2 * b * m * n * k
-    )
-
-
-def dense_relu(m, n, k):
-    points = {"i": m, "j": n}
-    program = function(
-        {"X": (m, k), "W": (n, k), "B": (n,), "Y": (m, n)},
-        {"C": (m, n), "D": (m, n)},
-        stage("C[i, j] += X[i, k] * W[j, k]", points, {"k": k}),
-        stage("D[i, j] = C[i, j] + B[j]", points),
-        stage("Y[i, j] = T.max(D[i, j], 0.0)", points),
-    )
-    return Operator(
-        f"dense, bias and relu {m}x{n}x{k}",
-        program,
-        lambda x, w, b: functional.linear(x, w, b).relu_(),
-        lambda x, w, b: np.maximum(x @ w.T + b, 0),
-        2 * m * n * k,
-    )
-
-
-def int8_matmul(m, n, k):
-    statement = "C[i, j] += T.int32(A[i, k]) * T.int32(B[k, j])"
-    parameters = {"A": ((m, k), "int8"), "B": ((k, n), "int8"), "C": ((m, n), "int32")}
-    program = function(parameters, {}, stage(statement, {"i": m, "j": n}, {"k": k}))
-    return Operator(f"int8 matmul {m}x{n}x{k}", program, torch._int_mm, None, 2 * m * n * k)
-
-
-def bfloat16_matmul(m, n, k):
-    points = {"i": m, "j": n}
-    program = function(
-        {"A": ((m, k), "bfloat16"), "B": ((k, n), "bfloat16"), "Y": ((m, n), "bfloat16")},
-        {"C": (m, n)},
-        stage("C[i, j] += T.float32(A[i, k]) * T.float32(B[k, j])", points, {"k": k}),
-        stage("Y[i, j] = T.bfloat16(C[i, j])", points),
-    )
-    return Operator(f"bfloat16 matmul {m}x{n}x{k}", program, torch.matmul, None, 2 * m * n * k)
-
-
-def convolution(batch, channels, size, filters, window, stride=1):
-    """In NCHW, padded to keep its size. With no `filters` it is depthwise."""
-    pad, out = window // 2, (size - 1) // stride + 1
-    padded, source = size + 2 * pad, "P" if window > 1 else "X"
-    stages, scratch = [], {}
-    if pad:
-        inside = f"{pad} <= h < {size + pad} and {pad} <= w < {size + pad}"
-        value = f"T.if_then_else({inside}, X[n, c, h - {pad}, w - {pad}], 0.0)"
-        points = {"n": batch, "c": channels, "h": padded, "w": padded}
-        stages.append(stage(f"P[n, c, h, w] = {value}", points))
-        scratch["P"] = tuple(points.values())
-    points = {"n": batch, "f": filters or channels, "h": out, "w": out}
-    summed = ({"c": channels} if filters else {}) | {"r": window, "s": window}
-    pixel = f"{source}[n, {'c' if filters else 'f'}, h * {stride} + r, w * {stride} + s]"
-    weight = f"W[f, {'c' if filters else 0}, r, s]"
-    stages.append(stage(f"Y[n, f, h, w] += {pixel} * {weight}", points, summed))
-    parameters = {
-        "X": (batch, channels, size, size),
-        "W": (filters or channels, channels if filters else 1, window, window),
-        "Y": tuple(points.values()),
-    }
-    kind = f"{window}x{window} {'convolution' if filters else 'depthwise'}"
-    name = f"{kind} {batch}x{channels}x{size}x{size}" + f" to {filters}" * bool(filters)
-    return Operator(
-        name + f", stride {stride}" * (stride > 1),
-        function(parameters, scratch, *stages),
-        lambda x, w: functional.conv2d(x, w, None, stride, pad, 1, 1 if filters else channels),
-        None,
-        2 * math.prod(points.values()) * math.prod(summed.values()),
-    )
-
-
-def _softmax_stages(source, result, rows, n):
-    row = ", ".join(rows)
-    return [
-        stage(
-            f"M[{row}] = T.max(M[{row}], {source}[{row}, j])",
-            rows,
-            {"j": n},
-            'T.min_value("float32")',
-        ),
-        stage(f"E[{row}, j] = T.exp({source}[{row}, j] - M[{row}])", rows | {"j": n}),
-        stage(f"Z[{row}] += E[{row}, j]", rows, {"j": n}),
-        stage(f"{result}[{row}, j] = E[{row}, j] / Z[{row}]", rows | {"j": n}),
-    ]
-
-
-def _numpy_softmax(x):
-    exp = np.exp(x - x.max(-1, keepdims=True))
-    return exp / exp.sum(-1, keepdims=True)
-
-
-def softmax(m, n):
-    stages = _softmax_stages("X", "Y", {"i": m}, n)
-    program = function({"X": (m, n), "Y": (m, n)}, {"M": (m,), "E": (m, n), "Z": (m,)}, *stages)
-    return Operator(f"softmax {m}x{n}", program, lambda x: x.softmax(-1), _numpy_softmax)
-
-
-def layer_norm(m, n):
-    centred = f"(X[i, j] - S[i] / {n})"
-    program = function(
-        {"X": (m, n), "G": (n,), "B": (n,), "Y": (m, n)},
-        {"S": (m,), "V": (m,)},
-        stage("S[i] += X[i, j]", {"i": m}, {"j": n}),
-        stage(f"V[i] += {centred} * {centred}", {"i": m}, {"j": n}),
-        stage(f"Y[i, j] = {centred} * T.rsqrt(V[i] / {n} + 1e-5) * G[j] + B[j]", {"i": m, "j": n}),
-    )
-
-    def with_numpy(x, gain, bias):
-        centred = x - x.mean(-1, keepdims=True)
-        return centred / np.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * gain + bias
-
-    def with_torch(x, gain, bias):
-        return functional.layer_norm(x, (n,), gain, bias)
-
-    return Operator(f"layer norm {m}x{n}", program, with_torch, with_numpy)
-
-
-def attention(batch, heads, n, d):
-    rows, scale = {"b": batch, "h": heads, "i": n}, d**-0.5
-    vectors, scores = (batch, heads, n, d), (batch, heads, n, n)
-    program = function(
-        dict.fromkeys("QKVO", vectors),
-        dict.fromkeys("SREP", scores) | dict.fromkeys("MZ", scores[:3]),
-        stage("S[b, h, i, j] += Q[b, h, i, k] * K[b, h, j, k]", rows | {"j": n}, {"k": d}),
-        stage(f"R[b, h, i, j] = S[b, h, i, j] * {scale}", rows | {"j": n}),
-        *_softmax_stages("R", "P", rows, n),
-        stage("O[b, h, i, k] += P[b, h, i, j] * V[b, h, j, k]", rows | {"k": d}, {"j": n}),
-    )
-    return Operator(
-        f"attention {batch}x{heads}x{n}x{d}",
-        program,
-        functional.scaled_dot_product_attention,
-        lambda q, k, v: _numpy_softmax(q @ k.swapaxes(-1, -2) * scale) @ v,
-        4 * batch * heads * n * n * d,
-    )
-
+rows, length, batch = (partial(Size, name) for name in ("rows", "length", "batch"))
 
 SUITE = [
-    (matmul, 1024, 1024, 1024),
-    (matmul, 256, 256, 256),
-    (matmul, 16, 2048, 2048),
-    (matmul, 4096, 64, 512),
-    (matmul, 997, 1013, 1009),
-    (matmul, 1024, 1024, 1024, "NT"),
-    (matmul, 1024, 1024, 1024, "TN"),
-    (gemv, 4096, 4096),
-    (gemv, 4096, 4096, True),
-    (batched_matmul, 32, 128, 128, 64),
-    (dense_relu, 256, 1024, 768),
-    (int8_matmul, 1024, 1024, 1024),
-    (bfloat16_matmul, 1024, 1024, 1024),
-    (convolution, 1, 64, 56, 64, 3),
-    (convolution, 1, 256, 14, 256, 3),
-    (convolution, 1, 64, 56, 256, 1),
-    (convolution, 1, 128, 56, 0, 3),
-    (softmax, 4096, 1024),
-    (layer_norm, 4096, 1024),
-    (attention, 1, 12, 512, 64),
+    # Products of two arguments, which each side packs inside the call.
+    matmul(1024, 1024, 1024),
+    matmul(256, 256, 256),
+    matmul(16, 2048, 2048),
+    matmul(4096, 64, 512),
+    matmul(997, 1013, 1009),
+    matmul(1024, 1024, 1024, "NT"),
+    matmul(1024, 1024, 1024, "TN"),
+    gemv(4096, 4096),
+    gemv(4096, 4096, transposed=True),
+    dense(256, 1024, 768, "bias, relu", is_constant=False),
+    batched_matmul(32, 128, 128, 64),
+    batched_matmul(12, length(197), length(197), 64, transposed=True),  # ViT's scores
+    batched_matmul(12, length(40), 32, length(40)),  # MiniLM's values
+    # Dense layers with constant weights.
+    dense(rows(1), 1536, 384, "bias, GELU"),  # MiniLM
+    dense(rows(9), 1536, 384, "bias, GELU"),
+    dense(rows(32), 384, 1536, "bias, residual"),
+    dense(128, 3072, 768, "bias, GELU"),  # BERT
+    dense(rows(128), 768, 768, "bias, residual"),
+    dense(1, 2304, 768, "bias", layout="NN"),  # GPT-2
+    dense(rows(32), 3072, 768, "bias, tanh GELU", layout="NN"),
+    dense(9, 1536, 576, "SiLU"),  # SmolLM
+    dense(197, 768, 3072, "bias, residual"),  # ViT
+    dense(rows(1500), 384, 384, "bias"),  # Whisper
+    reshaped_matmul(batch(4), length(24), 384, 384),  # MiniLM
+    # Narrow types.
+    int8_matmul(1024, 1024, 1024),
+    quantized_dense(128, 768, 768, "int8"),  # BERT
+    quantized_dense(rows(32), 3072, 768, "uint8"),
+    matmul(1024, 1024, 1024, dtype="bfloat16"),
+    dense(rows(9), 2048, 2048, dtype="bfloat16"),  # Llama 3.2 1B
+    matmul(512, 512, 512, dtype="float16"),
+    dense(1, 2048, 2048, dtype="float16"),
+    quantized_weights(1, 4096, 4096, bits=4, group=32),  # Llama 2 7B
+    quantized_weights(1, 2048, 2048, bits=8),
+    # Convolutions and pooling, from ResNet unless a comment says otherwise.
+    convolution(1, 64, 56, 64, 3, is_constant=False),
+    convolution(1, 256, 14, 256, 3, is_constant=False),
+    convolution(1, 64, 56, 256, 1, is_constant=False),
+    convolution(1, 128, 56, 128, 3, groups=128, is_constant=False),
+    convolution(1, 3, 224, 64, 7, 2, "bias, relu"),
+    convolution(batch(1), 64, 56, 128, 3, 2, "bias, relu"),
+    convolution(1, 512, 7, 512, 3, 1, "bias, residual, relu"),
+    convolution(1, 256, 56, 512, 1, 2, "bias"),
+    convolution(batch(2), 128, 28, 128, 3, 1, "bias, relu", layout="NHWC"),
+    convolution(1, 256, 28, 256, 3, 1, "bias, relu", groups=32),  # ResNeXt
+    convolution(1, 96, 112, 96, 3, 2, "bias, relu6", groups=96),  # MobileNetV2
+    convolution(1, 80, length(3000), 384, 3, 1, "bias, GELU", layout="NCW"),  # Whisper
+    convolution(1, 3, 224, 768, 16, 16, "bias", pad=0),  # ViT's patches
+    literal_convolution(128, 28, 128, 3),
+    pooling("max", 1, 64, 112, 3, 2, pad=1),
+    pooling("average", batch(8), 2048, 7, 7, 1),
+    # Reductions.
+    softmax(4096, 1024),
+    softmax(rows(1), 50257),  # GPT-2's logits
+    layer_norm(4096, 1024),
+    layer_norm(rows(9), 384),  # MiniLM
+    rms_norm(rows(128), 576),  # SmolLM
+    group_norm(1, 256, 56, 32),  # ResNet with group norm
+    attention(1, 12, 512, 64),
+    attention(1, 12, length(1), 32),  # MiniLM
+    attention(1, 12, length(128), 64, is_causal=True),  # GPT-2
+    attention(1, 6, 1, 64, keys=length(1500)),  # Whisper's decoder
+    argmax((rows(4), 50257), 1),  # GPT-2's logits
+    total((2048, 768), 1),
+    total((rows(512), 768), 0),  # BERT's pooling
+    # Element-wise work.
+    transpose((3072, 768), (1, 0)),
+    transpose((1, length(197), 12, 64), (0, 2, 1, 3)),  # ViT's heads
+    swiglu(rows(128), 1536),  # SmolLM
+    add_relu(1, 256, 56, 56),  # ResNet
+    math_function("atan", 512, 1024),
 ]
-
-
-def matmul_less_row_sums():
-    """A bare function of three stages, all of whose sizes are symbolic."""
-    points = {"i": "A.shape[0]", "j": "B.shape[1]"}
-    return function(
-        {"A": ("m", "k"), "B": ("k", "n"), "Y": ("m", "n")},
-        {"C": "A.shape[0], B.shape[1]", "S": "A.shape[0],"},
-        stage("C[i, j] += A[i, r] * B[r, j]", points, {"r": "A.shape[1]"}),
-        stage("S[i] += C[i, j]", {"i": "A.shape[0]"}, {"j": "B.shape[1]"}),
-        stage("Y[i, j] = C[i, j] - S[i]", points),
-    )

@@ -6,9 +6,9 @@ import tirbridge as tb
 from tirbridge import script as T
 
 
-def build_peak(flops):
+def build_peak(flops, target="cpu"):
     """A checked call that does about `flops` operations, and the exact count."""
-    target = tb.Target()
+    target = tb.Target(target)
     # Enough independent sums to hide the latency on every port, and few enough not to spill.
     sums, lanes = target.vector_registers * 3 // 4, target.vector_bits // 32
     steps = flops // (2 * sums * lanes)
@@ -27,7 +27,7 @@ def build_peak(flops):
             for j in T.vectorized(lanes):
                 Y[i, j] = S[i, j]
 
-    kernel = tb.compile(peak)
+    kernel = tb.compile(peak, target)
     x, y = np.ones((2, lanes), "float32"), np.zeros((sums, lanes), "float32")
     kernel(x, y)
     np.testing.assert_array_equal(y, steps)

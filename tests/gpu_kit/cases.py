@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 import gpu_workloads
-import operators
 import tirbridge as tb
-from operators import function, stage
+from nests import function, stage
+from support import operators
 from support.random_programs import Program, RoundingProgram
 from support.random_steps import pipeline_fetches, take_steps
 from support.running import script

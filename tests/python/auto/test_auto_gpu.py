@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-import operators
 import tirbridge as tb
-from operators import Operator, function, stage
+from nests import function, stage
+from support import operators
 from support.assembling import assemble
+from support.operators import Operator
 from support.random_programs import Program
 from support.running import script
 from support.scheduling import assert_same_results

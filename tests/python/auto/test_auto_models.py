@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
-from operators import function, matmul, stage
+from nests import function, stage
+from support.operators import matmul
 from support.random_models import Model
 from support.seeds import each_seed
 

@@ -6,9 +6,9 @@ import random
 import numpy as np
 import pytest
 
-import operators
 import tirbridge as tb
-from operators import function, stage
+from nests import function, stage
+from support import operators
 from support.programs import reduction, stages, two_stages
 from support.random_programs import Program
 from support.running import script

@@ -6,7 +6,7 @@ import pytest
 
 import tirbridge as tb
 from gpu_kit import cases
-from operators import softmax
+from support.operators import softmax
 from support.running import script
 
 COLLECTIVE = re.compile(r"(mma\.sync|ldmatrix|shfl\.sync|bar\.sync|barrier\.sync)")

@@ -8,8 +8,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-import operators
 import tirbridge as tb
+from support import operators
 from support.random_programs import RoundingProgram
 from support.random_steps import take_steps
 from support.running import FLOATS, assert_round_trips, numpy_type, script

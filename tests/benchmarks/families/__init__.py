@@ -1,0 +1,1 @@
+"""Families of operators. Each gives a plain program, its reference and its peers."""
