@@ -26,6 +26,7 @@ from tirbridge.schedule.primitives import (
     reductions,
     signs,
     storage,
+    versions,
 )
 from tirbridge.schedule.step import Step
 
@@ -86,6 +87,7 @@ class Primitives(ABC):
     fuse = _method(loops.fuse)
     reorder = _method(loops.reorder)
     add_unit_loop = _method(loops.add_unit_loop)
+    version = _method(versions.version)
 
     parallel = _method(loop_kinds.parallel)
     vectorize = _method(loop_kinds.vectorize)

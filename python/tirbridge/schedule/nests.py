@@ -1,12 +1,13 @@
 """Looks at the statements of a function, and at what they use from outside."""
 
 from collections.abc import Iterable
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from mlir import ir
 
 from tirbridge import _native
 from tirbridge.analysis.accesses import block_of
+from tirbridge.analysis.reader import Reader
 from tirbridge.dialects import tir
 from tirbridge.ir.equality import only_reads
 from tirbridge.ir.ops import Role
@@ -21,6 +22,8 @@ from tirbridge.ir.structure import (
     role_of,
 )
 from tirbridge.schedule.step import Step
+
+_VARYING = ("loop", "load", "data")
 
 
 def floats(op: ir.OpView) -> bool:
@@ -54,6 +57,26 @@ def path_to(op: ir.OpView) -> list[ir.OpView]:
     """From the outermost statement of the block, init or function around `op`, down to `op`."""
     scopes = ("tir.block", "tir.init", "func.func")
     return [*reversed(list(takewhile(lambda o: name_of(o) not in scopes, ancestors(op)))), op]
+
+
+def is_version_choice(op: ir.OpView) -> bool:
+    """Whether `op` is an `if` with an `else`, between which the sizes of the call decide."""
+    if name_of(op) != "scf.if" or op.results or not op.regions[1].blocks:
+        return False
+    return all(atom.kind not in _VARYING for atom in Reader().condition(op.operands[0]).atoms)
+
+
+def path_in_version(op: ir.OpView) -> list[ir.OpView]:
+    """`path_to`, from the outermost statement of the version that holds `op`."""
+    return [*dropwhile(is_version_choice, path_to(op)[:-1]), op]
+
+
+def are_alternatives(first: ir.OpView, second: ir.OpView) -> bool:
+    """Whether the ops lie in different versions, so that no call runs both."""
+    for mine, theirs in zip(*(reversed([op, *ancestors(op)]) for op in (first, second))):
+        if mine != theirs:
+            return block_of(mine) != block_of(theirs) and is_version_choice(parent_of(mine))
+    return False
 
 
 def outermost_blocks(ops: Iterable[ir.OpView]) -> list[tir.BlockOp]:

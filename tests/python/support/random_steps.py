@@ -138,6 +138,14 @@ def add_unit_loop(rng, sch, block):
     sch.add_unit_loop(rng.choice([block, *sch.get_loops(block)]))
 
 
+@step(0.7)
+def version(rng, sch, block):
+    blocks = [block, *sch.get_consumers(block)[: rng.randrange(3)]]
+    extents = " ".join(str(each.extent) for each in sch.get(block).iterators)
+    size = rng.choice(re.findall(r"\b[a-z]\b", extents) or ["n"])
+    sch.version(blocks, size, sorted(rng.sample(range(7), rng.choice([1, 1, 2]))))
+
+
 @step(2)
 def cache_read(rng, sch, block):
     consumers = rng.sample(all_blocks(sch), 1) + [block] if rng.random() < 0.15 else None  # noqa: RUF005

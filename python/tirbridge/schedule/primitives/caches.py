@@ -36,7 +36,7 @@ from tirbridge.ir.structure import (
 from tirbridge.schedule import emit
 from tirbridge.schedule.buffers import BufferRef, find_buffer
 from tirbridge.schedule.handles import Block
-from tirbridge.schedule.nests import child_in, is_visible, path_to
+from tirbridge.schedule.nests import child_in, is_visible, path_in_version
 from tirbridge.schedule.rewrite import after, before, box_block, redirect, sweep, use_iterators
 from tirbridge.schedule.scratch import allocate, allocate_as, check_scope, keep_independent
 from tirbridge.schedule.step import Step, label
@@ -149,7 +149,7 @@ def _candidates(step: Step, blocks: Sequence[tir.BlockOp], buffer: ir.Value) -> 
     analysis = step.analysis
     first = min(blocks, key=analysis.position)
     common = analysis.common_site(*map(analysis.site_of, blocks))
-    path = path_to(child_in(common.body, first))
+    path = path_in_version(child_in(common.body, first))
     found = [op for op in path if is_visible(buffer, analysis.site_of(op).body, op)]
     if not found:
         step.refuse("it is allocated inside the block")

@@ -12,7 +12,13 @@ from tirbridge.dialects import tir
 from tirbridge.ir.structure import ancestors, body_of, contains, is_parameter, value_name
 from tirbridge.schedule.buffers import list_buffers
 from tirbridge.schedule.handles import Block, BlockInfo, IteratorInfo, Loop, LoopInfo
-from tirbridge.schedule.nests import loops_around, outermost_blocks, parent_of, path_to
+from tirbridge.schedule.nests import (
+    are_alternatives,
+    loops_around,
+    outermost_blocks,
+    parent_of,
+    path_to,
+)
 from tirbridge.schedule.primitives.annotation import read_annotations
 from tirbridge.schedule.step import Step
 
@@ -49,6 +55,7 @@ def _neighbours(step: Step, handle: Block | str, is_later: bool) -> Iterator[Blo
         inside = takewhile(lambda op: op != scope, ancestors(access.op))
         blocks = [op for op in inside if isinstance(op, tir.BlockOp)]
         is_beside = blocks and blocks[-1] != block and contains(scope, access.op)
+        is_beside = is_beside and not are_alternatives(block, access.op)
         if is_beside and (access.position > analysis.position(block)) == is_later:
             yield step.block_handle(blocks[-1])
 
