@@ -84,9 +84,8 @@ def peer_instructions():
         "torch": torch.backends.cpu.get_cpu_capability(),
         "NumPy": next(iter(chosen.values()))["current"],
     }
-    accounts |= {
-        "OpenBLAS": each["architecture"] for each in _blas().info() if "architecture" in each
-    }
+    for blas in _blas().select(internal_api="openblas").info():
+        accounts["OpenBLAS"] = blas["architecture"]
     x = torch.ones(64, 64)
     if torch.backends.mkldnn.is_available():
         text = _printed_by(torch.backends.mkldnn, lambda: x.to_mkldnn().relu())
