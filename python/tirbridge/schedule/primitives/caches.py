@@ -383,7 +383,7 @@ def stage_expression(
     analysis, value, iterators = step.analysis, expression.value, list(user.body.arguments)
     loads = [access for op in expression.loads for access in analysis.accesses_in(op)]
     require_plain(loads)
-    first, path = loads[0], path_to(user)
+    first, path = loads[0], path_in_version(user)
     loaded = [load.op.result for load in loads]
     rest = read_subexpression(user, value, given=loaded)
     is_elementwise = (
