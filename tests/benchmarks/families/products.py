@@ -167,10 +167,18 @@ def quantized_dense(m, n, k, dtype):
 
     def peers(x, w, scales, bias):
         packed, zeros = torch.ops.onednn.qlinear_prepack(w, x.shape), torch.zeros(len(w)).long()
-        operands = x, 1.0, 0, packed, scales, zeros, bias, 1.0, 0, torch.float32, *NO_POST_OP
+        operands = packed, scales, zeros, bias, 1.0, 0, torch.float32, *NO_POST_OP
+        linear = torch.ops.onednn.qlinear_pointwise.default
+
+        def with_onednn():
+            if dtype == "uint8":
+                return linear(x, 1.0, 0, *operands)
+            # The weights are packed for unsigned bytes, and signed ones would take a plain loop.
+            return linear(x.view(torch.uint8) ^ 128, 1.0, 128, *operands)
+
         return {
             "torch": lambda: torch.addcmul(bias, torch._int_mm(x, w.T), scales),
-            "oneDNN": partial(torch.ops.onednn.qlinear_pointwise.default, *operands),
+            "oneDNN": with_onednn,
         } | widened_peers(x, w * scales[:, None], torch.float32, bias, is_constant=True)
 
     points = {"i": m, "j": n}

@@ -85,6 +85,7 @@ def convolution_peers(window, groups, epilogue, is_constant, x, w, bias=None, re
     peers = {"torch": lambda: finish(plain(with_torch()), residual)}
 
     if is_constant and torch.backends.mkldnn.is_available():
+        # torch packs only for channels last. "torch" is oneDNN's blocked kernel, not packed.
         packed = torch.ops.mkldnn._reorder_convolution_weight(w, *geometry, image.shape)
         convolve = torch.ops.mkldnn._convolution_pointwise
         post_op, done = epilogue.post_op or NO_POST_OP, int(bool(epilogue.post_op))
@@ -93,10 +94,6 @@ def convolution_peers(window, groups, epilogue, is_constant, x, w, bias=None, re
             operands = image, window.to_torch(residual), packed, bias, *geometry
             fused, done = partial(convolve.binary, *operands, "add", None, "relu", [], None), 2
         peers["oneDNN"] = lambda: finish(plain(fused()), residual, done)
-        if not is_last:
-            blocks = torch._C._nn.mkldnn_reorder_conv2d_weight(w.to_mkldnn(), *geometry)
-            blocked = partial(torch.mkldnn_convolution, image, blocks, bias, *geometry)
-            peers["oneDNN, blocked"] = lambda: finish(plain(blocked()), residual)
 
     if window.extent == 1 and groups == 1 and not window.pad and epilogue.is_in_numpy:
         pixels = image.numpy()[:, :, :: stride[0], :: stride[1]]
