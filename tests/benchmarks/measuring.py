@@ -10,7 +10,7 @@ import torch
 import tirbridge as tb
 from machine import set_threads
 from peak import build_peak
-from timing import clock, race_pools, speed
+from timing import TURN_SECONDS, clock, ends_within, race_pools, speed
 
 # A peer that is this much slower than another on one thread cannot be the fastest on two.
 HOPELESS = 3
@@ -41,6 +41,8 @@ class Result(NamedTuple):
     share_of_peak: float | None
     # The peers that were left out for giving another result.
     inexact: list
+    # Whether the unscheduled program was stopped, so that the speed against it is a lower bound.
+    was_stopped: bool = False
 
 
 def allocating(operator, kernel, arguments):
@@ -69,14 +71,17 @@ def screen_peers(operator, inputs, expected):
 
 
 def race_unscheduled(operator, target, inputs, expected, ours):
+    """Our speed against the unscheduled program, and whether that was stopped for being slow."""
     kernel = tb.compile(operator.function, target)
-    taken = []
-    operator.check(lambda *all: taken.append(clock(partial(kernel, *all))), inputs, expected)
-    own = min(clock(ours) for _ in range(3))
-    if taken[0] > max(SLOW_SECONDS / 10, HOPELESS * own):
-        return taken[0] / own
-    samples = race_pools({OURS: ours, UNSCHEDULED: allocating(operator, kernel, inputs)}, rounds=5)
-    return speed(samples[OURS], samples[UNSCHEDULED])
+    theirs, own = allocating(operator, kernel, inputs), min(clock(ours) for _ in range(3))
+    limit = max(2 * SLOW_SECONDS, HOPELESS * own)
+    if not ends_within(partial(kernel, *inputs, operator.output()), limit):
+        return limit / own, True
+    operator.check(kernel, inputs, expected)
+    if (once := clock(theirs)) > max(TURN_SECONDS, HOPELESS * own):
+        return once / own, False
+    samples = race_pools({OURS: ours, UNSCHEDULED: theirs}, rounds=5)
+    return speed(samples[OURS], samples[UNSCHEDULED]), False
 
 
 def summarize(samples, peers):
@@ -123,11 +128,11 @@ def measure(operator, target="cpu", thread_counts=(1, 2), is_quick=False):
                 samples[threads][name] += taken
 
     set_threads(1)
-    share = over_unscheduled = None
+    share, gain, was_stopped = None, None, False
     if has_peak:
         share = speed(samples[1][OURS], samples[1][PEAK]) * operator.flops / peak_flops
     if not is_quick:
-        over_unscheduled = race_unscheduled(operator, target, inputs, expected, ours)
+        gain, was_stopped = race_unscheduled(operator, target, inputs, expected, ours)
     races = {threads: summarize(each, peers) for threads, each in samples.items()}
     times = scheduled - start, compiled - scheduled
-    return Result(operator.name, operator.flops, *times, races, over_unscheduled, share, inexact)
+    return Result(operator.name, operator.flops, *times, races, gain, share, inexact, was_stopped)

@@ -115,7 +115,9 @@ def render(runs, machines):
     speeds, results, rows = speeds_of(runs), next(iter(runs.values())), []
     for result, *row in zip(results, *speeds.values()):
         first = next(iter(result.races.values()))
-        ratios = map(ratio, [*row, result.over_unscheduled])
+        gain = result.over_unscheduled
+        last = f"over {int(gain)}{TIMES}" if result.was_stopped else ratio(gain)
+        ratios = [*map(ratio, row), last]
         rows.append([pretty(result.name), show(first.seconds), first.peer, *ratios])
     notes = [
         f"{prefix}{' and '.join(each.inexact)} left out of {pretty(each.name)}, as inexact."

@@ -1,6 +1,8 @@
 """Times rivals in turns, so that whatever slows the machine slows them all."""
 
 import math
+import os
+import signal
 import statistics
 import threading
 import time
@@ -18,6 +20,18 @@ def clock(call, repeats=1):
     for _ in range(repeats):
         call()
     return (time.perf_counter() - start) / repeats
+
+
+def ends_within(call, seconds):
+    """Whether a call needs less CPU time than this. A child makes it, so that it can be stopped."""
+    child = os.fork()
+    if not child:
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+            call()
+        finally:
+            os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != -signal.SIGVTALRM
 
 
 def count_rounds(most, seconds):
