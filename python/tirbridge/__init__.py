@@ -15,6 +15,7 @@ from tirbridge.runtime import shutdown as _shutdown  # noqa: F401 - it guards ev
 
 if TYPE_CHECKING:
     from tirbridge.auto.rules import auto_schedule as auto_schedule
+    from tirbridge.auto.tensorizing import auto_tensorize as auto_tensorize
     from tirbridge.bridges.linalg import from_linalg as from_linalg
     from tirbridge.bridges.tvm.exporter import to_tvm as to_tvm
     from tirbridge.bridges.tvm.importer import from_tvm as from_tvm
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from tirbridge.simulate.interpreter import interpret as interpret
     from tirbridge.target.target import Target as Target
     from tirbridge.target.virtual_device import VirtualDevice as VirtualDevice
-    from tirbridge.tensorize.auto import auto_tensorize as auto_tensorize
     from tirbridge.tensorize.mapping import TensorizeInfo as TensorizeInfo
     from tirbridge.tensorize.mapping import get_tensorize_loop_mapping as get_tensorize_loop_mapping
     from tirbridge.tuning.tuner import tune as tune
@@ -55,7 +55,7 @@ _HOMES = {
     "TensorizeInfo": "tensorize.mapping",
     "Trace": "schedule.trace",
     "auto_schedule": "auto.rules",
-    "auto_tensorize": "tensorize.auto",
+    "auto_tensorize": "auto.tensorizing",
     "VirtualDevice": "target.virtual_device",
     "compile": "compiler.driver",
     "from_linalg": "bridges.linalg",

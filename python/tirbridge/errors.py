@@ -1,4 +1,8 @@
-"""The errors that users catch."""
+"""The errors that users catch, and the warnings that they see."""
+
+import os
+import sys
+import warnings
 
 
 class Error(Exception):
@@ -35,3 +39,11 @@ class BoundsError(Error, IndexError):
 
 class SimulatedBoundsError(BoundsError, SimulationError):
     """A bounds check failed in the simulator."""
+
+
+def warn_caller(message: str) -> None:
+    """Warn at the line that called into the package."""
+    frame, level, package = sys._getframe(), 1, os.path.dirname(__file__) + os.sep
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

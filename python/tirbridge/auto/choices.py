@@ -16,6 +16,11 @@ class Choices:
         self.taken: dict[str, str] = {}
         """The text of each option that was taken where there were several."""
 
+    @property
+    def is_searching(self) -> bool:
+        """Otherwise only the first option matters, and a rule need not list the others."""
+        return self._chooser is not None
+
     def pick(self, name: str, options: Iterable[T]) -> T:
         by_text = {str(option): option for option in options}
         texts = list(by_text)

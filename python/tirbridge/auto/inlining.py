@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from tirbridge.auto.choices import Choices
-from tirbridge.auto.nests import Nest, attempt, read_nest
+from tirbridge.auto.protocol import Context, attempt
+from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
-from tirbridge.schedule.schedule import Schedule
 
 # A round trip through the cache costs about this many instructions.
 _STORE_AND_LOAD = 6
@@ -29,13 +28,13 @@ def _pays(producer: Nest, consumers: list[Nest]) -> bool:
 
 
 def inline_producers(
-    sch: Schedule,
+    context: Context,
     blocks: list[Block],
-    choices: Choices,
     pays: Callable[[Nest, list[Nest]], bool] = _pays,
 ) -> list[Block]:
     """Returns the blocks that are left."""
-    nests = {block: read_nest(sch, block) for block in blocks}
+    sch, choices = context.sch, context.choices
+    nests = {block: context.read(block) for block in blocks}
     for block in blocks:
         nest = nests[block]
         if not nest.is_plain or nest.reduced or nest.outputs[1:] or nest.outputs[0].is_parameter:
@@ -50,6 +49,8 @@ def inline_producers(
         if choices.pick(f"inline {nest.name}", [wanted, not wanted]) and attempt(
             sch, sch.compute_inline, block
         ):
+            into = ", ".join(f"`{each.name}`" for each in readers)
+            context.report(nest, "inlining", f"computed where it is read, in {into or 'nothing'}")
             del nests[block]
-            nests |= {each.block: read_nest(sch, each.block) for each in readers}
+            nests |= {each.block: context.read(each.block) for each in readers}
     return list(nests)

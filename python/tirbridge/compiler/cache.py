@@ -6,8 +6,6 @@ A hit imports only this and `driver`, so neither may import the analysis or the 
 import ast
 import linecache
 import os
-import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -19,6 +17,7 @@ from tirbridge.compiler import cache_store
 from tirbridge.compiler.machine_code import CudaCode, MachineCode, stamp
 from tirbridge.compiler.options import Options
 from tirbridge.compiler.simulated import SimulatedCode
+from tirbridge.errors import warn_caller
 from tirbridge.ir.locations import find_place
 from tirbridge.runtime.calls import Packing, Parameter, Signature
 from tirbridge.target.target import Target
@@ -63,14 +62,7 @@ def load_or_build(
         return code, made
     finally:
         for note in notes:
-            _warn_caller(note)
-
-
-def _warn_caller(message: str) -> None:
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE + os.sep):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+            warn_caller(note)
 
 
 def _make_key(

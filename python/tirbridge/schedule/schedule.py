@@ -18,6 +18,7 @@ from tirbridge.ir.display import show
 from tirbridge.schedule.handles import Block, BlockInfo, Handle, Loop, LoopInfo
 from tirbridge.schedule.methods import Primitives
 from tirbridge.schedule.primitives import instructions, loop_kinds, placement, queries
+from tirbridge.schedule.report import Verdict, explain
 from tirbridge.schedule.scratch import check_lifetimes, sink_hoisted
 from tirbridge.schedule.snapshots import Draft
 from tirbridge.schedule.step import Step, forget_ids
@@ -73,6 +74,7 @@ class Schedule(Primitives):
         self._current = next(iter(self._drafts)) if len(self._drafts) == 1 else "main"
         self._instructions: list[TraceStep] = []
         self._names: dict[Handle, str] = {}
+        self._verdicts: list[Verdict] = []
         for draft in self._drafts.values():
             with draft.look() as function, _open(function, "schedule") as step:
                 forget_ids(function)
@@ -130,6 +132,10 @@ class Schedule(Primitives):
                 vars(self).update(before)
                 for draft, snapshot in snapshots.items():
                     draft.restore(snapshot)
+
+    def explain(self) -> str:
+        """For each stage, the rule that took it and its plan, and why other rules declined."""
+        return explain(self._verdicts)
 
     def show(self) -> None:
         """Print the script and the trace, highlighted in a terminal or a notebook."""

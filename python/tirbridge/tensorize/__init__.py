@@ -1,1 +1,1 @@
-"""Reaching the matrix instructions of CPUs and GPUs."""
+"""Matching blocks to the instructions of CPUs and GPUs."""

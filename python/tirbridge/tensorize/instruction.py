@@ -1,52 +1,59 @@
-"""What the automatic mapping needs to know about a tensor intrinsic."""
+"""What a planner needs to know about a tensor intrinsic."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
-from tirbridge.errors import CompileError
-from tirbridge.ir.dtypes import bits_of
-from tirbridge.ir.structure import body_of, collect, value_name
+from mlir import ir
+
+from tirbridge.ir.ops import Role
+from tirbridge.ir.structure import body_of, name_of, ops_in, role_of, value_name
+from tirbridge.schedule.block_reader import read_description
+from tirbridge.schedule.computation import Computation
 from tirbridge.schedule.intrinsic import TensorIntrin
 from tirbridge.schedule.tensorized import features_of, wanted_strides
 from tirbridge.target.target import Target
-from tirbridge.tensorize.contraction import Contraction, read_description
-from tirbridge.tensorize.tiling import Registers
 
-_ARITHMETIC = ("tir.intrinsic", "math.fma", "arith.muli", "arith.mulf")
+# These take no instruction, or are part of a load.
+_FREE = ("bitcast", "shape_cast", "broadcast", "extract", "constant", "from_elements")
 
 
 @dataclass(frozen=True)
 class IntrinsicInfo:
     name: str
-    desc: Contraction
+    desc: Computation
     features: tuple[str, ...]
     strides: tuple[dict[int, int], ...]
     """For each operand, the strides that the implementation relies on, by axis."""
-    is_single: bool
-    """Whether it is one multiplying op, as opposed to a sequence that widens its operands."""
+    ops: tuple[int, ...]
+    """For each input, the ops of the implementation that depend on it alone, as widening does.
+
+    A register tile shares those. The output's number counts all the other ops.
+    """
 
     def missing_from(self, target: Target) -> list[str]:
         return [feature for feature in self.features if not target._offers(feature)]
 
-    def registers(self, target: Target) -> Registers:
-        """Those of `target`, or if it lacks the instruction, of the least CPU that has it."""
-        for triple in ("x86_64", "aarch64") if self.missing_from(target) else ():
-            try:
-                target = Target(f"cpu -mtriple={triple}-linux-gnu -mattr={','.join(self.features)}")
-            except CompileError:
-                continue
-            break
-        sizes = [-(-e.size * bits_of(e.dtype) // target.vector_bits) for e in self.desc.operands]
-        count, operand = target.vector_registers, max(sizes[1:], default=1)
-        if self.is_single:
-            return Registers(count, sizes[0], operand)
-        return Registers(count, sizes[0], 2 * operand, temporaries=3)
+
+def _count_ops(impl: ir.OpView, operands: list[ir.Value]) -> tuple[int, ...]:
+    sources = {value: {at} for at, value in enumerate(operands)}
+    counts = [0] * len(operands)
+    for op in (op for op in ops_in(impl) if op.results):
+        own = {at for value in op.operands for at in sources.get(value, ())}
+        sources.update(dict.fromkeys(op.results, own))
+        if own and role_of(op) is Role.PURE and not name_of(op).endswith(_FREE):
+            counts[0 if len(own) > 1 else min(own)] += 1
+    return tuple(counts)
 
 
-def read_instruction(name: str) -> IntrinsicInfo:
-    intrinsic = TensorIntrin.get(name)
+@lru_cache(maxsize=64)
+def _read(name: str, intrinsic: TensorIntrin) -> IntrinsicInfo:
     desc, impl = read_description(intrinsic.desc), intrinsic.impl.operation
     names = map(value_name, body_of(intrinsic.desc.operation).arguments)
     parameters = dict(zip(names, body_of(impl).arguments))
-    strides = tuple(dict(wanted_strides(parameters[operand.name])) for operand in desc.operands)
-    is_single = len(collect(impl, *_ARITHMETIC)) <= 1
-    return IntrinsicInfo(name, desc, tuple(features_of(impl)), strides, is_single)
+    operands = [parameters[use.name] for use in desc.operands]
+    strides = tuple(dict(wanted_strides(each)) for each in operands)
+    return IntrinsicInfo(name, desc, tuple(features_of(impl)), strides, _count_ops(impl, operands))
+
+
+def read_instruction(name: str) -> IntrinsicInfo:
+    return _read(name, TensorIntrin.get(name))

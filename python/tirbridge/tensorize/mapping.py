@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tirbridge.errors import ScheduleError
+from tirbridge.schedule.block_reader import read_description, read_nest
+from tirbridge.schedule.computation import Axis, IterVar
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.intrinsic import TensorIntrin
 from tirbridge.schedule.intrinsic_matching import MismatchError
-from tirbridge.schedule.schedule import Schedule
+from tirbridge.schedule.schedule import Schedule, look_at
 from tirbridge.script.program import PrimFunc
-from tirbridge.tensorize.contraction import IterVar, read_axes, read_description_axes
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,11 @@ def get_tensorize_loop_mapping(
         raise ScheduleError(
             f"expected a function, a TensorIntrin or its name, but got {desc!r:.80}"
         )
-    axes = read_axes(sch, block)
+    with look_at(sch, block) as (_, op):
+        name = op.block_name.value
+    axes = read_nest(sch, block).iterators
     try:
-        wanted = read_description_axes(desc)
+        wanted = read_description(desc, keeps_unit_loops=True).axes
         chosen = _pair(axes, wanted)
         paddings = [1] * len(axes)
         for at, loop in zip(chosen, wanted):
@@ -55,34 +58,33 @@ def get_tensorize_loop_mapping(
     except MismatchError as reason:
         if not explain:
             return None
-        name = block if isinstance(block, str) else sch.get(block).name
         raise ScheduleError(f"block `{name}` has no loop mapping: {reason}") from None
-    around = sch.get_loops(block)
     return TensorizeInfo(
-        [around[axes[at].loop or 0] for at in chosen],
+        list(filter(None, (axes[at].loop for at in chosen))),
         [loop.size for loop in wanted],
         paddings if any(each > 1 for each in paddings) else None,
     )
 
 
-def _pair(axes: Sequence[IterVar], wanted: Sequence[IterVar]) -> list[int]:
+def _pair(axes: Sequence[IterVar], wanted: Sequence[Axis]) -> list[int]:
     """An iterator for each of `wanted`. Kinds keep their relative order if they can."""
-    usable = [at for at, axis in enumerate(axes) if not axis.is_constant]
+    usable = [at for at, axis in enumerate(axes) if not axis.is_fixed]
     if len(usable) < len(wanted):
         raise MismatchError(f"the description has {len(wanted)} loops, but it has {len(usable)}")
     for keeps_order in (True, False):
         left, chosen = usable, []
         for loop in reversed(wanted):
-            if not (alike := [at for at in left if axes[at].kind == loop.kind]):
+            kind = "reduce" if loop.is_reduce else "spatial"
+            if not (alike := [at for at in left if axes[at].kind == kind]):
                 break
             chosen.append(alike[-1])
             left = [at for at in left if (at < alike[-1] if keeps_order else at != alike[-1])]
         else:
             return chosen[::-1]
-    raise MismatchError(f"no {loop.kind} iterator is left for the description's `{loop.name}`")
+    raise MismatchError(f"no {kind} iterator is left for the description's `{loop.name}`")
 
 
-def _padding(axis: IterVar, loop: IterVar, is_allowed: bool) -> int:
+def _padding(axis: IterVar, loop: Axis, is_allowed: bool) -> int:
     subject = f"iterator `{axis.name}`, which stands for the description's `{loop.name}`,"
     if axis.loop is None:
         raise MismatchError(f"{subject} has no loop that moves it by one")

@@ -23,8 +23,8 @@ from tirbridge.runtime.arrays import (
     symbols_of,
 )
 from tirbridge.runtime.calls import Parameter
+from tirbridge.schedule.block_reader import TYPICAL_EXTENT
 from tirbridge.script.program import PrimFunc
-from tirbridge.tensorize.contraction import TYPICAL_EXTENT
 from tirbridge.tuning.keys import digest
 
 _MOST_GUESSED_ELEMENTS = 1 << 20

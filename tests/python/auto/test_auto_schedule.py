@@ -78,10 +78,11 @@ def test_a_shallow_product_writes_its_large_output_row_by_row():
     assert rows.kind == "parallel" and rows.extent == -(-2400 // height.extent)
 
 
-def test_a_deep_product_that_is_read_in_place_goes_in_blocks():
+def test_threads_share_the_sum_of_a_small_deep_product():
     sch = tb.auto_schedule(operators.matmul(64, 64, 50_000, "TN").function, AVX512)
-    extents = [sch.get(loop).extent for loop in sch.get_loops("C_update")]
-    assert "_global" not in sch.func.script() and max(extents) <= 1024
+    parts, *others = (sch.get(loop) for loop in sch.get_loops("C_rf_update"))
+    assert max(each.extent for each in others) <= 2048
+    assert parts.kind == "parallel"
 
 
 def test_the_tile_follows_the_registers():

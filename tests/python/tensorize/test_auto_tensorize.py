@@ -237,7 +237,7 @@ def test_refusals_change_nothing():
     old = "cpu -mtriple=x86_64-linux-gnu -mcpu=nehalem"
     depthwise = batched(5, "T.int32(X[vb, vi, vk]) * T.int32(W[vb, vk, vi])")
     split = tb.Schedule(dense(8, 16, 8))
-    split.split(split.get_loops("Y")[0], [2, 4])
+    split.split(split.get_loops("Y")[1], [2, 8])
     split.reorder(*split.get_loops("Y")[::-1])
     for function, options, reason in [
         (dense(4, 4, 4, FLOATS), {}, r"it computes addf\(float32, mulf\(float32, float32\)\)"),

@@ -1,68 +1,53 @@
-"""The copies around a register tile: packed inputs, and the results on their way out."""
+"""Makes vector code of the copies around a register tile: packed inputs, inits and results."""
 
-from collections.abc import Sequence
+from itertools import pairwise
 
+from tirbridge.auto.axes import contiguous_run, crossing_axis, output_axis
+from tirbridge.auto.cpu.elementwise import transposing
 from tirbridge.auto.cpu.machine import Machine
-from tirbridge.auto.elementwise import contiguous_run, crossing_axis, output_axis, transposing
-from tirbridge.auto.nests import Nest, Use, attempt, read_nest
-from tirbridge.errors import ScheduleError
-from tirbridge.layout.index import Index
+from tirbridge.auto.cpu.terms import LINE, divisors
+from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
-from tirbridge.schedule.schedule import Schedule
 
 # So many lines are read side by side, so that both sides of a copy go in runs.
 _BAND = 16
+# The elements that share a lane of a dot product, in bytes.
+_WORD = 4
 
 
-def _permute(sch: Schedule, block: Block, buffer: str, rank: int, last: Sequence[int]) -> None:
-    """Make the dimensions `last` of scratch its last ones."""
-    order = [*(at for at in range(rank) if at not in last), *last]
-    if order != sorted(order):
-        sch.transform_layout(block, buffer, lambda *i: [i[at] for at in order])
+def _split_into_tiles(machine: Machine, copy: Block) -> Nest:
+    """Give each part of a tiled layout its own loop, so that no subscript divides."""
+    nest, is_split = machine.read(copy), False
+    for at in nest.spatial:
+        if steps := divisors(nest.outputs[0], at):
+            pairs = list(pairwise([1, *steps]))
+            if all(outer % inner == 0 for inner, outer in pairs):
+                factors = [outer // inner for inner, outer in pairs[::-1]]
+                machine.sch.split(nest.axes[at].loop, [None, *factors])
+                is_split = True
+    return machine.read(copy) if is_split else nest
 
 
-def is_direct(use: Use) -> bool:
-    """Whether each axis is an index of its own, so that a plain copy has the right shape."""
-    return all(use.dimension_of(axis) is not None for axis in use.axes)
+def _share(machine: Machine, nest: Nest, axes: list[int]) -> None:
+    machine.parallelize(nest, nest.loops(axes), [nest.axes[at].size for at in axes])
 
 
-def stage(sch: Schedule, nest: Nest, use: Use, last: Sequence[int]) -> Block:
-    """Put scratch in place of `use`, with the axes `last` as its last dimensions."""
-    is_output = use in nest.outputs
-    if is_direct(use):
-        cache = sch.cache_write if is_output else sch.cache_read
-        copy = cache(nest.block, use.name, "local" if is_output else "global")
-    else:
-        copy = sch.reindex(nest.block, ("write", 0) if is_output else use.name)
-    after = read_nest(sch, nest.block)
-    before = {each.name for each in nest.inputs + nest.outputs}
-    own = next(each for each in after.outputs + after.inputs if each.name not in before)
-    dimensions = [own.dimension_of(axis) for axis in last if axis in own.axes]
-    _permute(sch, nest.block, own.name, len(own.shape), [d for d in dimensions if d is not None])
-    return copy
-
-
-def absorb_epilogue(sch: Schedule, epilogue: Block | None) -> bool:
-    """Have the copy that writes a tile back compute the element-wise block that follows it."""
-    return bool(epilogue and attempt(sch, sch.reverse_compute_inline, epilogue))
-
-
-def finish_copy(machine: Machine, copy: Block, is_small: bool = False) -> None:
-    """Vectorize along what a copy writes. A small one becomes straight-line code."""
-    sch, nest = machine.sch, read_nest(machine.sch, copy)
-    if (lane := output_axis(nest)) is None:
-        return
+def _interleave(machine: Machine, nest: Nest, lane: int) -> None:
+    """Fill the words of a dot product's operand, in the order in which they lie."""
+    sch, output = machine.sch, nest.outputs[0]
     others = [at for at in nest.spatial if at != lane]
-    crossing = crossing_axis(nest, lane)
-    if crossing is None:
-        if [*others, lane] != nest.spatial:
-            sch.reorder(*nest.loops([*others, lane]))
-        sch.vectorize(nest.axes[lane].loop)
-        for axis in (nest.axes[at] for at in others if is_small):
-            if axis.size > 1 and axis.is_constant:
-                sch.unroll(axis.loop)
-        return
-    # Each vector's rows are read to their end before the next ones are begun.
+    others.sort(key=lambda at: -abs(output.stride(at) or output.size))
+    if [*others, lane] != nest.spatial:
+        sch.reorder(*nest.loops([*others, lane]))
+    # LLVM interleaves a few rows with shuffles, where a vector loop gathers each element.
+    is_straight = all(use.stride(lane) == 1 for use in nest.inputs)
+    (sch.vectorize if is_straight else sch.unroll)(nest.axes[lane].loop)
+    _share(machine, nest, others[:-1])
+
+
+def _transpose(machine: Machine, nest: Nest, lane: int, crossing: int) -> None:
+    """Each vector's rows are read to their end before the next ones are begun."""
+    sch, others = machine.sch, [at for at in nest.spatial if at != lane]
     run = contiguous_run(nest, crossing, others, nest.inputs[:1])
     run = run if nest.axes[crossing].size % machine.lanes(nest) else [crossing]
     rest = [at for at in others if at not in run]
@@ -73,43 +58,34 @@ def finish_copy(machine: Machine, copy: Block, is_small: bool = False) -> None:
     sch.reorder(*nest.loops(rest), bands, steps, columns, vector)
     sch.vectorize(vector)
     sch.unroll(columns)
+    _share(machine, nest, rest)
 
 
-def pack_panels(sch: Schedule, copy: Block, columns: int) -> None:
-    """Cut the last dimension of what `copy` writes into panels, each of which lies together."""
-    sch.transform_layout(
-        copy, ("write", 0), lambda *i: (i[-1] // columns, *i[:-1], i[-1] % columns), pad_value=0
-    )
-    nest = read_nest(sch, copy)
-    for at in nest.spatial:
-        if nest.outputs[0].stride(at) is None:
-            sch.split(nest.axes[at].loop, [None, columns])
-
-
-def pack_rows(
-    machine: Machine, nest: Nest, use: Use, row: int, height: int, reduced: Sequence[int]
-) -> None:
-    """Copy all of an input beforehand, with the `height` rows of each tile side by side."""
-    sch, dimension = machine.sch, use.dimension_of(row) or 0
-    copy = sch.cache_read(nest.block, use.name, "global")
-    source = read_nest(sch, copy)
-    lanes = [at for at in source.spatial if source.outputs[0].dimension_of(at) == dimension]
-    others = [at for at in source.spatial if at not in lanes]
-    if len(lanes) != 1 or not others:
-        raise ScheduleError("the copy has no loop over the rows, or none along them")
-    summed = [use.dimension_of(at) or 0 for at in reduced if at in use.axes]
-    kept = [at for at in range(len(use.shape)) if at not in (dimension, *summed)]
-
-    def tiled(*i: Index) -> list[Index]:
-        tile, within = divmod(i[dimension], height)
-        return [*(i[at] for at in kept), tile, *(i[at] for at in summed), within]
-
-    sch.transform_layout(copy, ("write", 0), tiled, pad_value=0)
-
-    tiles, vector = sch.split(source.axes[lanes[0]].loop, [None, height])
-    *outer, last = source.loops(others)
-    bands, line = sch.split(last, [None, _BAND])
-    sch.reorder(*outer, bands, tiles, line, vector)
-    sch.vectorize(vector)
-    sizes = [source.axes[at].size for at in others]
-    machine.parallelize(source, [*outer, bands], [*sizes[:-1], -(-sizes[-1] // _BAND)])
+def finish_copy(machine: Machine, copy: Block, is_small: bool = False) -> None:
+    """Vectorize along what a copy writes. A small one becomes straight-line code."""
+    sch, nest = machine.sch, _split_into_tiles(machine, copy)
+    if (lane := output_axis(nest)) is None:
+        return
+    output, size = nest.outputs[0], nest.axes[lane].size
+    others = [at for at in nest.spatial if at != lane]
+    is_short = nest.axes[lane].is_constant and size * output.width < LINE and not is_small
+    after = [at for at in others if is_short and output.stride(at) == size]
+    if after and size * output.width <= _WORD:
+        return _interleave(machine, nest, lane)
+    if (crossing := crossing_axis(nest, lane)) is not None:
+        return _transpose(machine, nest, lane, crossing)
+    loops, sizes = nest.loops(others), [nest.axes[at].size for at in others]
+    if after and after[0] != others[-1]:
+        at = others.index(after[0])
+        loops[at], band = sch.split(loops[at], [None, _BAND])
+        sizes[at] = -(-sizes[at] // _BAND)
+        sch.reorder(*loops, band, nest.axes[lane].loop)
+    elif [*others, lane] != nest.spatial:
+        sch.reorder(*loops, nest.axes[lane].loop)
+    sch.vectorize(nest.axes[lane].loop)
+    for axis in (nest.axes[at] for at in others if is_small):
+        if axis.size > 1 and axis.is_constant:
+            sch.unroll(axis.loop)
+    if not is_small:
+        machine.parallelize(nest, loops, sizes)
+    return None

@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tirbridge.auto.choices import Choices
-from tirbridge.auto.nests import Nest, attempt
+from tirbridge.auto.protocol import Context, attempt
+from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Loop
-from tirbridge.schedule.schedule import Schedule
-from tirbridge.target.target import Target
 
 LEAST_PARALLEL_WORK = 1 << 17
 """Fewer instructions, on single elements, are over before another thread would have started."""
@@ -16,12 +14,8 @@ _TASKS_EACH = 8
 
 
 @dataclass(frozen=True)
-class Machine:
+class Machine(Context):
     """One function being scheduled for one CPU."""
-
-    sch: Schedule
-    target: Target
-    choices: Choices
 
     def lanes(self, nest: Nest) -> int:
         """How many results fill a register. Halves are computed in single precision."""
@@ -33,13 +27,12 @@ class Machine:
         """Enough iterations for the threads to share evenly."""
         return _TASKS_EACH * max(self.target.num_cores, 2)
 
-    def parallelize(self, nest: Nest, loops: Sequence[Loop], sizes: Sequence[int]) -> None:
+    def parallelize(self, nest: Nest, loops: Sequence[Loop], sizes: Sequence[int]) -> bool:
         """Fuse as few of these nested loops as give each thread work, and make that parallel."""
-        if nest.is_nested or nest.work < LEAST_PARALLEL_WORK:
-            return
-        self.share(loops, sizes)
+        is_worth = not nest.is_nested and nest.work >= LEAST_PARALLEL_WORK
+        return is_worth and self.share(loops, sizes)
 
-    def share(self, loops: Sequence[Loop], sizes: Sequence[int]) -> None:
+    def share(self, loops: Sequence[Loop], sizes: Sequence[int]) -> bool:
         """The same, whatever the amount of work."""
         first = next((at for at, size in enumerate(sizes) if size > 1), len(sizes))
         end = first + 1
@@ -48,10 +41,13 @@ class Machine:
             if isinstance(self.sch.get(loops[end]).extent, str):
                 break
             end += 1
+        return self.share_all(loops[first:end])
+
+    def share_all(self, loops: Sequence[Loop]) -> bool:
+        """Make one parallel loop of these nested loops, or else of the first."""
 
         def steps(taken: Sequence[Loop]) -> None:
             self.sch.parallel(self.sch.fuse(*taken) if taken[1:] else taken[0])
 
-        for taken in dict.fromkeys([(*loops[first:end],), (*loops[first : first + 1],)]):
-            if taken and attempt(self.sch, steps, taken):
-                return
+        options = dict.fromkeys([(*loops,), (*loops[:1],)])
+        return any(taken and attempt(self.sch, steps, taken) for taken in options)

@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tirbridge.auto.choices import Choices
-from tirbridge.auto.nests import Nest
+from tirbridge.auto.gpu import grid
+from tirbridge.auto.protocol import Context
+from tirbridge.schedule.computation import Nest, Use
 from tirbridge.schedule.handles import Loop
-from tirbridge.schedule.schedule import Schedule
-from tirbridge.target.target import Target
-from tirbridge.tensorize import grid
 
 VECTOR_BYTES = 16
 ENOUGH_THREADS = 1 << 16
@@ -29,13 +27,17 @@ def vector_width(nest: Nest, axis: int, length: int | None = None) -> int:
     return math.gcd(most, nest.axes[axis].size if length is None else length)
 
 
-@dataclass(frozen=True)
-class Gpu:
-    """One function being scheduled for one GPU."""
+def known_sizes(nest: Nest, use: Use, axis: int) -> tuple[int | None, int | None]:
+    """The extents of `axis` and of the rows of `use`, unless they are symbolic."""
+    own = nest.axes[axis]
+    return own.size if own.is_constant else None, (
+        None if len(use.shape) - 1 in use.symbolic else use.shape[-1]
+    )
 
-    sch: Schedule
-    target: Target
-    choices: Choices
+
+@dataclass(frozen=True)
+class Gpu(Context):
+    """One function being scheduled for one GPU."""
 
     @property
     def shared_bytes(self) -> int:

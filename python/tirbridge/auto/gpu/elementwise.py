@@ -1,8 +1,8 @@
 """The rule for a block with no reduction: neighbouring threads write neighbouring vectors."""
 
-from tirbridge.auto.elementwise import contiguous_run, output_axis
+from tirbridge.auto.axes import contiguous_run, output_axis
 from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu, vector_width
-from tirbridge.auto.nests import Nest
+from tirbridge.schedule.computation import Nest
 
 
 def in_output_order(nest: Nest, axes: list[int]) -> list[int]:

@@ -2,7 +2,7 @@
 
 from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.launches import attempt_kernel
-from tirbridge.auto.nests import attempt
+from tirbridge.auto.protocol import attempt
 from tirbridge.ir.structure import ancestors, collect, name_of
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.schedule import look_at

@@ -7,7 +7,7 @@ from mlir import ir
 
 from tirbridge.analysis.thread_bindings import tag_of
 from tirbridge.auto.gpu.device import Gpu
-from tirbridge.auto.nests import attempt
+from tirbridge.auto.protocol import attempt
 from tirbridge.errors import ScheduleError
 from tirbridge.ir.structure import ancestors, collect, is_argument, owner_of
 from tirbridge.schedule.handles import Block

@@ -2,9 +2,9 @@
 
 from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu, power_above
 from tirbridge.auto.gpu.rows import row_axis
-from tirbridge.auto.nests import Nest
+from tirbridge.auto.gpu.warp_tiles import ENOUGH_BLOCKS
+from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
-from tirbridge.tensorize.gpu import ENOUGH_BLOCKS
 
 _MOST_PARTS = 512
 # The least of a sum that is worth a block of threads, one thread, and a tile of a matmul.

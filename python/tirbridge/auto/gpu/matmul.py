@@ -3,23 +3,22 @@
 import math
 from typing import NamedTuple
 
-from tirbridge.auto.elementwise import output_axis
-from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu
+from tirbridge.auto.axes import output_axis
+from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu, known_sizes
 from tirbridge.auto.gpu.tile_fusion import Neighbours
-from tirbridge.auto.nests import Nest, Use, read_nest
-from tirbridge.schedule.handles import Block
-from tirbridge.schedule.intrinsic_matching import MismatchError
-from tirbridge.tensorize.contraction import Contraction, Operand
-from tirbridge.tensorize.gpu import ENOUGH_BLOCKS
-from tirbridge.tensorize.normalize import (
+from tirbridge.auto.gpu.warp_tiles import ENOUGH_BLOCKS
+from tirbridge.auto.normalize import (
     COLUMNS,
     DEPTH,
     ROWS,
     fusible,
     normalize,
-    require_group,
     separate_groups,
 )
+from tirbridge.schedule.computation import Nest, Use
+from tirbridge.schedule.handles import Block
+from tirbridge.schedule.intrinsic_matching import MismatchError
+from tirbridge.tensorize.matching import require_group
 
 # The side of a block's tile, and of a thread's.
 _SIDES = {128: 8, 64: 4, 32: 4, 16: 2, 8: 1}
@@ -60,13 +59,13 @@ def _rank_tiles(device: Gpu, nest: Nest, sizes: list[int]) -> list[SharedTile]:
     return sorted(tiles, key=cost)
 
 
-def _runs_along(operand: Operand, axis: int) -> bool:
+def _runs_along(operand: Use, axis: int) -> bool:
     return bool(operand.indices) and axis in operand.axes and axis not in operand.axes_in(slice(-1))
 
 
-def _unit(found: Contraction, operand: Operand, use: Use, axis: int) -> int:
+def _unit(found: Nest, operand: Use, use: Use, axis: int) -> int:
     """How many steps of `axis` are one aligned load."""
-    sizes = (found.axes[axis].extent, operand.shape[-1])
+    sizes = known_sizes(found, operand, axis)
     if not (_runs_along(operand, axis) and operand.is_plain_in(axis) and operand.is_dense):
         return 1
     return math.gcd(VECTOR_BYTES // use.width, 8, *(size or 1 for size in sizes))
@@ -75,13 +74,13 @@ def _unit(found: Contraction, operand: Operand, use: Use, axis: int) -> int:
 def schedule_matmul(device: Gpu, nest: Nest, nests: list[Nest]) -> list[Block]:
     """Returns the stages that have become part of it. Raises MismatchError if it is no matmul."""
     sch, block = device.sch, nest.block
-    found = separate_groups(sch, block)
+    found = separate_groups(device, device.read(block))
     if len(found.operands) != 3:
         raise MismatchError("it is not a product of two operands")
     groups = [fusible(found, require_group(found, role)) for role in (ROWS, COLUMNS, DEPTH)]
     sizes = [math.prod(found.axes[at].size for at in group) for group in groups]
     tile = device.choices.pick(f"{nest.name} tile", _rank_tiles(device, nest, sizes)[:24])
-    matmul = normalize(sch, block, tile[:3])
+    matmul = normalize(device, block, tile[:3])
     neighbours = Neighbours(device, nest, nests)
 
     # A tile lies in shared memory as it does in global memory, so that it is a plain copy.
@@ -146,7 +145,7 @@ def schedule_matmul(device: Gpu, nest: Nest, nests: list[Nest]) -> list[Block]:
 
 def _finish_copy(device: Gpu, copy: Block) -> None:
     """Straight-line code, so that the sums stay in registers."""
-    nest = read_nest(device.sch, copy)
+    nest = device.read(copy)
     lane = output_axis(nest)
     is_vector = lane == len(nest.axes) - 1 and nest.outputs[0].stride(len(nest.axes) - 1) == 1
     for at, axis in enumerate(nest.axes):

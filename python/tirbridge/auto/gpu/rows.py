@@ -5,9 +5,10 @@ The stages around them, as in a softmax or a norm, join the same kernel.
 
 from collections import Counter
 
-from tirbridge.auto.fusion import FusionGroup
 from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu, power_above, vector_width
-from tirbridge.auto.nests import Nest, Use, attempt, read_nest
+from tirbridge.auto.groups import FusionGroup
+from tirbridge.auto.protocol import attempt
+from tirbridge.schedule.computation import Nest, Use
 from tirbridge.schedule.handles import Block
 
 _LEAST_LENGTH = 16
@@ -76,7 +77,7 @@ def _load_vectors(device: Gpu, nest: Nest, threads: int, width: int) -> None:
 
 
 def _share_stage(device: Gpu, block: Block, threads: int, is_alone: bool) -> None:
-    nest = read_nest(device.sch, block)
+    nest = device.read(block)
     if nest.count() == 1:
         return
     if nest.count(nest.reduced) == 1:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tirbridge.auto.fusion import FusionGroup, find_groups
 from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu
 from tirbridge.auto.gpu.elementwise import schedule_elementwise
 from tirbridge.auto.gpu.fallback import bind_what_is_independent
@@ -14,14 +13,16 @@ from tirbridge.auto.gpu.rows import row_axis, schedule_rows
 from tirbridge.auto.gpu.tensor_cores import schedule_on_tensor_cores
 from tirbridge.auto.gpu.thread_per_result import schedule_results
 from tirbridge.auto.gpu.transposes import schedule_transpose
+from tirbridge.auto.gpu.warp_tiles import ENOUGH_BLOCKS
+from tirbridge.auto.groups import FusionGroup, find_groups
 from tirbridge.auto.inlining import inline_producers
-from tirbridge.auto.nests import Nest, attempt, read_nest
+from tirbridge.auto.protocol import attempt
 from tirbridge.ir.devices import DEVICE, device_fields
 from tirbridge.ir.structure import ancestors
+from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.schedule import look_at
-from tirbridge.tensorize.gpu import ENOUGH_BLOCKS
 
 # A round trip through global memory costs about this many instructions.
 _STORE_AND_LOAD = 48
@@ -75,7 +76,7 @@ def _split_sums(device: Gpu, nests: list[Nest]) -> Iterator[Nest]:
     for nest in nests:
         is_sum = _is_open(nest) and nest.reduced and nest.is_contraction == _is_matmul(nest)
         if is_sum and (parts := next(iter(attempt(sch, split_long_sum, device, nest)), None)):
-            yield from (read_nest(sch, parts), read_nest(sch, nest.block))
+            yield from (device.read(parts), device.read(nest.block))
         else:
             yield nest
 
@@ -146,15 +147,18 @@ def _schedule_last(device: Gpu, nests: list[Nest]) -> list[Nest]:
 
 
 def schedule_for_gpu(device: Gpu, blocks: list[Block]) -> None:
-    sch = device.sch
     away = [block for block in blocks if _is_elsewhere(device, block)]
-    kept = inline_producers(sch, [b for b in blocks if b not in away], device.choices, _pays)
-    nests = [read_nest(sch, block) for block in blocks if block in kept + away]
-    nests = [replace(nest, is_plain=False) if nest.block in away else nest for nest in nests]
+    kept = inline_producers(device, [b for b in blocks if b not in away], _pays)
+    nests = [device.read(block) for block in blocks if block in kept + away]
+    nests = [
+        replace(nest, complication="it is taken") if nest.block in away else nest for nest in nests
+    ]
     nests = list(_split_sums(device, nests))
 
     def close(done: list[Nest]) -> list[Nest]:
-        return [replace(nest, is_plain=False) if nest in done else nest for nest in nests]
+        return [
+            replace(nest, complication="it is taken") if nest in done else nest for nest in nests
+        ]
 
     left = [nest.block for nest in nests if not _is_open(nest) and nest.block not in away]
     for nest in _worth_tiling([each for each in nests if _is_open(each) and _is_matmul(each)]):
@@ -162,7 +166,7 @@ def schedule_for_gpu(device: Gpu, blocks: list[Block]) -> None:
             # It now reads and writes what they did.
             gone = [each for each in nests if each.block in absorbed]
             inputs = nest.inputs + tuple(use for each in gone for use in each.inputs)
-            whole = replace(nest, inputs=inputs, is_plain=False)
+            whole = replace(nest, inputs=inputs, complication="it is taken")
             nests = [whole if each is nest else each for each in nests if each not in gone]
     while any(map(_is_open, nests)):
         done = _schedule_last(device, nests)

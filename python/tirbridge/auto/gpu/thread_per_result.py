@@ -1,11 +1,11 @@
 """The rule for any other reduction: a thread for each result, which it sums in a register."""
 
-from tirbridge.auto.fusion import FusionGroup
 from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu
 from tirbridge.auto.gpu.elementwise import in_output_order
-from tirbridge.auto.nests import attempt, read_nest
+from tirbridge.auto.groups import FusionGroup
+from tirbridge.auto.normalize import find_fillers
+from tirbridge.auto.protocol import attempt
 from tirbridge.schedule.handles import Block, Loop
-from tirbridge.tensorize.normalize import find_fillers
 
 _LONGEST_UNROLLED = 64
 _LOADS_IN_FLIGHT = 8
@@ -21,7 +21,7 @@ def _keep_in_register(device: Gpu, block: Block, name: str, thread: Loop) -> Non
 
 
 def _unroll_sum(device: Gpu, block: Block) -> None:
-    sch, nest = device.sch, read_nest(device.sch, block)
+    sch, nest = device.sch, device.read(block)
     if not nest.reduced:
         return
     if nest.has_init:

@@ -4,9 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from tirbridge.auto.gpu.device import Gpu
-from tirbridge.auto.nests import Nest, attempt, read_nest
+from tirbridge.auto.normalize import Matmul
+from tirbridge.auto.protocol import attempt
+from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
-from tirbridge.tensorize.normalize import Matmul
 
 # A tile is fetched once for each tile of the other operand, so what it computes is repeated.
 _HEAVIEST_PRODUCER = 15
@@ -34,7 +35,7 @@ class Neighbours:
             is_once = readers[0].count() == self.nest.count(self.nest.spatial)
             if is_once and attempt(sch, sch.reverse_compute_inline, readers[0].block):
                 self.absorbed.append(readers[0].block)
-        names = {use.name for load in computing for use in read_nest(sch, load).inputs}
+        names = {use.name for load in computing for use in self.device.read(load).inputs}
         for each in filter(self._is_light, self.nests):
             name = each.outputs[0].name
             if name in names and self._readers(name) == [self.nest]:

@@ -1,8 +1,8 @@
 """The rule for a transpose: squares are turned in shared memory, so both sides are coalesced."""
 
-from tirbridge.auto.elementwise import output_axis
+from tirbridge.auto.axes import output_axis
 from tirbridge.auto.gpu.device import Gpu
-from tirbridge.auto.nests import Nest, read_nest
+from tirbridge.schedule.computation import Nest
 
 # A narrower side would leave most of a square's threads idle.
 _LEAST_SIDE = 8
@@ -38,7 +38,7 @@ def schedule_transpose(device: Gpu, nest: Nest) -> bool:
         sch.compute_at(stage, square, preserve_unit_loops=True)
         # Rows that start one bank apart let a warp read a column at once.
         sch.storage_align(stage, 0, dimension, side, max(4 // use.width, 1))
-        copy = read_nest(sch, stage)
+        copy = device.read(stage)
         device.share(copy.loops(copy.spatial), {"threadIdx.y": rows, "threadIdx.x": side})
     sch.unroll(step)
     sch.bind(y, "threadIdx.y")

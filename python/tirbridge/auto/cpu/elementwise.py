@@ -1,39 +1,15 @@
 """The rule for a block with no reduction: vectors along its output, and threads outside."""
 
-from collections.abc import Sequence
-
+from tirbridge.auto.axes import contiguous_run, crossing_axis, output_axis
 from tirbridge.auto.cpu.machine import Machine
-from tirbridge.auto.nests import Nest, Use, attempt
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, rule
+from tirbridge.errors import ScheduleError
+from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Loop
 
-_LINE = 64
 _LARGEST_SQUARE = 16
 # The elements of a task, when one loop must give both the tasks and the vectors.
 _CHUNK = 4096
-
-
-def contiguous_run(nest: Nest, inner: int, among: list[int], uses: Sequence[Use] = ()) -> list[int]:
-    """`inner`, and before it the axes with which `uses`, or all accesses, go on where it ends."""
-    run = [inner]
-    while (outer := run[0] - 1) in among and nest.axes[run[0]].is_constant:
-        pairs = ((u.stride(outer), u.stride(run[0])) for u in uses or nest.outputs + nest.inputs)
-        if not all(b is not None and a == b * nest.axes[run[0]].size for a, b in pairs):
-            break
-        run.insert(0, outer)
-    return run
-
-
-def output_axis(nest: Nest) -> int | None:
-    """The spatial axis that takes the shortest steps through the output."""
-    moving = [at for at in nest.spatial if nest.axes[at].size > 1]
-    return min(moving[::-1], key=lambda at: abs(nest.outputs[0].stride(at) or _LINE), default=None)
-
-
-def crossing_axis(nest: Nest, lane: int) -> int | None:
-    """For a transpose, the axis along which the input that `lane` crosses is contiguous."""
-    crossed = (use for use in nest.inputs if abs(use.stride(lane) or 0) > 4)
-    pairs = ((use, at) for use in crossed for at in nest.spatial if nest.axes[at].size > 1)
-    return next((at for use, at in pairs if use.stride(at) == 1), None)
 
 
 def transposing(
@@ -47,10 +23,11 @@ def transposing(
     return split(nest.axes[lane].loop, [None, rows]), split(along, [None, columns])
 
 
-def schedule_elementwise(machine: Machine, nest: Nest) -> None:
-    sch, lane = machine.sch, output_axis(nest)
-    if lane is None:
-        return
+@rule("element-wise")
+def schedule_elementwise(machine: Machine, subject: Subject) -> Outcome:
+    sch, nest = machine.sch, subject.nest
+    if (lane := output_axis(nest)) is None:
+        raise DeclinedError("it computes a single element")
     run, lanes = [lane], machine.lanes(nest)
     if not nest.is_conditional and (
         nest.axes[lane].size % lanes or nest.axes[lane].size < 4 * lanes
@@ -80,5 +57,14 @@ def schedule_elementwise(machine: Machine, nest: Nest) -> None:
     elif not nest.is_nested and nest.count(others) < machine.tasks and length >= 4 * _CHUNK:
         chunk, vector = sch.split(vector, [None, _CHUNK])
         loops, sizes = [*loops, chunk], [*sizes, -(-length // _CHUNK)]
-    attempt(sch, sch.vectorize, vector)
-    machine.parallelize(nest, loops, sizes)
+    parts = ["transposed in squares"] * (crossing is not None and not run[1:])
+    refusal = None
+    try:
+        sch.vectorize(vector)
+        parts.append(f"vectors along {' and '.join(nest.axes[at].name for at in run)}")
+    except ScheduleError as error:
+        refusal = error
+    parts += ["outer loops parallel"] * machine.parallelize(nest, loops, sizes)
+    if refusal and not parts:
+        raise refusal
+    return Outcome(", ".join(parts))

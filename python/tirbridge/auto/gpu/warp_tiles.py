@@ -5,24 +5,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tirbridge.intrinsics.cuda import LANES, TILE, fragment_digits, join_digits, name_of_load
-from tirbridge.schedule.handles import Block, Loop
-from tirbridge.schedule.intrinsic import TensorIntrin
-from tirbridge.schedule.intrinsic_matching import MismatchError
-from tirbridge.schedule.schedule import Schedule
-from tirbridge.target.target import Target
-from tirbridge.tensorize.contraction import Contraction, Operand, read_description
-from tirbridge.tensorize.grid import bind_grid, fits, known_extent
-from tirbridge.tensorize.normalize import (
+from tirbridge.auto.gpu.device import Gpu, known_sizes
+from tirbridge.auto.gpu.grid import bind_grid, fits, known_extent
+from tirbridge.auto.normalize import (
     COLUMNS,
     DEPTH,
     ROWS,
     Matmul,
     fusible,
     normalize,
-    require_group,
     separate_groups,
 )
+from tirbridge.intrinsics.cuda import LANES, TILE, fragment_digits, join_digits, name_of_load
+from tirbridge.schedule.block_reader import read_description
+from tirbridge.schedule.computation import Nest, Use
+from tirbridge.schedule.handles import Block, Loop
+from tirbridge.schedule.intrinsic import TensorIntrin
+from tirbridge.schedule.intrinsic_matching import MismatchError
+from tirbridge.schedule.schedule import Schedule
+from tirbridge.target.target import Target
+from tirbridge.tensorize.matching import require_group
 
 _UNIT = 8
 """The elements in 16 bytes."""
@@ -48,7 +50,7 @@ class _InputLayout:
 
 
 def tensorize_on_gpu(
-    sch: Schedule,
+    device: Gpu,
     block: Block,
     intrin: str,
     absorb: Callable[[Matmul, list[Block]], None] | None = None,
@@ -58,17 +60,18 @@ def tensorize_on_gpu(
     `absorb` may inline other stages into the store, and into the loads that it is given.
     Raises MismatchError or ScheduleError, perhaps after some steps.
     """
+    sch = device.sch
     desc = read_description(TensorIntrin.get(intrin).desc)
     if [operand.scope for operand in desc.operands] != ["warp"] * 3:
         raise MismatchError("on a GPU, an instruction must multiply fragments of a warp")
-    found = separate_groups(sch, block)
+    found = separate_groups(device, device.read(block))
     groups = [fusible(found, require_group(found, role)) for role in (ROWS, COLUMNS, DEPTH)]
     sources = [
         _read_source(found, name, operand, own, groups[2])
         for name, operand, own in zip("ab", found.operands[1:], groups)
     ]
     tiles = _choose_tiles(found, groups)
-    matmul = normalize(sch, block, tiles)
+    matmul = normalize(device, block, tiles)
 
     stages = []
     for source, load in zip(sources, matmul.loads):
@@ -135,14 +138,14 @@ def _lay_out(sch: Schedule, block: Block, operand: str, is_transposed: bool) -> 
 
 
 def _read_source(
-    found: Contraction, name: str, operand: Operand, own: Sequence[int], depth: Sequence[int]
+    found: Nest, name: str, operand: Use, own: Sequence[int], depth: Sequence[int]
 ) -> _InputLayout:
     def runs_along(axis: int) -> bool:
         return bool(operand.indices) and axis in operand.axes_in(slice(-1, None))
 
     is_transposed = any(map(runs_along, own)) and not any(map(runs_along, depth))
     inner = (own if is_transposed else depth)[-1]
-    sizes = (found.axes[inner].extent, operand.shape[-1])
+    sizes = known_sizes(found, operand, inner)
     has_units = (
         runs_along(inner)
         and operand.is_plain_in(inner)
@@ -153,7 +156,7 @@ def _read_source(
     return _InputLayout(name, operand.dtype, is_transposed, has_units)
 
 
-def _choose_tiles(found: Contraction, groups: Sequence[Sequence[int]]) -> list[int]:
+def _choose_tiles(found: Nest, groups: Sequence[Sequence[int]]) -> list[int]:
     """The largest that waste little on padding, and that leave work for every multiprocessor."""
     sizes = [math.prod(found.axes[at].size for at in group) for group in groups]
 
@@ -165,8 +168,8 @@ def _choose_tiles(found: Contraction, groups: Sequence[Sequence[int]]) -> list[i
     tiles = [
         fit(size, most) for size, most in zip(sizes, (128, 128, 64 if sizes[2] >= 512 else 32))
     ]
-    outputs = math.prod(axis.size for axis in found.axes if axis.kind != "reduce")
-    is_known = all(axis.extent is not None for axis in found.axes if axis.kind != "reduce")
+    outputs = math.prod(axis.size for axis in found.axes if not axis.is_reduce)
+    is_known = all(axis.is_constant for axis in found.axes if not axis.is_reduce)
     for at in (0, 1):
         if is_known and outputs < ENOUGH_BLOCKS * tiles[0] * tiles[1]:
             tiles[at] = min(tiles[at], 64)

@@ -1,86 +1,18 @@
 """Runs stages that work on the same rows together, so that what they hand on stays in the cache."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import takewhile
 
 from tirbridge.auto.cpu.machine import LEAST_PARALLEL_WORK, Machine
-from tirbridge.auto.nests import Nest, Use, attempt, read_nest
+from tirbridge.auto.groups import FusionGroup, find_groups
+from tirbridge.auto.protocol import attempt
+from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Loop
 
-# Each stage in a loop makes the next one slower to move there.
-_MOST_STAGES = 12
 # A contraction needs this many rows to pay for packing its other operand again.
 _LEAST_ROWS = 96
 # A row shorter than this is over before its loops have started.
 _LEAST_ELEMENTS = 256
-
-
-@dataclass
-class FusionGroup:
-    """Stages that can all be tiled along the same axes of the last one."""
-
-    root: Nest
-    shared: list[int]
-    members: list[tuple[Nest, dict[int, int]]] = field(default_factory=list)
-    """From the last to the first, each with its own axis for each of the root's."""
-
-    def footprint(self, taken: Sequence[int]) -> int:
-        """The bytes that the stages hand on in one iteration of the axes `taken`."""
-        return sum(
-            max(nest.count(use.axes) // nest.count([axes[at] for at in taken]), 1) * use.width
-            for nest, axes in self.members[1:]
-            for use in nest.outputs
-        )
-
-
-def _follow(producer: Nest, readers: list[tuple[Use, dict[int, int]]], axis: int) -> int | None:
-    """The producer's axis that moves as the root's `axis` does in every read."""
-    dimensions = {use.dimension_of(axes[axis]) for use, axes in readers}
-    if len(dimensions) != 1 or (dimension := dimensions.pop()) is None:
-        return None
-    if any(use.indices[dimension].constant for use, _ in readers):
-        return None
-    own = (
-        at
-        for at in producer.spatial
-        if all(u.dimension_of(at) == dimension for u in producer.outputs)
-    )
-    return next(own, None)
-
-
-def find_groups(nests: list[Nest]) -> list[FusionGroup]:
-    """Every plain stage is in one group, which may have no other member."""
-    groups: list[FusionGroup] = []
-    home: dict[Nest, FusionGroup] = {}
-    for position in reversed(range(len(nests))):
-        nest = nests[position]
-        if not nest.is_plain or nest.is_nested:
-            continue
-        names = {use.name for use in nest.outputs}
-        users = [
-            n for n in nests if n is not nest and names & {u.name for u in n.inputs + n.outputs}
-        ]
-        group = home.get(users[0]) if users else None
-        is_private = not any(use.is_parameter for use in nest.outputs)
-        if (
-            group
-            and is_private
-            and len(group.members) < _MOST_STAGES
-            and all(home.get(n) is group for n in users)
-        ):
-            readers = [(u, axes) for n, axes in group.members for u in n.inputs if u.name in names]
-            found = {axis: _follow(nest, readers, axis) for axis in group.shared} if readers else {}
-            axes = {axis: own for axis, own in found.items() if own is not None}
-            if axes:
-                group.shared = list(axes)
-                group.members.append((nest, axes))
-                home[nest] = group
-                continue
-        shared = [at for at in nest.spatial if nest.axes[at].size > 1]
-        home[nest] = FusionGroup(nest, shared, [(nest, {at: at for at in shared})])
-        groups.append(home[nest])
-    return groups
 
 
 def _least_step(machine: Machine, group: FusionGroup, axis: int) -> int:
@@ -104,7 +36,7 @@ def _move_in(machine: Machine, stages: list[Nest], loop: Loop, has_subgroups: bo
         sch.compute_at(last.block, loop)
         light = list(takewhile(lambda nest: not nest.is_contraction, stages))
         if has_subgroups and light and not last.is_contraction:
-            root = replace(read_nest(sch, last.block), is_nested=False)
+            root = replace(machine.read(last.block), is_nested=False)
             inner = find_groups([*reversed(light), root])[0]
             if inner.members[1:] and any(attempt(sch, fuse, machine, inner)):
                 stages = [nest for nest in stages if all(nest is not n for n, _ in inner.members)]
@@ -159,6 +91,9 @@ def fuse(machine: Machine, group: FusionGroup) -> tuple[list[Loop], list[int]] |
             (outer if at in steps or is_leading_unit else inner).append(loop)
     sch.reorder(*outer, *inner)
     _move_in(machine, [nest for nest, _ in group.members[1:]], outer[-1], is_heavy)
+    taken = " by ".join(f"{step} of {root.axes[at].name}" for at, step in steps.items())
+    for nest, _ in group.members[:0:-1]:
+        machine.report(nest, "fusion", f"computed in the loops of `{root.name}`, {taken} at a time")
     sizes = [sch.get(loop).extent for loop in outer]
     is_large = sum(nest.work for nest, _ in group.members) >= LEAST_PARALLEL_WORK
     return (

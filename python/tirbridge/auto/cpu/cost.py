@@ -1,0 +1,327 @@
+"""The one model of a CPU: the cycles of a plan, from a core's units, its caches and its peers."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import takewhile
+from typing import NamedTuple
+
+from tirbridge.auto.cpu.machine import Machine
+from tirbridge.auto.cpu.plan import CpuPlan, Instruction, Pack, Tile
+from tirbridge.auto.cpu.terms import (
+    LINE,
+    PAGE,
+    AccessPattern,
+    Term,
+    WorkingSet,
+    load_of,
+    split_formula,
+)
+from tirbridge.auto.normalize import ragged_axes
+from tirbridge.schedule.computation import Nest
+
+# Recent cores start two loads and two multiply-adds in a cycle, and finish one in four.
+_UNITS, _LATENCY = 2, 4
+# Cycles for each vector that is copied, and more for each that is also transposed.
+_COPIED, _TURNED = 2.0, 5.0
+# Cycles to enter and leave the loops of one tile, and to start and join the threads.
+_STARTED, _FORKED = 20, 3000
+# A prefetcher follows this many runs of lines at a time.
+_STREAMS = 32
+
+
+class _CacheLevel(NamedTuple):
+    room: float
+    cycles: float
+    """For each line that it takes from the next level."""
+    exposed: float
+    """The share of those cycles that arithmetic does not hide."""
+    lead: float
+    """The cycles that the start of a run takes, before the prefetcher has caught up."""
+
+
+class _Stream(NamedTuple):
+    footprint: Callable[[Sequence[int]], WorkingSet]
+    axes: frozenset[int]
+    depth: int
+    """The number of loops outside the life of its scratch."""
+
+
+class Microkernel(NamedTuple):
+    """A tile, and the terms that it finds ready in scratch or in a constant's own layout."""
+
+    tile: Tile
+    packed: frozenset[int]
+    tiled: frozenset[int]
+
+
+class CostModel:
+    def __init__(self, machine: Machine, nest: Nest) -> None:
+        self.nest, self.lanes, self._target = nest, machine.lanes(nest), machine.target
+        self._sizes = [axis.size for axis in nest.axes]
+        self._own = split_formula(nest)
+        self._terms: dict[Instruction, tuple[list[Term], int]] = {}
+        self._kernels: dict[Microkernel, float] = {}
+        self._shares: dict[object, list[tuple[bool, bool, float, float, int, bool]]] = {}
+        self._output = AccessPattern(nest.outputs[0])
+        caches = self._target.caches
+        self._ways = caches.l1 // PAGE
+        self._caches = (
+            _CacheLevel(0.8 * caches.l1, 2, 0.1, 3),
+            _CacheLevel(0.7 * caches.l2, 7, 0.3, 24),
+        )
+
+    def terms(self, instruction: Instruction) -> list[Term]:
+        return self._split(instruction)[0]
+
+    def _split(self, instruction: Instruction) -> tuple[list[Term], int]:
+        if (intrinsic := instruction.intrinsic) is None:
+            return self._own
+        if instruction not in self._terms:
+            ops = dict(zip(instruction.operands, intrinsic.ops))
+            terms = [load_of(use, ops[at]) for at, use in enumerate(self.nest.operands) if at]
+            self._terms[instruction] = terms, max(ops[0], 1)
+        return self._terms[instruction]
+
+    def _registers(self, instruction: Instruction, operand: int) -> int:
+        """Those that one instruction takes for an operand of the block."""
+        if (intrinsic := instruction.intrinsic) is None:
+            return max(instruction.extents[0][1] // self.lanes, 1)
+        use = intrinsic.desc.operands[instruction.operands.index(operand)]
+        return -(-use.size * use.width * 8 // self._target.vector_bits)
+
+    def _load(self, pattern: AccessPattern, lane: int) -> tuple[float, float]:
+        """The load slots and the shuffles for one vector along `lane`."""
+        stride, period = pattern.step(lane)
+        if stride == 0:
+            return 1, 0 < period < self.lanes or pattern.use.width < 4
+        if stride is None or abs(stride) > 4 or period % self.lanes:
+            return self.lanes * _UNITS, 0
+        if stride == 1:
+            is_aligned = pattern.is_aligned and (
+                period or pattern.use.dimension_of(lane) is not None
+            )
+            # A load that crosses the end of a line takes two slots.
+            return 1 + (not is_aligned) * self.lanes * pattern.use.width / LINE, 0
+        return abs(stride), abs(stride)
+
+    def _share(self, kernel: Microkernel) -> list[tuple[bool, bool, float, float, int, bool]]:
+        """For each term: whether it differs by row and by column, its loads, its other ops, its
+        registers, and whether its rows compete for one set of the first-level cache.
+        """
+        (instruction, row, _, column, _), packed, tiled = kernel
+        key = instruction, row, column, packed, tiled
+        if key in self._shares:
+            return self._shares[key]
+        found, lane = [], instruction.extents[0][0] if instruction.extents else -1
+        for at, term in enumerate(self.terms(instruction)):
+            count = self._registers(instruction, at + 1)
+            loads, ops, held = float(count), float(term.weight), count
+            if instruction.intrinsic:
+                held *= 1 + (term.weight > 1)
+            elif at in packed:
+                ops, held = 0, 1
+            else:
+                costs = [self._load(each, lane) for each in term.patterns]
+                if at in tiled:
+                    costs = [(1, lane not in use.axes and use.width < 4) for use in term.uses]
+                count = count if lane in term.axes else 1
+                loads = count * sum(slots for slots, _ in costs)
+                ops, held = count * (ops + sum(shuffles for _, shuffles in costs)), 1
+            apart = row is not None and at not in tiled and term.patterns[0].step(row)[0]
+            is_aliased = bool(apart) and (apart or 0) * term.uses[0].width % PAGE == 0
+            found.append((row in term.axes, column in term.axes, loads, ops, held, is_aliased))
+        self._shares[key] = found
+        return found
+
+    def spare_registers(self, kernel: Microkernel) -> int:
+        tile = kernel.tile
+        sums = tile.height * tile.width * self._registers(tile.instruction, 0)
+        # What the rows share is loaded first, and kept.
+        held, passing = 0, 1 + 2 * (self._split(tile.instruction)[1] > 2)
+        for has_row, has_column, _, ops, registers, _ in self._share(kernel):
+            if tile.height > 1 and not has_row:
+                held += registers * (tile.width if has_column else 1)
+            else:
+                passing = max(passing, registers + (ops > 0))
+        return self._target.vector_registers - sums * len(self.nest.outputs) - held - passing
+
+    def _step(self, kernel: Microkernel, height: int, width: int) -> float:
+        """The cycles in which so many instructions each take one step of the reduction."""
+        instruction = kernel.tile.instruction
+        chains = 1 if instruction.intrinsic else self._registers(instruction, 0)
+        ops, loads, waits = float(height * width * chains * self._split(instruction)[1]), 0.0, 0
+        for has_row, has_column, slots, own, _, is_aliased in self._share(kernel):
+            count = (height if has_row else 1) * (width if has_column else 1)
+            loads, ops = loads + count * slots, ops + count * own
+            waits += max(height - self._ways + 2, 0) * is_aliased
+        return max(ops / _UNITS, loads / _UNITS, _LATENCY) + 0.15 * loads + 0.5 + waits
+
+    def compute(self, kernel: Microkernel) -> float:
+        """The cycles of the tiles and their write-back, if nothing waited for memory."""
+        if (known := self._kernels.get(kernel)) is not None:
+            return known
+        nest, tile = self.nest, kernel.tile
+        steps = tile.instruction.steps
+        trips = [-(-size // steps.get(at, 1)) for at, size in enumerate(self._sizes)]
+        parts, doubled = [], 1.0
+        for axis, count in ((tile.row, tile.height), (tile.column, tile.width)):
+            whole, rest = (1, 0) if axis is None else divmod(trips[axis], count)
+            parts.append([(whole, count), (1, rest)][: 1 + bool(rest)])
+            # A ragged tile needs a second copy of the code.
+            doubled += 0.01 * (rest > 0 and axis is not None and nest.axes[axis].is_constant)
+        depth = math.prod(trips[at] for at in nest.reduced)
+        others = math.prod(trips[at] for at in nest.spatial if at not in tile.counts)
+        total = others * sum(
+            a * b * (depth * self._step(kernel, height, width) + _STARTED)
+            for a, height in parts[0]
+            for b, width in parts[1]
+        )
+        results = nest.count(nest.spatial)
+        if tile.column not in steps:
+            total += results * (2 * self.lanes.bit_length() + self._registers(tile.instruction, 0))
+        else:
+            is_straight = self._output.step(tile.column or 0)[0] == 1
+            short = self.lanes / min(tile.height, self.lanes)
+            total += results / self.lanes * (_COPIED + (not is_straight) * _TURNED * (1 + short))
+        self._kernels[kernel] = total * doubled
+        return total * doubled
+
+    def _packed(self, term: Term, width: int, extents: Sequence[int]) -> WorkingSet:
+        """Scratch is dense, and a sliding window is not unfolded there."""
+        count = math.prod([extents[at] for at in term.axes])
+        if not term.uses[1:]:
+            own = term.patterns[0].footprint(extents)
+            count = min(count, own.runs * own.length // term.uses[0].width)
+        return WorkingSet(1, count * width, count * width)
+
+    def _dense(self, pattern: AccessPattern, extents: Sequence[int]) -> WorkingSet:
+        count = math.prod([extents[at] for at in pattern.use.axes]) * pattern.use.size
+        length = count // self.nest.count(pattern.use.axes) * pattern.use.width + 1
+        return WorkingSet(1, length, length)
+
+    def copying(self, kernel: Microkernel, term_number: int) -> float:
+        """The cycles to pack all of a term once, if nothing waited for memory."""
+        tile = kernel.tile
+        term = self.terms(tile.instruction)[term_number]
+        length = self._packed(term, term.width, self._sizes).length
+        each = _COPIED + (0 if tile.instruction.intrinsic else term.weight / _UNITS)
+        lane = tile.column if tile.column in term.axes else tile.row
+        if term_number in kernel.tiled and lane is not None:
+            is_turned = term.patterns[0].step(lane)[0] != 1 or tile.instruction.intrinsic
+            each += _TURNED * bool(is_turned)
+            each *= max(self.lanes / tile.span(lane), 1)
+        return length * 8 / self._target.vector_bits * each
+
+    def _streams(self, plan: CpuPlan, home: int) -> list[_Stream]:
+        packs = {pack.term: pack for pack in plan.packs}
+        sums = load_of(self.nest.outputs[0])
+        streams = [_Stream(partial(self._packed, sums, sums.width), sums.axes, home)]
+        for at, term in enumerate(self.terms(plan.tile.instruction)):
+            if (pack := packs.get(at)) and pack.is_tiled:
+                streams.append(
+                    _Stream(partial(self._packed, term, term.width), term.axes, pack.depth)
+                )
+                continue
+            for pattern in term.patterns:
+                is_dense = pattern.use.name in plan.constants
+                measure = partial(self._dense, pattern) if is_dense else pattern.footprint
+                streams.append(_Stream(measure, frozenset(pattern.use.axes), 0))
+        return streams
+
+    def cycles(self, plan: CpuPlan) -> float:
+        """The mean of its time on one core, and its time on all of them times their number."""
+        nest, tile, loops = self.nest, plan.tile, plan.loops
+        extents, visits, sizes = [list(self._sizes)], [1.0], self._sizes
+        for axis, step, _ in loops:
+            inner = extents[-1].copy()
+            inner[axis] = min(step, inner[axis])
+            extents.append(inner)
+            visits.append(math.prod([-(-size // each) for size, each in zip(sizes, inner)]))
+        summed = [at for at, level in enumerate(loops) if nest.axes[level.axis].is_reduce]
+        home = summed[0] if summed else len(loops)
+        kernel = kernel_of(plan, self.terms(tile.instruction))
+        compute = self.compute(kernel) + self._loop_overhead(plan, summed, visits)
+
+        streams = self._streams(plan, home)
+        prints = [[each.footprint(own) for own in extents] for each in streams]
+        alone = ahead = 0.0
+        waits = []
+        for cache in self._caches:
+            rooms = (
+                sum(own[max(depth, each.depth)].room for each, own in zip(streams, prints))
+                for depth in range(len(loops))
+            )
+            kept = next((at for at, room in enumerate(rooms) if room <= cache.room), len(loops))
+            fetched = [own for each, own in zip(streams, prints) if kept > each.depth]
+            waits.append(sum(_traffic(cache, own, kept - 1, visits) for own in fetched))
+            compute += sum(_stalls(cache, own, kept - 1, visits) for own in fetched)
+        is_cached = sum(use.size * use.width for use in (*nest.inputs, *nest.outputs)) <= cache.room
+        if not is_cached:
+            results = [self._output.footprint(own) for own in extents[: home + 1]]
+            waits[-1] += _traffic(cache, results, home, visits)
+            compute += _stalls(cache, results, home, visits)
+        for pack in plan.packs:
+            cost = self._pack(kernel, pack, extents, visits, None if is_cached else cache)
+            alone, ahead = alone + cost * bool(pack.depth), ahead + cost * (not pack.depth)
+        hidden = sum(each * cache.exposed for each, cache in zip(waits, self._caches))
+        alone += max(compute + hidden, *(each + 0.2 * compute for each in waits))
+        if ragged_axes(nest, tile.instruction.steps) and tile.instruction.intrinsic:
+            alone *= 1.02
+
+        cores, tasks = self._target.num_cores, visits[plan.threads]
+        shared = alone * cores * -(-tasks // cores) / tasks
+        forks = _FORKED * (1 + sum(not pack.depth for pack in plan.packs)) * (tasks > 1)
+        return (alone + shared) / 2 + ahead + forks
+
+    def _loop_overhead(self, plan: CpuPlan, summed: list[int], visits: list[float]) -> float:
+        """Of short loops, and of sums that go through memory between blocks of the reduction."""
+        tile, total = plan.tile, 0.0
+        inner = max((at + 1 for at in range(len(plan.loops)) if at not in summed), default=0)
+        if summed and summed[0] < inner:
+            total += visits[inner] * (_STARTED + _COPIED * tile.height * tile.width)
+        rolled = [at for at in summed if not plan.loops[at].is_unrolled]
+        return total + sum(visits[at + 1] + 2 * visits[at] for at in rolled if at >= inner) / 2
+
+    def _pack(
+        self,
+        kernel: Microkernel,
+        pack: Pack,
+        extents: list[list[int]],
+        visits: list[float],
+        cache: _CacheLevel | None,
+    ) -> float:
+        term = self.terms(kernel.tile.instruction)[pack.term]
+        own = extents[pack.depth]
+        parts = math.prod([-(-self._sizes[at] // own[at]) for at in term.axes])
+        total = self.copying(kernel, pack.term) * visits[pack.depth] / parts
+        # Nothing else runs while the copy waits for memory.
+        for pattern in term.patterns if cache else ():
+            fetch = self._caches[-1], [pattern.footprint(own)], 0, visits[pack.depth :]
+            total += _traffic(*fetch) + _stalls(*fetch)
+        if cache and not pack.depth:
+            total += self._packed(term, term.width, own).length / LINE * cache.cycles
+        return total
+
+
+def _traffic(
+    cache: _CacheLevel, prints: Sequence[WorkingSet], depth: int, visits: list[float]
+) -> float:
+    """The cycles to fetch what the loops from `depth` on touch, each time that they run."""
+    return visits[depth] * prints[depth].lines * cache.cycles
+
+
+def _stalls(
+    cache: _CacheLevel, prints: Sequence[WorkingSet], depth: int, visits: list[float]
+) -> float:
+    """The further cycles that nothing hides, for each run that a prefetcher must find anew."""
+    followed = [prints[-1], *takewhile(lambda each: each.runs <= _STREAMS, prints[::-1])][-1]
+    # It also follows short strides, within a page.
+    share = min(2 * prints[depth].apart / PAGE, 1) * LINE / max(followed.length, LINE)
+    return visits[depth] * prints[depth].lines * share * cache.lead
+
+
+def kernel_of(plan: CpuPlan, terms: Sequence[Term]) -> Microkernel:
+    stored = {at for at, term in enumerate(terms) if term.uses[0].name in plan.constants}
+    tiled = stored | {pack.term for pack in plan.packs if pack.is_tiled}
+    return Microkernel(plan.tile, frozenset(pack.term for pack in plan.packs), frozenset(tiled))
