@@ -46,9 +46,10 @@ def run_interruptibly(work: Callable[[_native.Cancellation], Result]) -> Result:
     return results.pop()
 
 
-def run_passes(module: ir.Module, pipeline: str) -> None:
+def run_passes(module: ir.Module, pipeline: str, verifies_each: bool = True) -> None:
     """As `PassManager.run`, for a module whose context nothing else uses."""
     passes = PassManager.parse(f"builtin.module({pipeline})", module.context)
+    passes.enable_verifier(verifies_each)
     errors = []
 
     def keep_error(diagnostic: ir.Diagnostic) -> bool:
@@ -63,3 +64,5 @@ def run_passes(module: ir.Module, pipeline: str) -> None:
         emit_diagnostics()
     if not has_succeeded:
         raise ir.MLIRError("a pass failed", errors)
+    if not verifies_each:
+        module.operation.verify()

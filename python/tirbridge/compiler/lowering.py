@@ -73,7 +73,8 @@ def _lower(
     flags += " debug=true" * (options.debug and target.kind == "cuda")
     flags += " simulated=true" * (target.kind == "gpusim")
     with reported_as(CompileError), collect_warnings(module.context, notes):
-        run_passes(module, f"{pipeline}{{{flags}}}")
+        # To verify after each pass takes as long as the passes do.
+        run_passes(module, f"{pipeline}{{{flags}}}", verifies_each=options.debug)
     if target.kind == "gpusim":
         return SimulatedCode(module, target, signatures)
     try_intrinsics(module, target, unproven)
