@@ -32,6 +32,7 @@ from tirbridge.analysis.expr import (
     perhaps,
 )
 from tirbridge.analysis.footprints import Footprint, Lane, any_use, footprints_of
+from tirbridge.analysis.intervals import Bounds
 from tirbridge.analysis.reader import Reader
 from tirbridge.analysis.sizes import outputs_of
 from tirbridge.dialects import tir
@@ -104,6 +105,10 @@ class Site:
     @property
     def body(self) -> ir.Block:
         return self.bodies[-1]
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        return Bounds(self.conditions)
 
     def lies_in(self, outer: Site) -> bool:
         depth = len(outer.bodies)
@@ -202,6 +207,9 @@ class Analysis:
         self._summaries: dict[ir.OpView, list[Footprint] | None] = {}
         """What each callee touches. None if that is too much to say, or it is being worked out."""
         self._call_depth = 0
+        self._ranges: dict[ir.OpView, list[Range]] = {}
+        self._variables: dict[ir.OpView, Expr] = {}
+        self._iterators: dict[ir.OpView, list[tuple[str, Expr]]] = {}
         self._users: dict[tuple[ir.Value, ...], list[ir.OpView]] = {}
 
     @property
@@ -228,6 +236,8 @@ class Analysis:
         if isinstance(op, tir.InitOp):
             test = self.init_condition(op.operation.parent.opview)
             outer = self._open_for_init(op.operation.parent.opview, outer)
+        elif name == "tir.for":
+            test = self.ranges(op)[0].condition
         else:
             test = entry_condition(self.reader, op, body)
         is_loop = may_repeat(op) and not (is_second and name == "scf.while")
@@ -290,7 +300,9 @@ class Analysis:
 
     def ranges(self, loop: ir.OpView) -> list[Range]:
         """Those of one of the `loops` of a site."""
-        return ranges_of(self.reader, loop)
+        if loop not in self._ranges:
+            self._ranges[loop] = ranges_of(self.reader, loop)
+        return self._ranges[loop]
 
     def variables(self, loops: Iterable[ir.OpView]) -> list[Expr]:
         """What tells the iterations of `loops` apart, in the order in which they run."""
@@ -306,12 +318,16 @@ class Analysis:
 
     def variable(self, loop: ir.OpView) -> Expr:
         """That of a loop that counts."""
-        return self.reader.expr(body_of(loop).arguments[0])
+        if loop not in self._variables:
+            self._variables[loop] = self.reader.expr(body_of(loop).arguments[0])
+        return self._variables[loop]
 
     def iterators(self, block: tir.BlockOp, *kinds: str) -> list[Expr]:
         """The values of the iterators of `block`: all, or those of `kinds`."""
-        pairs = zip(block.iterators, block.body.arguments)
-        return [self.reader.expr(value) for it, value in pairs if not kinds or it.kind in kinds]
+        if block not in self._iterators:
+            values = map(self.reader.expr, block.body.arguments)
+            self._iterators[block] = list(zip(block.kinds, values))
+        return [value for kind, value in self._iterators[block] if not kinds or kind in kinds]
 
     def init_condition(self, block: tir.BlockOp) -> Condition:
         starts = [self.reader.expr(it.min) for it in block.iterators if it.kind == "reduce"]

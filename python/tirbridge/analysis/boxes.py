@@ -18,6 +18,7 @@ from tirbridge.analysis.expr import (
 )
 
 PARAM, SET, IN, DIV = isl.dim_type.param, isl.dim_type.set, isl.dim_type.in_, isl.dim_type.div
+OUT = isl.dim_type.out
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ class Decoder:
     """Reads isl's expressions back, given the atom that each parameter stands for."""
 
     def __init__(self, names: Mapping[Atom, str]) -> None:
-        self._atoms = {name: atom for atom, name in names.items()}
+        self._names = names
+
+    def _parameter(self, name: str) -> Expr:
+        return next(atom.expr for atom, own in self._names.items() if own == name)
 
     def expr(self, aff: isl.Aff, point: Sequence[Expr] = ()) -> Expr:
         """`aff` at `point`, rounded down."""
@@ -43,7 +47,7 @@ class Decoder:
         whole = aff.scale_val(denominator)
         result = lift(whole.get_constant_val().to_python())
         variables: dict[isl.dim_type, Callable[[int], Expr]] = {
-            PARAM: lambda at: self._atoms[aff.get_dim_name(PARAM, at)].expr,
+            PARAM: lambda at: self._parameter(aff.get_dim_name(PARAM, at)),
             IN: lambda at: point[at],
             DIV: lambda at: self.expr(aff.get_div(at), point),
         }

@@ -22,6 +22,7 @@ from tirbridge.analysis.expr import (
     precedes,
 )
 from tirbridge.analysis.hulls import AccessGroup, Hull
+from tirbridge.analysis.intervals import find_determined
 from tirbridge.analysis.reader import LOOPS
 from tirbridge.analysis.reductions import commute, find_updates
 from tirbridge.analysis.solver import Solution, find_example, is_possible
@@ -48,6 +49,23 @@ class Instance:
             own = Atom(atom.kind, (), (atom.key, self._tag), atom.source, atom.name)
             self._copies[atom] = own.expr if varies else None
         return self._copies[atom]
+
+    def meeting(self, other: "Instance") -> "Instance":
+        """This run, with the variables of `other` for the loops that must agree if the two meet.
+
+        Most relations between the two are then false by their form.
+        """
+        a, b = self.access, other.access
+        if a.indices != b.indices:
+            return self
+        twin = Instance(a, self.frame, self._tag)
+        for atom in find_determined(a.indices, (a.site.bounds, b.site.bounds), self._is_fixed):
+            if not atom.operands:
+                twin._copies[atom] = other._copy(atom)
+        return twin if twin._copies else self
+
+    def _is_fixed(self, atom: Atom) -> bool:
+        return not any(map(self._copy, atom.atoms))
 
     def at(self, exprs: Sequence[Expr]) -> list[Expr]:
         """The values that `exprs` have in this run."""
@@ -206,17 +224,24 @@ def find_conflicts(
         for a in suspects.find(b):
             source = sources[a]
             licensed = a.op in reducers and reducers[a.op] == reducers.get(b.op)
-            related = relation(source, sink)
-            question = (a.buffer, a.site, a.indices, b.site, b.indices, licensed, related)
-            if question in cleared:
+            twin = sink.meeting(source)
+            if licensed and _in_other_reductions(source, twin) == FALSE:
                 continue
-            conditions = [source.meets(sink), source.runs, sink.runs, related]
-            if licensed:
-                conditions.append(_in_other_reductions(source, sink))
-            if is_possible(conditions, a.analysis.facts):
-                yield Conflict(source, sink, conditions)
+            related = relation(source, twin)
+            question = (a.buffer, a.site, a.indices, b.site, b.indices, licensed, related)
+            if related == FALSE or question in cleared:
+                continue
+            # An example needs the variables of both.
+            for run in dict.fromkeys([twin, sink]):
+                conditions = [source.meets(run), source.runs, run.runs]
+                conditions.append(related if run is twin else relation(source, run))
+                if licensed:
+                    conditions.append(_in_other_reductions(source, run))
+                if not is_possible(conditions, a.analysis.facts):
+                    cleared.add(question)
+                    break
             else:
-                cleared.add(question)
+                yield Conflict(source, sink, conditions)
 
 
 def _in_other_reductions(source: Instance, sink: Instance) -> Condition:

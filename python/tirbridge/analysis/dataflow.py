@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import count
 
 import islpy as isl
 from mlir import ir
 
 from tirbridge.analysis.accesses import Access, describe_element
-from tirbridge.analysis.boxes import IN, SET
-from tirbridge.analysis.isl_encoding import isl_context
+from tirbridge.analysis.boxes import IN, OUT, SET
+from tirbridge.analysis.isl_encoding import ConstraintSystem, remembered, to_map, write_matrix
 from tirbridge.analysis.regions import union
 from tirbridge.analysis.untile import Dimension
 from tirbridge.ir.locations import quote
@@ -79,8 +81,17 @@ def compare_last_writers(
     return text + quote(marks)
 
 
-def _variables(count: int) -> list[str]:
-    return [f"x{at}" for at in range(count)]
+@remembered
+def _function(inputs: int, results: tuple[int | None, ...], first: int = 0) -> isl.Map:
+    """Each gap in `results` takes the next input, starting from `first`."""
+    rows, columns = [], count(1 + first)
+    for at, result in enumerate(results, 1 + inputs):
+        row = [0] * (1 + len(results) + inputs) + [result or 0]
+        row[at] = -1
+        if result is None:
+            row[next(columns)] = 1
+        rows.append(row)
+    return to_map(ConstraintSystem(write_matrix(rows, inputs + len(results)), ()).to_set(), inputs)
 
 
 def _last_writers(statements: list[Statement]) -> isl.UnionMap:
@@ -89,15 +100,15 @@ def _last_writers(statements: list[Statement]) -> isl.UnionMap:
     times, identities = [], []
     accesses: dict[bool, isl.UnionMap] = {}
     for each in statements:
-        variables = _variables(each.relation.dim(IN))
-        head, rest = f"{each.name}[{', '.join(variables)}]", iter(variables)
-        time = [next(rest) if part is None else str(part) for part in each.time]
-        times.append(f"{head} -> [{', '.join(time + ['0'] * (length - len(time)))}]")
-        identities.append(f"{head} -> {each.name}[{', '.join(variables[each.skipped :])}]")
+        rank, skipped = each.relation.dim(IN), each.skipped or 0
+        time = _function(rank, (*each.time, *[0] * (length - len(each.time))))
+        times.append(time.set_tuple_name(IN, each.name))
+        same = _function(rank, (None,) * (rank - skipped), skipped)
+        identities.append(same.set_tuple_name(IN, each.name).set_tuple_name(OUT, each.name))
         relation = isl.UnionMap.from_map(each.relation.set_tuple_name(IN, each.name))
         accesses[each.is_write] = accesses.get(each.is_write, relation).union(relation)
     order, identity = (
-        isl.UnionMap(f"{{ {'; '.join(m)} }}", isl_context()) for m in (times, identities)
+        reduce(isl.UnionMap.union, map(isl.UnionMap.from_map, maps)) for maps in (times, identities)
     )
     question = isl.UnionAccessInfo.from_sink(accesses[False]).set_must_source(accesses[True])
     flow = question.set_schedule_map(order).compute_flow().get_full_must_dependence()

@@ -5,25 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar, cast
+from itertools import chain
+from typing import Any, Final, cast
 
 Replacement = Callable[["Atom"], "Expr | None"]
-T = TypeVar("T")
 
 
-class _Once(Generic[T]):
-    """`cached_property` without the lock of Python 3.11, which took a tenth of a step's time."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute = compute
-
-    def __get__(self, instance: object, owner: type) -> T:
-        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
-        return value
-
-
-@dataclass(frozen=True, eq=False)
+# A step makes these three by the thousand, and a frozen dataclass takes four times as long to make.
 class Atom:
     """A term that is not linear in other terms.
 
@@ -33,23 +21,39 @@ class Atom:
     an op, and an `axis` made by the analysis.
     """
 
-    kind: str
-    operands: tuple[Any, ...] = ()
-    key: Hashable = None
-    source: Any = None
-    """Where the number comes from: an IR value, the body whose runs it counts, for an axis an
-    `Expr`, or nothing if it may differ whenever it is looked at."""
-    name: str = "?"
-    least: int = 1
-    """For a size, what it never goes below."""
+    __slots__ = (
+        "_hash",
+        "_identity",
+        "_inner",
+        "key",
+        "kind",
+        "least",
+        "name",
+        "operands",
+        "source",
+    )
 
-    @_Once
-    def _hash(self) -> int:
-        return hash((self.kind, self._operands, self.key))
-
-    @_Once
-    def _operands(self) -> Hashable:
-        return frozenset(self.operands) if self.kind == "mul" else self.operands
+    def __init__(
+        self,
+        kind: str,
+        operands: tuple[Any, ...] = (),
+        key: Hashable = None,
+        source: Any = None,
+        name: str = "?",
+        least: int = 1,
+    ) -> None:
+        self.kind: Final = kind
+        self.operands: Final = operands
+        self.key: Final = key
+        self.source: Final = source
+        """Where the number comes from: an IR value, the body whose runs it counts, for an axis an
+        `Expr`, or nothing if it may differ whenever it is looked at."""
+        self.name: Final = name
+        self.least: Final = least
+        """For a size, what it never goes below."""
+        self._identity = (kind, frozenset(operands) if kind == "mul" else operands, key)
+        self._hash = hash(self._identity)
+        self._inner: tuple[Atom, ...] | None = None if operands else ()
 
     def __hash__(self) -> int:
         return self._hash
@@ -58,7 +62,7 @@ class Atom:
         return self is other or (
             isinstance(other, Atom)
             and self._hash == other._hash
-            and (self.kind, self._operands, self.key) == (other.kind, other._operands, other.key)
+            and self._identity == other._identity
         )
 
     # Caching either of the next two would make a cycle, which keeps the IR of `source` alive.
@@ -69,20 +73,20 @@ class Atom:
     @property
     def atoms(self) -> tuple[Atom, ...]:
         """Every atom within this one, operands first."""
+        if self._inner is None:
+            self._inner = _distinct(operand.atoms for operand in self.operands)
         return (*self._inner, self)
 
-    @_Once
-    def _inner(self) -> tuple[Atom, ...]:
-        return tuple(dict.fromkeys(atom for operand in self.operands for atom in operand.atoms))
-
     def replace(self, replacement: Replacement) -> Expr:
-        if (found := replacement(self)) is not None:
+        return self._replaced(replacement) or self.expr
+
+    def _replaced(self, replacement: Replacement) -> Expr | None:
+        """None if it stays as it is."""
+        if (found := replacement(self)) is not None or not self.operands:
             return found
-        if not self.operands:
-            return self.expr
         operands = tuple(operand.replace(replacement) for operand in self.operands)
         if operands == self.operands:
-            return self.expr
+            return None
         if self.kind in COMPUTED:
             return COMPUTED[self.kind](*operands)
         return Atom(self.kind, operands, self.key, self.source, self.name).expr
@@ -90,23 +94,36 @@ class Atom:
     def __str__(self) -> str:
         return _spell_term(self, 1, ())
 
+    __repr__ = __str__
+
+
+def _distinct(groups: Iterable[Iterable[Atom]]) -> tuple[Atom, ...]:
+    return tuple(dict.fromkeys(chain.from_iterable(groups)))
+
 
 _SYMBOLS = {"div": "//", "mod": "%", "mul": "*"}
 
 
-@dataclass(frozen=True)
 class Expr:
     """`constant` plus a multiple of each atom of `terms`. `//` and `%` round down."""
 
-    terms: Mapping[Atom, int] = field(default_factory=dict)
-    constant: int = 0
+    __slots__ = ("_atoms", "_hash", "constant", "terms")
 
-    @_Once
-    def _hash(self) -> int:
-        return hash((frozenset(self.terms.items()), self.constant))
+    def __init__(self, terms: Mapping[Atom, int] | None = None, constant: int = 0) -> None:
+        self.terms: Final[Mapping[Atom, int]] = terms or {}
+        self.constant: Final = constant
+        self._hash: int | None = None
+        self._atoms: tuple[Atom, ...] | None = None
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((frozenset(self.terms.items()), self.constant))
         return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Expr):
+            return NotImplemented
+        return self.constant == other.constant and self.terms == other.terms
 
     @property
     def number(self) -> int | None:
@@ -119,9 +136,16 @@ class Expr:
             return next(iter(self.terms))
         return None
 
-    @_Once
+    @property
     def atoms(self) -> tuple[Atom, ...]:
-        return tuple(dict.fromkeys(atom for term in self.terms for atom in term.atoms))
+        if self._atoms is None:
+            for term in self.terms:
+                if term.operands:
+                    self._atoms = _distinct([each.atoms for each in self.terms])
+                    break
+            else:
+                self._atoms = tuple(self.terms)
+        return self._atoms
 
     def __add__(self, other: Expr | int) -> Expr:
         return self._plus(other, 1)
@@ -132,11 +156,7 @@ class Expr:
         if not other.terms:
             return self._plus(other.constant, times)
         terms = dict(self.terms)
-        for atom, factor in other.terms.items():
-            if total := terms.get(atom, 0) + factor * times:
-                terms[atom] = total
-            else:
-                del terms[atom]
+        _add_terms(terms, other.terms, times)
         return Expr(terms, self.constant + other.constant * times)
 
     def __neg__(self) -> Expr:
@@ -192,13 +212,15 @@ class Expr:
 
     def replace(self, replacement: Replacement) -> Expr:
         """Put what `replacement` returns in place of each atom, trying outer atoms first."""
-        parts = [atom.replace(replacement) for atom in self.terms]
-        if all(map(operator.is_, parts, [atom.expr for atom in self.terms])):
+        parts = [atom._replaced(replacement) for atom in self.terms]
+        if not any(parts):
             return self
-        result = lift(self.constant)
-        for part, factor in zip(parts, self.terms.values()):
-            result = result._plus(part, factor)
-        return result
+        terms: dict[Atom, int] = {}
+        constant = self.constant
+        for part, (atom, factor) in zip(parts, self.terms.items()):
+            _add_terms(terms, part.terms if part else {atom: 1}, factor)
+            constant += part.constant * factor if part else 0
+        return Expr(terms, constant)
 
     def __str__(self) -> str:
         return spell(self)
@@ -207,6 +229,14 @@ class Expr:
 
 
 ZERO = Expr()
+
+
+def _add_terms(terms: dict[Atom, int], others: Mapping[Atom, int], times: int) -> None:
+    for atom, factor in others.items():
+        if total := terms.get(atom, 0) + factor * times:
+            terms[atom] = total
+        else:
+            del terms[atom]
 
 
 def spell(expr: Expr, names: Sequence[str] = ()) -> str:
@@ -298,27 +328,38 @@ COMPUTED: dict[str, Callable[..., Expr]] = {
 }
 
 
-@dataclass(frozen=True)
 class Condition:
     """`expr >= 0` (`ge`), `expr == 0` (`eq`), or `all` or `any` of `parts`.
 
     One of kind `unsure` is known only to hold where its one part does.
     """
 
-    kind: str
-    expr: Expr = ZERO
-    parts: tuple[Condition, ...] = ()
+    __slots__ = ("_atoms", "_hash", "expr", "kind", "parts")
 
-    @_Once
-    def _hash(self) -> int:
-        return hash((self.kind, self.expr, self.parts))
+    def __init__(self, kind: str, expr: Expr = ZERO, parts: tuple[Condition, ...] = ()) -> None:
+        self.kind: Final = kind
+        self.expr: Final = expr
+        self.parts: Final = parts
+        self._hash: int | None = None
+        self._atoms: tuple[Atom, ...] | None = None
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.kind, self.parts or self.expr))
         return self._hash
 
-    @_Once
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Condition):
+            return NotImplemented
+        return self.kind == other.kind and self.parts == other.parts and self.expr == other.expr
+
+    @property
     def atoms(self) -> tuple[Atom, ...]:
-        return tuple(dict.fromkeys(atom for each in self.comparisons() for atom in each.expr.atoms))
+        if not self.parts:
+            return self.expr.atoms
+        if self._atoms is None:
+            self._atoms = _distinct([part.atoms for part in self.parts])
+        return self._atoms
 
     def comparisons(self) -> Iterator[Condition]:
         if self.kind in ("ge", "eq"):
@@ -360,6 +401,8 @@ class Condition:
             return f"{self.expr} {'>=' if self.kind == 'ge' else '=='} 0"
         return f"{self.kind}({', '.join(map(str, self.parts))})"
 
+    __repr__ = __str__
+
 
 TRUE = Condition("all")
 FALSE = Condition("any")
@@ -372,11 +415,11 @@ def compare(kind: str, expr: Expr) -> Condition:
 
 
 def less(left: Expr | int, right: Expr | int) -> Condition:
-    return compare("ge", lift(right) - left - 1)
+    return compare("ge", lift(right)._plus(left, -1)._plus(1, -1))
 
 
 def at_most(left: Expr | int, right: Expr | int) -> Condition:
-    return compare("ge", lift(right) - left)
+    return compare("ge", lift(right)._plus(left, -1))
 
 
 def perhaps() -> Condition:
@@ -385,7 +428,7 @@ def perhaps() -> Condition:
 
 
 def equal(left: Expr | int, right: Expr | int) -> Condition:
-    return compare("eq", lift(left) - right)
+    return compare("eq", lift(left)._plus(right, -1))
 
 
 def within(index: Expr, start: Expr | int, extent: Expr | int) -> Condition:
@@ -418,7 +461,10 @@ def all_equal(left: Iterable[Expr], right: Iterable[Expr]) -> Condition:
 
 def precedes(left: list[Expr], right: list[Expr]) -> Condition:
     """Whether `left` comes before `right` in dictionary order."""
-    return any_of(
-        all_of([all_equal(left[:at], right[:at]), less(left[at], right[at])])
-        for at in range(len(left))
-    )
+    cases: list[Condition] = []
+    ties: list[Condition] = []
+    for mine, theirs in zip(left, right):
+        if mine != theirs:
+            cases.append(all_of([*ties, less(mine, theirs)]))
+            ties.append(equal(mine, theirs))
+    return any_of(cases)

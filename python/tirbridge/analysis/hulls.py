@@ -10,7 +10,6 @@ from typing import Any
 from tirbridge.analysis.accesses import Access, Site
 from tirbridge.analysis.expr import TRUE, ZERO, Expr, all_of, unknown, within
 from tirbridge.analysis.footprints import Footprint, new_lane
-from tirbridge.analysis.presolve import find_ranges
 
 # A question about so few would cost more than it could save.
 _FEWEST = 4
@@ -89,13 +88,13 @@ def _outline(index: Expr) -> frozenset[tuple[str, int]]:
 
 def _split(index: Expr, site: Site, outer: Site) -> tuple[Expr, Any, Any, int]:
     """What is fixed in `outer`; and the ends, perhaps infinite, and the step of the rest."""
-    fixed, step, ranges = ZERO, 0, find_ranges(all_of(site.conditions))
+    fixed, step = ZERO, 0
     low: Any = index.constant
     high = low
     for atom, factor in index.terms.items():
         if outer.is_fixed(atom):
             fixed += atom.expr * factor
         else:
-            ends = sorted(end * factor for end in ranges[atom])
+            ends = sorted(end * factor for end in site.bounds.of_atom(atom))
             low, high, step = low + ends[0], high + ends[1], math.gcd(step, factor)
     return fixed, low, high, step

@@ -1,10 +1,10 @@
 """Puts conditions to isl. Each atom is a variable, tied to its operands where that is affine."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
-from typing import TypeVar, cast
+from functools import lru_cache, reduce
+from typing import NamedTuple, TypeVar, cast
 
 import islpy as isl
 
@@ -42,10 +42,10 @@ def remembered(function: Callable[..., T]) -> Callable[..., T]:
     """Keep recent results, for each thread, since the steps of a schedule ask much the same."""
     own = threading.local()
 
-    def call(*texts: str) -> T:
+    def call(*keys: Hashable) -> T:
         if not hasattr(own, "function"):
             own.function = lru_cache(maxsize=256)(function)
-        return cast(T, own.function(*texts))
+        return cast(T, own.function(*keys))
 
     return call
 
@@ -133,23 +133,72 @@ def relevant(facts: Iterable[Condition], atoms: Iterable[Atom]) -> list[Conditio
 
 
 class Names(dict[Atom, str]):
-    """The isl variable of each atom, made on first use."""
+    """The name of the isl parameter for each atom, made on first use."""
 
     def __missing__(self, atom: Atom) -> str:
         self[atom] = f"v{len(self)}"
         return self[atom]
 
-    def listing(self, atoms: Iterable[Atom]) -> str:
-        return ", ".join(self[atom] for atom in atoms)
 
-    def sum(self, expr: Expr) -> str:
-        terms = "".join(f" {factor:+} * {self[atom]}" for atom, factor in expr.terms.items())
-        return f"{expr.constant}{terms}"
+class ConstraintSystem(NamedTuple):
+    """A condition, as isl reads it fastest. Its own notation takes several times as long."""
 
-    def formula(self, condition: Condition) -> str:
-        if condition.kind in ("ge", "eq"):
-            return f"{self.sum(condition.expr)} {'>=' if condition.kind == 'ge' else '='} 0"
-        if not condition.parts:
-            return "true" if condition.kind == "all" else "false"
-        joint = " and " if condition.kind == "all" else " or "
-        return f"({joint.join(map(self.formula, condition.parts))})"
+    matrix: str
+    """The comparisons that must all hold, in PolyLib's format."""
+    choices: tuple[tuple["ConstraintSystem", ...], ...]
+    """One of each group must hold too."""
+
+    def to_set(self) -> isl.Set:
+        result = isl.Set.from_basic_set(isl.BasicSet(self.matrix, isl_context()))
+        for options in self.choices:
+            nothing = isl.Set.empty(result.get_space())
+            result = result.intersect(
+                reduce(isl.Set.union, map(ConstraintSystem.to_set, options), nothing)
+            )
+        return result
+
+
+def to_map(points: isl.Set, inputs: int) -> isl.Map:
+    """From the first coordinates of each point to the rest."""
+    return isl.Map.from_range(points).move_dims(isl.dim_type.in_, 0, isl.dim_type.out, 0, inputs)
+
+
+def write_matrix(rows: Sequence[Sequence[int]], variables: int, parameters: int = 0) -> str:
+    """A row is 0 for `== 0` or 1 for `>= 0`, a factor for each unknown, and then a constant."""
+    head = f"{len(rows)} {variables + parameters + 2} {variables} 0 0 {parameters}"
+    return "\n".join([head, *[" ".join(map(str, row)) for row in rows], ""])
+
+
+class Space:
+    """The unknowns of a set. isl knows them by position, so parameters have no names yet."""
+
+    def __init__(self, coordinates: Sequence[Atom], parameters: Sequence[Atom] = ()) -> None:
+        self._counts = len(coordinates), len(parameters)
+        variables = list(enumerate([*coordinates, *parameters], 1))
+        self._columns = {atom: at for at, atom in variables}
+        self._width = len(variables) + 2
+        # An atom that is listed twice has one value.
+        self._ties = [
+            self._row(0, [(at, 1), (self._columns[atom], -1)], 0)
+            for at, atom in variables
+            if self._columns[atom] != at
+        ]
+
+    def _row(self, kind: int, factors: Iterable[tuple[int, int]], constant: int) -> list[int]:
+        row = [0] * self._width
+        row[0], row[-1] = kind, constant
+        for column, factor in factors:
+            row[column] = factor
+        return row
+
+    def encode(self, condition: Condition) -> ConstraintSystem:
+        rows, choices = list(self._ties), []
+        for part in condition.conjuncts:
+            if part.kind in ("ge", "eq"):
+                terms = part.expr.terms
+                factors = zip(map(self._columns.__getitem__, terms), terms.values())
+                rows.append(self._row(int(part.kind == "ge"), factors, part.expr.constant))
+            else:
+                groups = [[each] for each in part.parts] if part.kind == "all" else [part.parts]
+                choices += [tuple(map(self.encode, group)) for group in groups]
+        return ConstraintSystem(write_matrix(rows, *self._counts), tuple(choices))

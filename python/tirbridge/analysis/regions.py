@@ -7,11 +7,13 @@ What cannot be said exactly is said twice: the set that *may* be touched, and th
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import NamedTuple
 
 import islpy as isl
 from mlir import ir
 
 from tirbridge.analysis.accesses import Access, Analysis, Site, UndecidedError, home_of
+from tirbridge.analysis.boxes import PARAM, SET
 from tirbridge.analysis.expr import (
     COMPUTED,
     FALSE,
@@ -27,7 +29,15 @@ from tirbridge.analysis.expr import (
     lower_bound,
     within,
 )
-from tirbridge.analysis.isl_encoding import Names, close, isl_context, relevant, remembered
+from tirbridge.analysis.isl_encoding import (
+    ConstraintSystem,
+    Names,
+    Space,
+    close,
+    relevant,
+    remembered,
+    to_map,
+)
 from tirbridge.analysis.untile import Dimension, PointSet, untile
 from tirbridge.ir.structure import is_argument, name_of, owner_of
 
@@ -39,14 +49,29 @@ def union(relations: Iterable[isl.Map]) -> isl.Map:
     return reduce(isl.Map.union, relations).coalesce()
 
 
-@remembered
-def _read_set(text: str) -> isl.Set:
-    return isl.Set(text, isl_context()).coalesce()
+class _Relation(NamedTuple):
+    formula: ConstraintSystem
+    inputs: int
+    hidden: int
+    """How many of its coordinates, the last ones, may have any value."""
+    parameters: tuple[str, ...]
+
+    def to_map(self) -> isl.Map:
+        points = self.formula.to_set()
+        points = points.project_out(SET, points.dim(SET) - self.hidden, self.hidden)
+        for at, name in enumerate(self.parameters):
+            points = points.set_dim_name(PARAM, at, name)
+        return to_map(points, self.inputs)
 
 
 @remembered
-def _read_map(text: str, context: str) -> isl.Map:
-    return isl.Map(text, isl_context()).intersect_params(_read_set(context)).coalesce()
+def _read_context(context: _Relation) -> isl.Set:
+    return context.to_map().params().coalesce()
+
+
+@remembered
+def _read_map(relation: _Relation, context: _Relation) -> isl.Map:
+    return relation.to_map().intersect_params(_read_context(context)).coalesce()
 
 
 class RegionModel:
@@ -113,14 +138,14 @@ class RegionModel:
         facts = relevant(self.analysis.facts, atoms)
         definitions = close(atoms + [atom for fact in facts for atom in fact.atoms])
         self.parameters = [atom for atom in definitions if self.is_fixed(atom)]
-        self._head = f"[{self.names.listing(self.parameters)}] ->"
+        self._parameter_names = tuple(map(self.names.__getitem__, self.parameters))
         known = [_possible(around.condition), *facts]
         for atom in self.parameters:
             known.append(self._cases(atom) or definitions[atom])
             if atom.kind == "mul" and (least := lower_bound(atom.expr)) >= 0:
                 known.append(at_most(int(least), atom.expr))
-        self._context = f"{self._head} {{ : {self._quantify(all_of(known), self.parameters)} }}"
-        self.context = _read_set(self._context)
+        self._context = self._quantify(all_of(known))
+        self.context = _read_context(self._context)
         return prepared
 
     def is_fixed(self, atom: Atom) -> bool:
@@ -178,13 +203,17 @@ class RegionModel:
         parts = (self._certain(part, inputs) for part in condition.parts)
         return any_of(parts) if condition.kind == "any" else all_of(parts)
 
-    def _quantify(self, condition: Condition, outer: Collection[Atom]) -> str:
-        """`condition`, for some value of each atom that is not `outer`."""
-        definitions = close(condition.atoms)
+    def _quantify(
+        self, condition: Condition, inputs: Sequence[Atom] = (), outputs: Sequence[Atom] = ()
+    ) -> _Relation:
+        """`condition`, for some value of each atom that is none of these, nor a parameter."""
+        definitions, outer = close(condition.atoms), {*self.parameters, *inputs, *outputs}
         inner = [atom for atom in definitions if atom not in outer]
         known = (self._cases(atom) or definitions[atom] for atom in inner)
-        text = self.names.formula(all_of([condition, *known]))
-        return f"exists ({self.names.listing(inner)} : {text})" if inner else text
+        formula = Space([*inputs, *outputs, *inner], self.parameters).encode(
+            all_of([condition, *known])
+        )
+        return _Relation(formula, len(inputs), len(inner), self._parameter_names)
 
     def relation(
         self, nest: PointSet, must: bool = False, inputs: Sequence[Atom] | None = None
@@ -199,9 +228,7 @@ class RegionModel:
             within(atom.expr, 0, size if self._all_fixed(size) else lift(1 << 62))
             for atom, size in zip(outputs, nest.shape)
         )
-        text = self._quantify(all_of([body, *inside]), {*self.parameters, *inputs, *outputs})
-        space = f"[{self.names.listing(inputs)}] -> [{self.names.listing(outputs)}]"
-        return _read_map(f"{self._head} {{ {space} : {text} }}", self._context)
+        return _read_map(self._quantify(all_of([body, *inside]), inputs, outputs), self._context)
 
     def _all_fixed(self, expr: Expr) -> bool:
         return all(map(self.is_fixed, expr.atoms))

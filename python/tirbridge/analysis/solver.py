@@ -25,7 +25,7 @@ from tirbridge.analysis.expr import (
     lift,
     lower_bound,
 )
-from tirbridge.analysis.isl_encoding import Names, close, isl_context, relevant
+from tirbridge.analysis.isl_encoding import Space, close, isl_context, relevant
 from tirbridge.analysis.presolve import presolve
 
 # How often one question may pin a product down at a trial value.
@@ -94,8 +94,7 @@ class _CaseSplitter:
             if lower_bound(factor) == 0
         )
         self.goal = all_of([whole, *zeros, *definitions.values(), *laws])
-        self.names = Names()
-        self.head = self.names.listing(self.atoms)
+        self.space = Space(self.atoms)
         self.refinements = _REFINEMENTS
         self.parsed: dict[Condition, isl.BasicSet] = {}
 
@@ -107,8 +106,7 @@ class _CaseSplitter:
         choices = [part for part in goal.conjuncts if part.kind == "any"] + choices
         plain = all_of(part for part in goal.conjuncts if part.kind != "any")
         if plain not in self.parsed:
-            text = f"{{ [{self.head}] : {self.names.formula(plain)} }}"
-            self.parsed[plain] = isl.BasicSet(text, isl_context())
+            self.parsed[plain] = isl.BasicSet(self.space.encode(plain).matrix, isl_context())
         known = self.parsed[plain] if known is None else known.intersect(self.parsed[plain])
         if known.is_empty():
             return None

@@ -78,6 +78,8 @@ def _check_access(access: Access) -> None:
         return
     shape = analysis.reader.shape(access.buffer)
     outside = any_of(~within(index, 0, size) for index, size in zip(access.indices, shape))
+    if access.site.bounds.rules_out(outside):
+        return
     conditions = [*access.site.conditions, outside]
     if not is_possible(conditions, analysis.facts) or not _always_fails(access, outside):
         return

@@ -110,8 +110,9 @@ def _case(enum: str, name: str, cases: Sequence[str]) -> ir.Attribute:
     return ir.Attribute.parse(f"#tir.{enum}<{name}>")
 
 
-def _case_name(attribute: ir.Attribute) -> str:
-    return str(parameters_of(attribute)["kind"])
+def _case_names(attribute: ir.Attribute) -> list[str]:
+    """Of one kind, or an array of them. Many times as fast as `parameters_of`."""
+    return [part.partition(">")[0] for part in str(attribute).split("<")[1:]]
 
 
 # An op class can have only one base, so the statements share these instead of a mixin.
@@ -161,7 +162,7 @@ class ForOp(generated.ForOp):  # type: ignore[misc]
 
     @property
     def kind(self) -> str:
-        return _case_name(self.attributes["kind"])
+        return _case_names(self.attributes["kind"])[0]
 
     @kind.setter
     def kind(self, name: str) -> None:
@@ -234,10 +235,14 @@ class BlockOp(generated.BlockOp):  # type: ignore[misc]
         _add_body(self, [ir.IndexType.get()] * len(iterators))
 
     @property
+    def kinds(self) -> list[str]:
+        """Those of its iterators."""
+        return _case_names(self.iter_kinds)
+
+    @property
     def iterators(self) -> list[Iterator]:
-        kinds = map(_case_name, self.iter_kinds)
         names = (name.value for name in self.iter_names)
-        return list(map(Iterator, kinds, names, self.mins, self.extents, self.bindings))
+        return list(map(Iterator, self.kinds, names, self.mins, self.extents, self.bindings))
 
     @property
     def init(self) -> "InitOp | None":
