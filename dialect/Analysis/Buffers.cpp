@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
 using namespace mlir;
@@ -43,10 +44,28 @@ bool tir::isWholeBuffer(Value buffer) {
          isa<FunctionOpInterface>(block->getParentOp());
 }
 
+bool tir::isConstantBuffer(Value buffer) {
+  auto read = buffer.getDefiningOp<memref::GetGlobalOp>();
+  auto global = read ? SymbolTable::lookupNearestSymbolFrom<memref::GlobalOp>(
+                           read, read.getNameAttr())
+                     : nullptr;
+  return global && global.getConstant();
+}
+
+std::optional<ArrayRef<char>> tir::getRawData(Attribute elements) {
+  if (auto dense = dyn_cast_or_null<DenseElementsAttr>(elements);
+      dense && !isa<DenseStringElementsAttr>(dense))
+    return dense.getRawData();
+  auto resource = dyn_cast_or_null<DenseResourceElementsAttr>(elements);
+  if (resource && resource.getRawHandle().getBlob())
+    return resource.getRawHandle().getBlob()->getData();
+  return std::nullopt;
+}
+
 bool tir::isDistinctBuffer(Value root) {
   auto parameter = dyn_cast<BlockArgument>(root);
   if (!parameter || !isWholeBuffer(root))
-    return isWholeBuffer(root);
+    return isWholeBuffer(root) || isConstantBuffer(root);
   // A private function's callers may pass anything, unless it says otherwise.
   auto function =
       cast<FunctionOpInterface>(parameter.getOwner()->getParentOp());
@@ -58,8 +77,10 @@ std::string tir::getDisplayName(Value value) {
   value = getRootBuffer(value);
   if (auto alloc = value.getDefiningOp<AllocOp>())
     return alloc.getBufferName().str();
-  if (auto global = value.getDefiningOp<memref::GetGlobalOp>())
-    return global.getName().rsplit(".local").first.str();
+  if (auto global = value.getDefiningOp<memref::GetGlobalOp>()) {
+    auto name = global->getAttrOfType<StringAttr>(kNameAttr);
+    return name ? name.str() : global.getName().rsplit(".local").first.str();
+  }
   auto argument = dyn_cast<BlockArgument>(value);
   if (!argument)
     return "buffer";

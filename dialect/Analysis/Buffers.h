@@ -46,8 +46,15 @@ inline StringRef getScope(AllocOp alloc) {
 /// Whether `buffer` is a parameter or an allocation.
 bool isWholeBuffer(Value buffer);
 
-/// Whether `root` is an allocation, or a parameter that an entry point checks.
-/// No two of those overlap, unless both are only read.
+/// Whether `buffer` is all of a constant global.
+bool isConstantBuffer(Value buffer);
+
+/// The bytes of a `dense` or `dense_resource` attribute, if it has them. A
+/// splat has those of one element.
+std::optional<ArrayRef<char>> getRawData(Attribute elements);
+
+/// Whether `root` is an allocation, a constant, or a parameter that an entry
+/// point checks. No two of those overlap, unless both are only read.
 bool isDistinctBuffer(Value root);
 
 /// The name that the user gave to a parameter or a scratch buffer.

@@ -1,6 +1,7 @@
 // Registration, running passes, and the questions that Python asks of C++.
 
 #include "Bindings/Api.h"
+#include "Analysis/Buffers.h"
 #include "Analysis/Dependence/Reductions.h"
 #include "Analysis/Variance.h"
 #include "Analysis/Wrapping.h"
@@ -126,6 +127,12 @@ MlirAttribute tirbridge::getParameters(MlirAttribute handle) {
                           tir::getElementBits(dense.getType()))));
   }
   return wrap(found.getDictionary(builder.getContext()));
+}
+
+std::optional<std::string_view> tirbridge::getRawData(MlirAttribute elements) {
+  if (auto data = tir::getRawData(unwrap(elements)))
+    return std::string_view(data->empty() ? "" : data->data(), data->size());
+  return std::nullopt;
 }
 
 bool tirbridge::sinkExpressions(const std::vector<MlirOperation> &roots,

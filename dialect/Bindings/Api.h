@@ -11,7 +11,9 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <variant>
 #include <vector>
@@ -47,6 +49,9 @@ bool variesIn(MlirOperation loop, MlirValue buffer);
 /// A dictionary of what upstream's bindings cannot read in an attribute. It is
 /// empty for any other attribute.
 MlirAttribute getParameters(MlirAttribute attribute);
+
+/// See `tir::getRawData`. The bytes last as long as the context.
+std::optional<std::string_view> getRawData(MlirAttribute elements);
 
 /// See `tir::sinkExpressions`.
 bool sinkExpressions(const std::vector<MlirOperation> &roots,

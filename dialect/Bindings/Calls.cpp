@@ -23,7 +23,8 @@ unsigned long exitingThread = 0;
 
 struct {
   PyObject *entry, *outputs, *checkTensors, *noteWritten, *recover,
-      *requiresGrad, *exchange, *dlpack, *function;
+      *requiresGrad, *exchange, *dlpack, *function, *callByName, *capsule,
+      *tensor;
 } names;
 
 /// Consumes `answer`. It is -1 for a question that raised.
@@ -166,7 +167,8 @@ PyObject *recover(PyObject *self, PyObject *arguments, PyObject *written) {
 
 PyObject *call(PyObject *self, PyObject *arguments, PyObject *keywords) {
   if (keywords && PyDict_Size(keywords) > 0)
-    return PyErr_Format(PyExc_TypeError, "a kernel takes no keyword arguments");
+    return PyObject_CallMethodObjArgs(self, names.callByName, arguments,
+                                      keywords, nullptr);
   if (exitingThread && exitingThread != PyThread_get_thread_ident())
     for (PyEval_SaveThread();;)
       pause();
@@ -210,6 +212,10 @@ void raisePending(PyObject *packed) {
   drop(error);
 }
 
+/// The kind of an array that is exported already, as a `capsule` for us and as
+/// a `tensor` for tvm-ffi.
+constexpr int32_t kExported = -2;
+
 PyObject *callPacked(PyObject *, PyObject *const *given, Py_ssize_t count) {
   constexpr Py_ssize_t kMostArguments = 256;
   PyObject *packed = given[0], *address = given[1], *kinds = given[2];
@@ -220,8 +226,16 @@ PyObject *callPacked(PyObject *, PyObject *const *given, Py_ssize_t count) {
   if (count > kMostArguments || !std::all_of(given, given + count, kindOf)) {
     PyObject *function = PyObject_GetAttr(packed, names.function);
     PyObject *arguments = function ? PyTuple_New(count) : nullptr;
-    for (Py_ssize_t at = 0; arguments && at < count; ++at)
-      PyTuple_SetItem(arguments, at, Py_NewRef(given[at]));
+    for (Py_ssize_t at = 0; arguments && at < count; ++at) {
+      PyObject *kind = kindOf(given[at]);
+      PyObject *value = kind && PyLong_AsLong(kind) == kExported
+                            ? PyObject_GetAttr(given[at], names.tensor)
+                            : Py_NewRef(given[at]);
+      if (value)
+        PyTuple_SetItem(arguments, at, value);
+      else
+        Py_CLEAR(arguments);
+    }
     PyObject *result =
         arguments ? PyObject_Call(function, arguments, nullptr) : nullptr;
     Py_XDECREF(function);
@@ -241,7 +255,11 @@ PyObject *callPacked(PyObject *, PyObject *const *given, Py_ssize_t count) {
       value.v_int64 = PyObject_IsTrue(given[at]);
     } else if (value.type_index == kTVMFFIInt) {
       value.v_int64 = PyLong_AsLongLong(given[at]);
-    } else if (PyObject *capsule = callMethod(given[at], names.dlpack)) {
+    } else if (PyObject *capsule =
+                   value.type_index == kExported
+                       ? PyObject_GetAttr(given[at], names.capsule)
+                       : callMethod(given[at], names.dlpack)) {
+      value.type_index = kTVMFFIDLTensorPtr;
       capsules[held++] = capsule;
       // A DLManagedTensor starts with its DLTensor.
       value.v_ptr = PyCapsule_GetPointer(capsule, "dltensor");
@@ -261,6 +279,26 @@ PyObject *callPacked(PyObject *, PyObject *const *given, Py_ssize_t count) {
   return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
 }
 
+PyObject *callBound(PyObject *, PyObject *const *given, Py_ssize_t count) {
+  PyObject *entry = given[0], *bound = given[1];
+  Py_ssize_t total = PyTuple_Size(bound), next = 2;
+  PyObject *arguments = PyTuple_New(total);
+  if (!arguments)
+    return nullptr;
+  for (Py_ssize_t at = 0; at < total; ++at) {
+    PyObject *value = PyTuple_GetItem(bound, at);
+    if (value == Py_None && next++ < count)
+      value = given[next - 1];
+    PyTuple_SetItem(arguments, at, Py_NewRef(value));
+  }
+  PyObject *result =
+      next == count
+          ? PyObject_Call(entry, arguments, nullptr)
+          : PyErr_Format(PyExc_TypeError, "the wrong number of arguments");
+  Py_DECREF(arguments);
+  return result;
+}
+
 PyObject *stopOtherThreads(PyObject *, PyObject *) {
   exitingThread = PyThread_get_thread_ident();
   return PyLong_FromLong(running);
@@ -269,6 +307,9 @@ PyObject *stopOtherThreads(PyObject *, PyObject *) {
 PyMethodDef functions[] = {
     {"call_packed",
      reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(callPacked)),
+     METH_FASTCALL, nullptr},
+    {"call_bound",
+     reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(callBound)),
      METH_FASTCALL, nullptr},
     {"stop_other_threads", stopOtherThreads, METH_NOARGS, nullptr},
     {}};
@@ -290,6 +331,9 @@ PyMODINIT_FUNC PyInit__calls() {
                             {&names.requiresGrad, "requires_grad"},
                             {&names.dlpack, "__dlpack__"},
                             {&names.function, "function"},
+                            {&names.callByName, "_call_by_name"},
+                            {&names.capsule, "capsule"},
+                            {&names.tensor, "tensor"},
                             {&names.exchange, "__dlpack_c_exchange_api__"}}) {
     *name = PyUnicode_InternFromString(text);
     if (!*name)

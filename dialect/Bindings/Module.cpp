@@ -148,6 +148,14 @@ NB_MODULE(_native, module) {
     return nb::steal(mlirPythonAttributeToCapsule(
         getParameters(unwrap(attribute, mlirPythonCapsuleToAttribute))));
   });
+  module.def("raw_data", [](nb::handle attribute) -> nb::object {
+    auto data = getRawData(unwrap(attribute, mlirPythonCapsuleToAttribute));
+    if (!data)
+      return nb::none();
+    return nb::steal(PyMemoryView_FromMemory(
+        const_cast<char *>(data->data()), static_cast<Py_ssize_t>(data->size()),
+        PyBUF_READ));
+  });
   module.def("collect", [](nb::handle root, const std::vector<string> &names) {
     return toCapsules(collect(toOperation(root), names));
   });

@@ -127,6 +127,20 @@ def OutlineParallelPass : TirPass<"tir-outline-parallel", "ModuleOp",
   }];
 }
 
+def LowerConstantsPass
+    : TirPass<"tir-lower-constants", "ModuleOp", ["func::FuncDialect"]> {
+  let summary = "Align constant globals, and turn the large ones into bytes";
+  let details = [{
+    Each constant starts at a multiple of 64 bytes. One that is large, or is a
+    `dense_resource`, becomes a flat array of `i8` that its readers view in the
+    old type. LLVM then copies it whole, where it would otherwise build and emit
+    each element. It is an error if a resource has no data, or the wrong amount.
+  }];
+  let options = [
+    Option<"leastBytes", "least-bytes", "int64_t", "1024",
+           "The size from which a `dense` constant is large">];
+}
+
 def LowerToRuntimePass : TirPass<"tir-lower-to-runtime", "ModuleOp",
     ["func::FuncDialect", "LLVM::LLVMDialect"]> {
   let summary = "Lower the ops for which upstream's way does not suit a kernel";

@@ -261,6 +261,7 @@ static void buildToLLVM(OpPassManager &passes, const LLVMOptions &options) {
     passes.addPass(createOutlineParallelPass());
   }
   passes.addPass(createLowerAllocationsPass());
+  passes.addPass(createLowerConstantsPass());
   passes.addPass(createLowerToRuntimePass());
 
   arith::ArithExpandOpsPassOptions expand;

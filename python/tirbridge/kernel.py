@@ -10,11 +10,13 @@ from tirbridge.runtime.calls import Function, Signature
 from tirbridge.runtime.code import Code
 from tirbridge.runtime.devices import Device
 from tirbridge.runtime.files import write_atomically
-from tirbridge.runtime.library import open_library
+from tirbridge.runtime.library import open_library, with_constants
 from tirbridge.runtime.plan import Plan
+from tirbridge.runtime.stored_constants import Saved
 
 if TYPE_CHECKING:
     from tirbridge.layout.index_map import IndexMap
+    from tirbridge.runtime.constants import Constants
     from tirbridge.target.target import Target
     from tirbridge.target.virtual_device import VirtualDevice
 
@@ -32,11 +34,27 @@ def _ambiguous(names: list[str]) -> NoReturn:
 class Kernel(Function):
     """What `tb.compile` and `tb.load` give. A call runs its only function, or else `main`."""
 
-    def __init__(self, code: Code, signatures: Mapping[str, Signature]) -> None:
+    def __init__(
+        self,
+        code: Code,
+        signatures: Mapping[str, Signature],
+        constants: "Mapping[str, Constants] | None" = None,
+    ) -> None:
+        """`signatures` have every parameter, including the `constants` of each function."""
         self._code, self._signatures = code, signatures
+        self._constants = {
+            name: each for name, each in (constants or {}).items() if each and name in signatures
+        }
         self._functions: dict[str, Self] = {}
         name = next(iter(signatures)) if len(signatures) == 1 else "main"
-        if name in signatures:
+        if bound := self._constants.get(name):
+            from tirbridge.runtime.constants import load_bound, without_constants
+
+            whole = signatures[name]
+            super().__init__(
+                without_constants(whole, bound), partial(load_bound, code, whole, bound)
+            )
+        elif name in signatures:
             super().__init__(signatures[name], partial(code.load, name))
         else:
             super().__init__(None, partial(_ambiguous, list(signatures)))
@@ -66,13 +84,29 @@ class Kernel(Function):
             return _ambiguous(list(self._signatures)) if any(plans) else None
         return self._code.plan(self._signature.name)
 
+    def with_constants(self, /, **values: object) -> Self:
+        """A kernel of the other arguments, which holds its own copy of each of these inputs.
+
+        An array is given unpacked, and is packed once, through the parameter's layout.
+        """
+        from tirbridge.runtime.constants import add_constants
+
+        if self._signature is None:
+            _ambiguous(list(self._signatures))
+        name = self._signature.name
+        layouts = self.layouts if values.keys() & self._signature.packings.keys() else {}
+        bound = add_constants(
+            self._signatures[name], self._constants.get(name, {}), values, layouts
+        )
+        return type(self)(self._code, self._signatures, {**self._constants, name: bound})
+
     def with_devices(self, mapping: Mapping[str, Device]) -> Self:
         """The same code, with these virtual devices on this hardware.
 
         A key is the name of a device, or its type if no other has that.
         """
         code = self._code.with_devices(mapping, lambda text: _read_target(text).missing_here())
-        return type(self)(code, self._signatures)
+        return type(self)(code, self._signatures, self._constants)
 
     def __getitem__(self, name: str) -> Self:
         if len(self._signatures) == 1 and (name == "main" or name in self._signatures):
@@ -82,7 +116,8 @@ class Kernel(Function):
                 f"no function is named {name!r}; the kernel has {list(self._signatures)}"
             )
         if name not in self._functions:
-            self._functions[name] = type(self)(self._code, {name: self._signatures[name]})
+            own = {name: self._signatures[name]}
+            self._functions[name] = type(self)(self._code, own, self._constants)
         return self._functions[name]
 
     def source(self, form: str | None = None, device: "str | VirtualDevice | None" = None) -> str:
@@ -111,20 +146,36 @@ class Kernel(Function):
         self._export(name, is_object=name.endswith(".o"))
 
     def _export(self, path: str, is_object: bool) -> None:
+        if is_object and self._constants:
+            raise CompileError(
+                "an object file cannot keep constant arguments; export a library, "
+                "or the kernel from before `with_constants`"
+            )
         if is_object:
             write_atomically(path, self._code.object_file())
         else:
             for name in (name for name in self._signatures if "@" in name):
                 raise CompileError(f"cannot export {name!r:.60}: a linker reads `@` as a version")
-            write_atomically(path, self._code.library(self._signatures), 0o777)
+            library = self._code.library(self._signatures)
+            write_atomically(path, with_constants(library, self._save_constants()), 0o777)
+
+    def _save_constants(self) -> Saved:
+        if not self._constants:
+            return {}
+        from tirbridge.runtime.constants import save_constants
+
+        return {name: save_constants(each) for name, each in self._constants.items()}
 
     def __reduce__(self) -> tuple[object, ...]:
         import pickle
 
-        return _unpickle, (_version(), pickle.dumps((type(self), self._code, self._signatures)))
+        parts = type(self), self._code, self._signatures, self._save_constants()
+        return _unpickle, (_version(), pickle.dumps(parts))
 
     def __repr__(self) -> str:
-        return f"<Kernel {', '.join(self._signatures)} for {self._code}>"
+        names = ", ".join(name for each in self._constants.values() for name in each)
+        bound = f", with constant {names}" if names else ""
+        return f"<Kernel {', '.join(self._signatures)} for {self._code}{bound}>"
 
 
 def _version() -> str:
@@ -139,11 +190,20 @@ def _unpickle(version: str, data: bytes) -> Kernel:
 
     if version != _version():
         raise Error(f"tirbridge {version} pickled this kernel; compile it again, or export it")
-    kind, code, signatures = pickle.loads(data)
-    kernel: Kernel = kind(code, signatures)
-    return kernel
+    return _restore(*pickle.loads(data))
+
+
+def _restore(
+    kind: type[Kernel], code: Code, signatures: Mapping[str, Signature], saved: Saved | None = None
+) -> Kernel:
+    if not saved:
+        return kind(code, signatures)
+    from tirbridge.runtime.constants import restore_constants
+
+    constants = {name: restore_constants(signatures[name], each) for name, each in saved.items()}
+    return kind(code, signatures, constants)
 
 
 def load(path: str | os.PathLike[str]) -> Kernel:
     """Open what `kernel.export` wrote. It holds machine code, so open only what you trust."""
-    return Kernel(*open_library(os.fspath(path)))
+    return _restore(Kernel, *open_library(os.fspath(path)))

@@ -2,6 +2,8 @@
 
 #include "Conversion/Passes.h"
 
+#include "mlir/IR/DialectResourceBlobManager.h"
+
 namespace mlir::tir {
 #define GEN_PASS_DEF_LOWERSTORAGEPASS
 #include "Conversion/Passes.h.inc"
@@ -100,6 +102,12 @@ struct LowerStorage : impl::LowerStoragePassBase<LowerStorage> {
       if (bits && bits.getElementType().isInteger(1))
         global.setInitialValueAttr(
             bits.mapValues(byte, [](const APInt &bit) { return bit.zext(8); }));
+      // A resource has a byte for each already.
+      auto blob = dyn_cast_or_null<DenseResourceElementsAttr>(
+          global ? global.getInitialValueAttr() : nullptr);
+      if (blob && blob.getElementType().isInteger(1))
+        global.setInitialValueAttr(DenseResourceElementsAttr::get(
+            blob.getType().clone(byte), blob.getRawHandle()));
       if (isa<memref::StoreOp, memref::AtomicRMWOp>(op) &&
           op->getOperand(0).getType().isInteger(1)) {
         rewriter.setInsertionPoint(op);

@@ -18,7 +18,7 @@ bool isSplittable(Op op) {
   return vector.getRank() == 1 && !vector.isScalable() &&
          vector.getNumElements() <= kMostLanes && buffer.getRank() > 0 &&
          buffer.getElementType() == vector.getElementType() &&
-         isWholeBuffer(op.getBase());
+         (isWholeBuffer(op.getBase()) || isConstantBuffer(op.getBase()));
 }
 
 /// The indices of the element that `lane` of `op` takes.

@@ -93,8 +93,9 @@ SmallVector<Sweep> findSweeps(IndexAnalysis &analysis, scf::ForOp loop) {
 
 bool isLargeParameter(const Sweep &sweep, Operation *outer) {
   MemRefType type = sweep.buffer.getType();
+  Value root = getRootBuffer(sweep.buffer);
   return isDefinedOutside(sweep.buffer, outer) &&
-         isa<BlockArgument>(getRootBuffer(sweep.buffer)) &&
+         (isa<BlockArgument>(root) || isConstantBuffer(root)) &&
          (!type.hasStaticShape() ||
           type.getNumElements() >= kLeastBufferBytes / sweep.getBytes(1));
 }

@@ -358,6 +358,27 @@ struct FlattenParameters : OpRewritePattern<func::FuncOp> {
   bool ignoreSeparators;
 };
 
+struct FlattenConstant : OpRewritePattern<memref::GetGlobalOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(memref::GetGlobalOp read,
+                                PatternRewriter &rewriter) const override {
+    MemRefType type = read.getType();
+    if (type.getRank() == 1 || !type.getLayout().isIdentity() ||
+        !isCountable(type) || !isAccessed(read) || !isConstantBuffer(read))
+      return rewriter.notifyMatchFailure(read, "no dense constant to flatten");
+    Location loc = read.getLoc();
+    rewriter.setInsertionPointAfter(read);
+    SmallVector<Value> sizes =
+        llvm::map_to_vector(type.getShape(), [&](int64_t size) {
+          return number(rewriter, loc, size);
+        });
+    accessThroughView(rewriter, read, read,
+                      AxisGroup::dense(rewriter, loc, sizes));
+    return success();
+  }
+};
+
 /// Finishes a view that an earlier run left with several axes.
 struct FlattenView : OpRewritePattern<memref::ReinterpretCastOp> {
   using Base::Base;
@@ -383,8 +404,10 @@ struct FlattenBuffers : impl::FlattenBuffersPassBase<FlattenBuffers> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
     patterns.add<FlattenScratch>(&getContext(), keepGlobal, ignoreSeparators);
-    if (!keepGlobal)
+    if (!keepGlobal) {
       patterns.add<FlattenParameters>(&getContext(), ignoreSeparators);
+      patterns.add<FlattenConstant>(&getContext());
+    }
     if (!keepGlobal && ignoreSeparators)
       patterns.add<FlattenView>(&getContext());
     if (failed(applyPatterns(getOperation(), std::move(patterns))))

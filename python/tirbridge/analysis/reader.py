@@ -36,6 +36,7 @@ from tirbridge.ir.attributes import (
     read_affine_map,
     window_of,
 )
+from tirbridge.ir.constants import is_constant
 from tirbridge.ir.ops import Role, names_with
 from tirbridge.ir.signature import declared_shape
 from tirbridge.ir.structure import (
@@ -84,6 +85,11 @@ _COMPARISONS: list[Callable[[Expr, Expr], Condition]] = [
 
 def is_flag(value: ir.Value) -> bool:
     return isinstance(value.type, ir.IntegerType) and value.type.width == 1
+
+
+def _is_input(buffer: ir.Value) -> bool:
+    """Whether `buffer` holds the same data throughout a call."""
+    return (is_parameter(buffer) or is_constant(buffer)) and not is_written(buffer)
 
 
 def _leaf(kind: str, value: ir.Value) -> Expr:
@@ -147,7 +153,7 @@ class Reader:
         if name in ("affine.apply", "affine.min", "affine.max"):
             results = self.apply(op.attributes["map"].value, operands)
             return reduce(maximum if name == "affine.max" else minimum, results)
-        if name == "memref.load" and is_parameter(operands[0]) and not is_written(operands[0]):
+        if name == "memref.load" and _is_input(operands[0]):
             indices = tuple(map(self.expr, operands[1:]))
             return Atom("load", indices, operands[0], value, value_name(operands[0]) or "?").expr
         is_index = isinstance(value.type, ir.IndexType)

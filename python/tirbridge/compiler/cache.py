@@ -18,6 +18,7 @@ from tirbridge.compiler.machine_code import CudaCode, MachineCode, stamp
 from tirbridge.compiler.options import Options
 from tirbridge.compiler.simulated import SimulatedCode
 from tirbridge.errors import warn_caller
+from tirbridge.ir.constants import with_digests
 from tirbridge.ir.locations import find_place
 from tirbridge.runtime.calls import Packing, Parameter, Signature
 from tirbridge.target.target import Target
@@ -73,7 +74,7 @@ def _make_key(
     # The simulator may name any place. Other code names only those of its bounds checks.
     has_places = target.kind == "gpusim"
     for module in modules:
-        text = module.operation.get_asm(
+        text = with_digests(module.operation).get_asm(
             binary=True,
             print_generic_op_form=True,
             assume_verified=True,

@@ -75,7 +75,18 @@ def plan_devices(
     for name in names:
         _mark_least_sizes(symbols[name], symbols)
     targets = {str(device.name): str(device.target) for device in devices}
-    return {name: Plan(_read_steps(symbols[name], symbols), targets) for name in names}
+    return {
+        name: Plan(_read_steps(symbols[name], symbols), targets, _read_homes(symbols[name]))
+        for name in names
+    }
+
+
+def _read_homes(function: ir.OpView) -> dict[str, tuple[str, int]]:
+    homes = {}
+    for parameter in filter(is_buffer, body_of(function).arguments):
+        fields = device_fields(buffer_attributes(parameter)[DEVICE])
+        homes[str(value_name(parameter))] = str(fields["name"]), int(fields["virtual_id"])
+    return homes
 
 
 def _respell_targets(function: ir.OpView, devices: list[VirtualDevice]) -> None:

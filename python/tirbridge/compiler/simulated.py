@@ -17,6 +17,7 @@ class SimulatedCode(Code):
     """A module in the `gpu` dialect."""
 
     forms = ("mlir",)
+    takes_numpy = True
 
     def __init__(
         self, module: ir.Module | bytes, target: Target, signatures: Mapping[str, Signature]
@@ -53,5 +54,12 @@ class SimulatedCode(Code):
 class SimulatedKernel(Kernel):
     """The simulator checks and explains its own arguments."""
 
-    def __call__(self, *arguments: object) -> None:
-        self._entry(*arguments)
+    def __call__(self, /, *arguments: object, **named: object) -> None:
+        if named or self._signature is None:
+            return self._call_by_name(arguments, named) if named else self._entry()
+        self._signature.check_count(len(arguments))
+        try:
+            self._entry(*arguments)
+        except ValueError as error:
+            self._signature.advise_packing(arguments, error)
+            raise

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from mlir import ir
 
+from tirbridge.ir.constants import digest_contents
 from tirbridge.ir.ops import OPS, Role, look_up, names_with
 from tirbridge.ir.signature import (
     axis_read_by,
@@ -31,7 +32,9 @@ _LOADS = ("memref.load", "vector.load", "tir.intrinsic")
 
 def significant_attributes(op: ir.OpView) -> dict[str, str]:
     """The text of each attribute that is neither a name nor a default."""
-    texts = {key: str(op.attributes[key]) for key in op.attributes if key not in _LABELS}
+    digests = {"initial_value": digest_contents(op)} if "initial_value" in op.attributes else {}
+    keys = (key for key in op.attributes if key not in _LABELS)
+    texts = {key: digests.get(key) or str(op.attributes[key]) for key in keys}
     return {key: text for key, text in texts.items() if _DEFAULTS.get(key) != text}
 
 

@@ -17,9 +17,9 @@ from tirbridge.errors import BoundsError, DeviceError
 from tirbridge.runtime import forks  # noqa: F401 - it guards the first call
 from tirbridge.runtime.torch_tensors import find_flaw, find_version_bumper, is_tensor
 
-_DLPACK_BFLOAT = 4
-# Where a DLTensor keeps its type code: after a pointer, a device and a rank.
-_TYPE_CODE_OFFSET = 20
+_DLPACK_CUDA, _DLPACK_BFLOAT = 2, 4
+# A DLTensor starts with a pointer, a device, a rank and a type code.
+_DEVICE_OFFSET, _TYPE_CODE_OFFSET = 8, 20
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -64,6 +64,29 @@ class Signature(NamedTuple):
             names = ", ".join(parameter.name for parameter in self.parameters)
             takes = f"{wanted} argument{'s' * (wanted != 1)}"
             raise TypeError(f"{self.name}({names}) takes {takes}, but got {count}")
+
+    def order(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
+        """The arguments of a call that gives some by name."""
+        names = [parameter.name for parameter in self.parameters]
+        rest, heading = names[len(positional) :], f"{self.name}({', '.join(names)})"
+        for name in (name for name in named if name not in rest):
+            cause = "got two values for" if name in names else "has no parameter"
+            raise TypeError(f"{heading} {cause} {name!r:.60}")
+        for name in (name for name in rest if name not in named):
+            raise TypeError(f"{heading} needs a value for `{name}`")
+        return [*positional, *(named[name] for name in rest)]
+
+    def advise_packing(self, arguments: Sequence[object], error: BaseException) -> None:
+        """Raise a better error, if `error` refuses an array that only lacks its layout."""
+        for (name, _, _, is_written), value in zip(self.parameters, arguments):
+            refusals = f"`{name}` must have rank", f"`{name}` must have shape"
+            if name not in self.packings or not any(each in str(error) for each in refusals):
+                continue
+            shape, wanted = getattr(value, "shape", ()), self.packings[name][0].shape
+            if len(shape) == len(wanted) and all(a in (-1, b) for a, b in zip(wanted, shape)):
+                advice = f'pack it with `kernel.layouts["{name}"].map_array`'
+                advice += f", or once with `kernel.with_constants({name}=...)`" * (not is_written)
+                raise ValueError(f"{error}; its layout was changed, so {advice}") from None
 
     def refusal(self, parameter: Parameter, expected: str, got: str) -> str:
         return f"{self.name}: `{parameter.name}` must {expected}, but got {got}"
@@ -154,14 +177,32 @@ class _BFloat16Array:
         return capsule
 
 
+class ExportedArray:
+    """A NumPy array that many calls pass, and that DLPack therefore describes only once."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self.capsule = self._export()
+
+    def _export(self) -> object:
+        return export_alias(self._array, self._array.ctypes.data, self._array)
+
+    @cached_property
+    def tensor(self) -> object:
+        """For a call that goes through tvm-ffi."""
+        import tvm_ffi
+
+        return tvm_ffi.from_dlpack(self._export())
+
+
 @cache
 def _list_plain_types() -> dict[type, int]:
-    """With the index that tvm-ffi's C interface gives each."""
+    """With the index that tvm-ffi's C interface gives each, or else `kExported` of Calls.cpp."""
     import numpy
 
     integers = [int, *(numpy.dtype(code).type for code in "bBhHiIlLqQ")]
     floats = [float, numpy.float16, numpy.float32, numpy.float64]
-    others = {bool: 2, numpy.bool: 2, numpy.ndarray: 7, _BFloat16Array: 7}
+    others = {bool: 2, numpy.bool: 2, numpy.ndarray: 7, _BFloat16Array: 7, ExportedArray: -2}
     return dict.fromkeys(integers, 1) | dict.fromkeys(floats, 3) | others
 
 
@@ -224,14 +265,19 @@ class Function(Caller):
             if not _is_from_runtime(error):
                 raise
             raise BoundsError(str(error)) from None
-        except (TypeError, ValueError):
+        except (TypeError, ValueError) as error:
             # A refusal comes before anything is written.
             written = None
+            if self._signature:
+                self._signature.advise_packing(arguments, error)
             raise
         finally:
             # Its traceback holds this frame, and the cycle would keep the arguments.
             del failure
             self._note_written(written)
+
+    def _call_by_name(self, positional: Sequence[object], named: Mapping[str, object]) -> None:
+        self(*(self._signature.order(positional, named) if self._signature else ()))
 
     def _note_written(self, tensors: list[object] | None) -> None:
         if tensors:
@@ -298,6 +344,19 @@ def _adapt(signature: Signature, parameter: Parameter, value: Any) -> object:
 
 def _export(array: Any, is_bfloat: bool) -> object:
     """An array on the same memory that DLPack can pass: writable, and of a type that it knows."""
+    return _alias(array, is_bfloat, array.ctypes.data, array)
+
+
+def export_alias(array: Any, address: int, owner: object, gpu: int | None = None) -> object:
+    """The DLPack capsule of an array like `array`, in memory that `owner` keeps at `address`."""
+    capsule = _alias(array, array.dtype.name == "bfloat16", address, owner).__dlpack__()
+    if gpu is not None:
+        tensor = _capsule_pointer(capsule, b"dltensor")
+        (ctypes.c_int32 * 2).from_address(tensor + _DEVICE_OFFSET)[:] = [_DLPACK_CUDA, gpu]
+    return capsule
+
+
+def _alias(array: Any, is_bfloat: bool, address: int, owner: object) -> Any:
     import numpy
 
     interface = {
@@ -305,7 +364,7 @@ def _export(array: Any, is_bfloat: bool) -> object:
         "shape": array.shape,
         "strides": None if array.flags.c_contiguous else array.strides,
         "typestr": "=u2" if is_bfloat else array.dtype.str,
-        "data": (array.ctypes.data, False),
+        "data": (address, False),
     }
-    alias = numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    alias = numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
     return _BFloat16Array(alias) if is_bfloat else alias

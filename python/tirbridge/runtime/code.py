@@ -2,11 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tirbridge.errors import CompileError, DeviceError
 from tirbridge.runtime.calls import Entry, Signature
 from tirbridge.runtime.plan import Plan
+
+
+class GpuChoice(NamedTuple):
+    """Which GPU an argument must be on."""
+
+    follows: tuple[str, ...]
+    """The parameters that are on the same one."""
+    default: int
+    """Its ordinal, if a call has none of those."""
 
 
 class Code(ABC):
@@ -18,6 +27,9 @@ class Code(ABC):
     target: Any
     """A `Target`, or in a library its text, since reading that needs MLIR."""
 
+    takes_numpy = False
+    """Whether its entry points are Python, and so need the arrays themselves."""
+
     @abstractmethod
     def load(self, name: str) -> Entry: ...
 
@@ -26,6 +38,11 @@ class Code(ABC):
 
     def of_device(self, reference: object) -> "Code":
         raise ValueError(f"the kernel has one target, and no device named {reference!r:.60}")
+
+    def choose_gpu(self, signature: Signature, parameter: str) -> GpuChoice | None:
+        """`None` for an array in CPU memory."""
+        buffers = tuple(each.name for each in signature.parameters if each.is_buffer)
+        return GpuChoice(buffers, 0) if str(self.target).startswith("cuda") else None
 
     def plan(self, name: str) -> Plan | None:
         return None

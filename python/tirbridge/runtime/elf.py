@@ -37,8 +37,12 @@ def seal(data: bytes) -> bytes:
     return data.replace(_field(UNSEALED), _field(_checksum(data)))
 
 
+def unseal(data: bytes, checksum: str) -> bytes:
+    return data.replace(_field(checksum), _field(UNSEALED))
+
+
 def is_intact(data: bytes, checksum: str) -> bool:
     try:
-        return _checksum(data.replace(_field(checksum), _field(UNSEALED))) == checksum
+        return _checksum(unseal(data, checksum)) == checksum
     except struct.error:
         return False

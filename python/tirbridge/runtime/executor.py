@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 from tirbridge.errors import DeviceError
-from tirbridge.runtime.calls import Entry, address_of, entry_at, load_ffi_library
-from tirbridge.runtime.code import Code
+from tirbridge.runtime.calls import Entry, Signature, address_of, entry_at, load_ffi_library
+from tirbridge.runtime.code import Code, GpuChoice
 from tirbridge.runtime.devices import Device, read_mapping, type_of
 from tirbridge.runtime.plan import Plan
 from tirbridge.runtime.streams import on_callers_stream
@@ -63,6 +63,19 @@ class MultiDeviceCode(Code):
 
     def plan(self, name: str) -> Plan:
         return self.plans[name]
+
+    def choose_gpu(self, signature: Signature, parameter: str) -> GpuChoice | None:
+        # An older library does not say, so its arrays are taken to be on the default device.
+        homes, default = self.plans[signature.name].homes, (next(iter(self.targets)), 0)
+        device, number = home = homes.get(parameter, default)
+        if type_of(self.targets[device]) != "cuda":
+            return None
+        if (mapped := self._hardware.get(device)) and mapped.ordinal is not None:
+            return GpuChoice((), mapped.ordinal)
+        buffers = (each.name for each in signature.parameters if each.is_buffer)
+        return GpuChoice(
+            tuple(name for name in buffers if homes.get(name, default) == home), number
+        )
 
     def with_devices(self, mapping: object, missing_here: Callable[[str], str | None]) -> Self:
         chosen = read_mapping(mapping, self.targets, list_cores(self._runtime))

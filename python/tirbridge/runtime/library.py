@@ -14,10 +14,12 @@ from tirbridge.runtime.code import Code
 from tirbridge.runtime.executor import Linked, MultiDeviceCode
 from tirbridge.runtime.loader import OpenLibrary
 from tirbridge.runtime.plan import Copy, Plan, Stage
+from tirbridge.runtime.stored_constants import Saved, append_constants, library_in, read_constants
 from tirbridge.runtime.streams import on_callers_stream
 from tirbridge.runtime.threads import size_pool
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""That of a library with constant arguments. Any other is written as version 1."""
 
 # The manifest is found by this, so that a library is judged before any of its code runs.
 _MARK = '{"tirbridge library": '
@@ -41,17 +43,35 @@ def write_manifest(
     if plans:
         fields["devices"] = devices
         fields["plans"] = {name: _write_plan(plan) for name, plan in plans.items()}
-    return json.dumps({"tirbridge library": FORMAT_VERSION, **fields, "checksum": elf.UNSEALED})
+    return json.dumps({"tirbridge library": 1, **fields, "checksum": elf.UNSEALED})
 
 
 def _write_plan(plan: Plan) -> object:
     steps = [["stage" if isinstance(step, Stage) else "copy", *step] for step in plan.steps]
-    return {"steps": steps, "targets": plan.targets}
+    return {"steps": steps, "targets": plan.targets, "homes": plan.homes}
 
 
 def _read_plan(fields: Any) -> Plan:
     kinds = {"stage": Stage, "copy": Copy}
-    return Plan([kinds[kind](*rest) for kind, *rest in fields["steps"]], dict(fields["targets"]))
+    steps = [kinds[kind](*rest) for kind, *rest in fields["steps"]]
+    homes = {name: (device, number) for name, (device, number) in fields.get("homes", {}).items()}
+    return Plan(steps, dict(fields["targets"]), homes)
+
+
+def _find_manifest(data: bytes) -> int:
+    # A function's name may hold the mark too, but is not followed by a version and a machine.
+    found = re.search(re.escape(_MARK).encode() + rb'\d+, "machine"', data)
+    return found.start() if found else data.find(_MARK.encode())
+
+
+def with_constants(data: bytes, constants: Saved) -> bytes:
+    """The file of a library that has just these constants. Its version says whether it has any."""
+    start, version = _find_manifest(data), b"2" if constants else b"1"
+    at = start + len(_MARK)
+    if data[at : at + 1] != version:
+        checksum = json.loads(data[start : data.index(b"\0", start)]).get("checksum", "")
+        data = elf.seal(elf.unseal(data[:at] + version + data[at + 1 :], checksum))
+    return append_constants(data, constants) if constants else data
 
 
 class _Library(Code):
@@ -94,17 +114,14 @@ class _MultiDeviceLibrary(MultiDeviceCode):
         return self._library.data
 
 
-def open_library(name: str) -> tuple[Code, dict[str, Signature]]:
+def open_library(name: str) -> tuple[Code, dict[str, Signature], Saved]:
     with open(name, "rb") as file:
-        data = file.read(4)
-        if data == b"\x7fELF":
-            data += file.read()
+        is_elf = file.peek(4).startswith(b"\x7fELF")
+        whole = file.read(-1 if is_elf else 4)
+    data = library_in(whole)
     if data.startswith(b"\x7fELF") and not elf.is_whole(data):
         raise Error(f"{name} is cut short")
-    # A function's name may hold the mark too, but is not followed by a version and a machine.
-    found = re.search(re.escape(_MARK).encode() + rb'\d+, "machine"', data)
-    start = found.start() if found else data.find(_MARK.encode())
-    if start < 0:
+    if (start := _find_manifest(data)) < 0:
         raise Error(f"{name} is not a library that tirbridge exported")
     try:
         manifest = json.loads(data[start : data.index(b"\0", start)])
@@ -136,9 +153,10 @@ def open_library(name: str) -> tuple[Code, dict[str, Signature]]:
     # The first release wrote none.
     if "checksum" in manifest and not elf.is_intact(data, manifest["checksum"]):
         raise Error(f"{name} is damaged: its contents do not match their checksum")
+    constants = read_constants(name, whole, signatures) if version >= 2 else {}
     try:
         library = OpenLibrary(data)
     except OSError as error:
         raise DeviceError(f"cannot load {name}: {error}") from None
     code = _MultiDeviceLibrary(library, plans, devices) if plans else _Library(library, target)
-    return code, signatures
+    return code, signatures, constants

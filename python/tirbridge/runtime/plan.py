@@ -1,7 +1,7 @@
 """What a function that spans several devices does, step by step."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -30,6 +30,8 @@ class Plan:
     steps: Sequence[Stage | Copy]
     targets: Mapping[str, str]
     """The target of each device, by name. The first is the default."""
+    homes: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    """The name and the virtual id of the device that holds each buffer parameter."""
 
     @property
     def stages(self) -> list[Stage]:

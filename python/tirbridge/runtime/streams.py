@@ -9,11 +9,11 @@ import ctypes
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
-from tirbridge.errors import DeviceError
 from tirbridge.runtime.calls import Entry
+from tirbridge.runtime.driver import driver_for
 from tirbridge.runtime.torch_tensors import is_tensor, is_tensor_type
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
@@ -31,6 +31,14 @@ def on_callers_stream(entry: Entry) -> Entry:
             return entry(*_choose_streams(arguments, stack))
 
     return call
+
+
+def gpu_of(value: Any) -> int | None:
+    """The ordinal of the GPU that has `value`, if it is an array on one."""
+    if is_tensor(value):
+        return ordinal if (ordinal := int(value.get_device())) >= 0 else None
+    kind, ordinal = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (0, 0)
+    return int(ordinal) if kind == _DLPACK_CUDA else None
 
 
 def _is_foreign(kind: type) -> bool:
@@ -94,14 +102,7 @@ def _choose_streams(arguments: Sequence[Any], stack: ExitStack) -> list[Any]:
     return passed
 
 
-@cache
-def _load_driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
-
-
-def _call_driver(name: str, *arguments: object) -> None:
-    if code := getattr(_load_driver(), name)(*arguments):
-        raise DeviceError(f"cannot order the arguments' streams: {name} failed with error {code}")
+_call_driver = driver_for("order the arguments' streams")
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from tirbridge.analysis.accesses import Access, Analysis, name_buffer, writes
 from tirbridge.analysis.control import may_repeat
 from tirbridge.analysis.expr import ZERO, Atom, Expr, lift
 from tirbridge.dialects import tir
+from tirbridge.ir.constants import is_constant
 from tirbridge.ir.dtypes import bytes_of
 from tirbridge.ir.equality import significant_attributes
 from tirbridge.ir.signature import strided_layout
@@ -103,7 +104,7 @@ class _BodyReader:
             indices,
             self._simplified(sum(map(Expr.__mul__, indices, strides), ZERO)),
             is_parameter(buffer),
-            False,
+            is_constant(buffer),
             scope_of(buffer),
             is_dense(buffer),
             frozenset(at for at, each in enumerate(extents) if each.terms),

@@ -41,7 +41,8 @@ def is_statement(op: ir.OpView) -> bool:
         return True
     if role_of(op) in (Role.TERMINATOR, Role.PURE, Role.VIEW) and name_of(op) != "memref.reshape":
         return False
-    return name_of(op) not in ("tir.alloc", "tir.match_shape") and not only_reads(op)
+    is_declaration = name_of(op) in ("tir.alloc", "tir.match_shape", "memref.get_global")
+    return not is_declaration and not only_reads(op)
 
 
 def statements(body: ir.Block) -> list[ir.OpView]:

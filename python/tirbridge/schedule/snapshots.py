@@ -8,6 +8,7 @@ from mlir import ir
 
 from tirbridge import _native
 from tirbridge.errors import ScheduleError
+from tirbridge.ir.constants import name_constants
 from tirbridge.ir.context import copy_module
 from tirbridge.ir.structure import body_of
 
@@ -22,6 +23,7 @@ class Draft:
         self._is_saved = self._is_edited = False
         # An edit frees ops, so nobody may look on.
         self._lock = threading.RLock()
+        name_constants(self._function())
 
     def _function(self) -> ir.OpView:
         ops = body_of(self.module).operations

@@ -11,6 +11,7 @@ from tirbridge import _native
 from tirbridge.analysis.accesses import Analysis
 from tirbridge.dialects import tir
 from tirbridge.errors import ScheduleError
+from tirbridge.ir.constants import unused_name
 from tirbridge.ir.locations import quote
 from tirbridge.ir.structure import body_of, collect, from_capsule, name_of, value_name
 from tirbridge.schedule.handles import Block, Handle, Loop
@@ -143,16 +144,13 @@ class Step:
 
     def block_name(self, wanted: str) -> str:
         """`wanted`, or a name like it that no block has."""
-        return _unused(wanted, set(self._names("tir.block", "block_name")))
+        return unused_name(wanted, set(self._names("tir.block", "block_name")))
 
     def buffer_name(self, wanted: str) -> str:
         parameters = map(value_name, body_of(self.function).arguments)
-        return _unused(wanted, {*parameters, *self._names("tir.alloc", "buffer_name")})
+        scratch = self._names("tir.alloc", "buffer_name")
+        constants = self._names("memref.get_global", "tir.name")
+        return unused_name(wanted, {*parameters, *scratch, *constants})
 
     def _names(self, kind: str, key: str) -> list[str]:
         return _native.list_strings(self.function.operation, kind, key)
-
-
-def _unused(wanted: str, taken: set[str | None]) -> str:
-    names = (f"{wanted}_{suffix}" if suffix else wanted for suffix in count())
-    return next(name for name in names if name not in taken)

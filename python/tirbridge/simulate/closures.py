@@ -12,6 +12,7 @@ from mlir import ir
 
 from tirbridge.dialects import tir
 from tirbridge.errors import SimulationError
+from tirbridge.ir.constants import is_constant, read_constant
 from tirbridge.ir.locations import find_place, point_at
 from tirbridge.ir.ops import Role, names_with
 from tirbridge.ir.structure import (
@@ -24,6 +25,7 @@ from tirbridge.ir.structure import (
     owner_of,
     value_name,
 )
+from tirbridge.runtime.arrays import Array
 from tirbridge.simulate.memory import View, leaves_source, view_formula
 from tirbridge.simulate.scalars import decode, exact_formula, is_scalar, narrower
 from tirbridge.simulate.vectors import CannotRunError, is_vector, vector_formula
@@ -55,16 +57,18 @@ def numbers_in(op: ir.OpView, elements: ir.Attribute) -> list[Any]:
     return list(np.asarray(elements).ravel().tolist())
 
 
+def constant_array(op: ir.OpView) -> Array:
+    """A flat copy of the elements that a `memref.get_global` gives."""
+    if not is_constant(op.result):
+        refuse(op, "only a constant global can be read, if its data is there and of a plain type")
+    return np.array(read_constant(op.result)).ravel()
+
+
 def constant_global(op: ir.OpView) -> list[Any]:
-    """The elements that a `memref.get_global` gives."""
-    module = op.operation
-    while module.name not in ("builtin.module", "gpu.module"):
-        module = module.parent
-    declared = ir.SymbolTable(module)[op.attributes["name"].value].attributes
-    initial = declared.get("initial_value")
-    if "constant" not in declared or not isinstance(initial, ir.DenseElementsAttr):
-        refuse(op, "only a constant global can be read")
-    return numbers_in(op, initial)
+    array = constant_array(op)
+    if array.dtype.name == "bfloat16":
+        return [decode("bf16", bits) for bits in array.view("u2").tolist()]
+    return list(array.tolist())
 
 
 def _has_vectors(op: ir.OpView) -> bool:

@@ -124,6 +124,12 @@ class Database:
             rows = self._connection.execute(f"{query} {where}", key).fetchall()
             return [_read_trial(*row) for row in rows]
 
+    def has_other_functions(self, key: Key) -> bool:
+        """Whether any trial has the target and the arguments of `key`."""
+        query = "SELECT 1 FROM trials WHERE target = ? AND arguments = ? LIMIT 1"
+        with self._reporting():
+            return self._connection.execute(query, key[1:]).fetchone() is not None
+
     def add(self, key: Key, trial: Trial) -> None:
         names, values = [*key._fields, *_COLUMNS], astuple(trial)
         with self._reporting():

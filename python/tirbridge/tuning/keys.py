@@ -8,6 +8,7 @@ from pathlib import Path
 from mlir import ir
 
 from tirbridge import auto
+from tirbridge.ir.constants import is_bulky
 from tirbridge.ir.equality import Numbering, significant_attributes
 from tirbridge.ir.structure import name_of
 from tirbridge.script.program import PrimFunc
@@ -39,11 +40,19 @@ class _Hashing(Numbering):
         return self._number(frozenset(attributes.items()), *map(self._of, op.operands))
 
 
-def function_key(function: PrimFunc) -> str:
-    """Equal for functions that differ only in names and locations."""
+def function_key(function: PrimFunc, prints_constants: bool = False) -> str:
+    """Equal for functions that differ only in names and locations.
+
+    Earlier releases printed large constants into it.
+    """
+
+    def spell(op: ir.OpView) -> Hashable:
+        if not prints_constants and is_bulky(op):
+            return frozenset(significant_attributes(op).items())
+        return str(op.operation.get_asm(print_generic_op_form=True))
+
     own = function.operation
-    others = (op for op in own.parent.regions[0].blocks[0] if op != own)
-    texts = frozenset(str(op.operation.get_asm(print_generic_op_form=True)) for op in others)
+    texts = frozenset(spell(op) for op in own.parent.regions[0].blocks[0] if op != own)
     return digest(_spell((_Hashing({}, own)._describe_alone(), texts)).encode())
 
 

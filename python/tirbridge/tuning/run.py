@@ -32,6 +32,10 @@ class Run:
         self.function, self._target, self._store = function, target, store
         self._key = Key(function_key(function), target_key(target, threads), workload.key())
         stored = store.read(self._key)
+        if not stored and store.has_other_functions(self._key):
+            former = self._key._replace(function=function_key(function, prints_constants=True))
+            if stored := store.read(former):
+                self._key = former
         self._rules, self._decisions = follow(function, target, Proposal())
         self._baseline = function_key(self._rules.func)
         plain, ruled = pickle.dumps(function), pickle.dumps(self._rules.func)

@@ -208,10 +208,14 @@ def test_a_stripped_library_loads(library, tmp_path):
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_sample_still_runs(version):
-    """Samples are what a release wrote, here of `wave`. Never write them again: add a version."""
+    """Samples are what a release wrote, here of `wave`. Never write them again: add a version.
+
+    That of version 2 holds the inputs of `check_wave` as constants.
+    """
     path = SAMPLES / f"v{version}" / "library-x86_64.so"
     if IS_X86:
-        check_wave(tb.load(path))
+        kernel = tb.load(path)
+        check_wave(kernel if version == 1 else lambda a, scale, b: kernel(b))
         assert tb.load(path).target == tb.Target("cpu -mcpu=x86-64")
     else:
         with pytest.raises(tb.DeviceError, match="is for x86_64"):

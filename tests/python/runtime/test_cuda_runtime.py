@@ -60,7 +60,9 @@ def test_the_simulator_refuses_host_memory_in_a_launch():
     function = next(op for op in module.body.operations if op.operation.name == "func.func")
     copy = next(op for op in function.regions[0].blocks[0] if op.operation.name == "gpu.memcpy")
     on_gpu, on_host = copy.operands
-    for use in [use for use in on_gpu.uses if use.owner.operation.name == "gpu.launch_func"]:
+    for use in [
+        use for use in on_gpu.uses if use.owner.operation.name == "memref.reinterpret_cast"
+    ]:
         use.owner.operands[use.operand_number] = on_host
     with pytest.raises(tb.SimulationError, match="which is in host memory"):
         simulate(module, "biased")(X, np.zeros_like(X))

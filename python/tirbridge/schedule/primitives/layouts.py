@@ -7,6 +7,7 @@ from typing import Any
 
 from mlir import ir
 
+from tirbridge import _native
 from tirbridge.analysis.accesses import home_of, require_plain, writes
 from tirbridge.analysis.boxes import Box, Decoder, enclose
 from tirbridge.analysis.expr import Atom, Condition, Expr, all_of, at_most, within
@@ -14,17 +15,22 @@ from tirbridge.analysis.regions import RegionModel
 from tirbridge.analysis.untile import Dimension, PointSet
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError
+from tirbridge.ir.constants import add_constant, global_of, is_constant, read_constant
 from tirbridge.ir.dtypes import DTYPES, FLOATS, range_of
 from tirbridge.ir.layouts import LAYOUT, PACKED, SEPARATORS, apply_layouts
 from tirbridge.ir.structure import (
     buffer_attributes,
+    contains,
     dtype_of,
     is_dense,
     is_parameter,
+    name_of,
+    owner_of,
     scope_of,
     set_buffer_attribute,
     value_name,
 )
+from tirbridge.layout.arrays import pack
 from tirbridge.layout.attributes import to_attribute
 from tirbridge.layout.index import Index
 from tirbridge.layout.index_map import IndexMap, apply, as_index_map, invert
@@ -35,7 +41,7 @@ from tirbridge.schedule.buffers import BufferRef, find_buffer
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.nests import child_in
 from tirbridge.schedule.rewrite import after, before, box_block, loop_nest
-from tirbridge.schedule.scratch import keep_independent, settle
+from tirbridge.schedule.scratch import allocate, keep_independent, settle
 from tirbridge.schedule.step import Step
 from tirbridge.script.expressions import Value as ScriptValue
 from tirbridge.script.expressions import literal_of
@@ -60,6 +66,8 @@ def transform_layout(
     leaves padding, it needs a `pad_value`: a constant, or a function of the new indices. Blocks
     named `B_pad` fill the padding of a buffer that the function writes. The map is always proved
     injective, so `assume_injective_transform` is only for TVM's sake.
+
+    On a constant global, the data is repacked now. Views and other functions keep the old data.
     """
     target = _find_dense(step, block, buffer, "lay out")
     if pad_value is not None and scope_of(target) != "global":
@@ -74,14 +82,12 @@ def transform_layout(
     if is_padded and fill is None:
         step.refuse("the map leaves padding, so it needs a pad_value")
 
+    if is_constant(target):
+        return _repack(step, step.scope(block), target, layout, fill)
     marker = None
     if is_padded and writes(step.analysis.accesses_to(target)):
         marker = _mark_fill(step, target)
-    set_buffer_attribute(target, LAYOUT, to_attribute(layout, target.context))
-    try:
-        apply_layouts(step.function.operation.parent)
-    except LayoutError as error:
-        step.refuse(str(error).partition("`: ")[2].partition("\n")[0])
+    _apply(step, target, layout)
     step.tidy()
     if fill is not None and is_parameter(target):
         _record(target, fill)
@@ -89,12 +95,53 @@ def transform_layout(
         _fill_padding(step, target, layout, fill, marker)
 
 
+def _apply(step: Step, buffer: ir.Value, layout: IndexMap) -> None:
+    set_buffer_attribute(buffer, LAYOUT, to_attribute(layout, buffer.context))
+    try:
+        apply_layouts(step.function.operation.parent)
+    except LayoutError as error:
+        step.refuse(str(error).partition("`: ")[2].partition("\n")[0])
+
+
+def _repack(
+    step: Step, block: ir.OpView, old: ir.Value, layout: IndexMap, fill: PadValue | None
+) -> None:
+    """Move the loads of a constant to a new global, which takes its name."""
+    read, declared, name = owner_of(old), global_of(old), str(value_name(old))
+    loads = [use.owner for use in old.uses if name_of(use.owner) in ("memref.load", "affine.load")]
+    if declared is None or not any(contains(block, load) for load in loads):
+        step.refuse("only loads can follow a layout, and the block reads it in another way")
+    symbol, element = declared.attributes["sym_name"].value, old.type.element_type
+    with before(read):
+        # The pass moves the accesses of scratch, so scratch stands in until it has.
+        stand_in = allocate(old, step.analysis.reader.shape(old), name, "global")
+        for load in loads:
+            load.operands[0] = stand_in
+        _apply(step, stand_in, layout)
+        packed = pack(layout, read_constant(old), 0 if fill is None else fill)
+    if list(old.uses):
+        set_buffer_attribute(old, "tir.name", ir.StringAttr.get(step.buffer_name(f"{name}_old")))
+    else:
+        read.operation.erase()
+    if symbol not in _native.list_symbols(step.function.operation.parent):
+        declared.operation.erase()
+    with before(owner_of(stand_in)), owner_of(stand_in).location:
+        new = add_constant(step.function, symbol, packed, element)
+    set_buffer_attribute(new, "tir.name", ir.StringAttr.get(name))
+    stand_in.replace_all_uses_with(new)
+    owner_of(stand_in).operation.erase()
+    step.tidy()
+
+
 def _find_dense(step: Step, block: Block | str, wanted: BufferRef, action: str) -> ir.Value:
     buffer, _ = find_buffer(step, step.scope(block), wanted, "write")
     step.action = f"{action} `{value_name(buffer)}`"
     if not is_dense(buffer):
         step.refuse("it has declared strides")
-    require_plain(step.analysis.accesses_to(buffer))
+    if not is_constant(buffer):
+        if global_of(buffer) is not None:
+            step.refuse("it is a global, but not a constant whose data the module holds")
+        require_plain(step.analysis.accesses_to(buffer))
     return buffer
 
 
@@ -211,6 +258,8 @@ def set_axis_separator(
 ) -> None:
     """Choose the axes at which flattening starts a new axis: `k` of them leave `k + 1` axes."""
     target = _find_dense(step, block, buffer, "separate the axes of")
+    if is_constant(target):
+        step.refuse("it is a constant, which is always flat")
     rank, given = target.type.rank, axis_separators
     is_valid = isinstance(given, list) and all(type(each) is int for each in given)
     if not is_valid or given != sorted(set(given) & set(range(1, rank))):

@@ -3,6 +3,7 @@
 from mlir import ir
 
 from tirbridge.dialects import tir
+from tirbridge.ir.constants import is_constant
 from tirbridge.ir.ops import Role
 from tirbridge.ir.structure import is_dense, name_of, owner_of, role_of, value_name
 from tirbridge.schedule.buffers import BufferRef, find_buffer
@@ -17,7 +18,7 @@ def _find_scratch(step: Step, block: Block | str, wanted: BufferRef, action: str
     buffer, _ = find_buffer(step, step.block(block), wanted, "write")
     step.action = f"{action} `{value_name(buffer)}`"
     if not is_scratch(buffer):
-        step.refuse("it is a parameter, not scratch")
+        step.refuse(f"it is a {'constant' if is_constant(buffer) else 'parameter'}, not scratch")
     for user in (use.owner for use in buffer.uses):
         if role_of(user) not in (Role.ACCESS, Role.INERT) and name_of(user) != "memref.dim":
             step.refuse(f"`{name_of(user)}` depends on its type", user)

@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from mlir import ir
 
 from tirbridge.ir.attributes import fill_in
 from tirbridge.ir.structure import collect, name_of
-from tirbridge.simulate.closures import constant_global, refuse
+from tirbridge.simulate.closures import constant_array, refuse
 from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
 from tirbridge.simulate.gpu.storage import DeviceBuffer, Label, Memory, label_of
 from tirbridge.simulate.gpu.threads import MOST_ELEMENTS, Threads
@@ -159,7 +158,7 @@ def _dim(code: DeviceFunction, op: ir.OpView) -> Step:
 
 def view_of_global(op: ir.OpView) -> View:
     name, kind = op.attributes["name"].value, op.result.type
-    data = np.array(constant_global(op)).astype(numpy_type(kind))
+    data = constant_array(op).astype(numpy_type(kind), copy=False)
     data.flags.writeable = False
     label, memory = Label(name, "global", tuple(kind.shape)), Memory.of_argument(data, False)
     return view_of(DeviceBuffer(label, memory, data.dtype, data.size), kind.shape)
