@@ -170,7 +170,17 @@ class Computation:
     def is_contraction(self) -> bool:
         """Whether it sums products of operands that are each used several times."""
         large = [use for use in self.inputs if use.axes.intersection(self.reduced)]
-        return len(large) > 1 and all(self.count() >= 2 * self.count(use.axes) for use in large)
+        return len(large) > 1 and all(self.count() >= 2 * self._distinct(use) for use in large)
+
+    def _distinct(self, use: Use) -> int:
+        """The subscripts of `use`, of which the outputs of a grouped convolution share many."""
+        count = self.count(use.axes)
+        for index in use.indices:
+            for atom in (atom for atom in index.terms if atom.kind == "div"):
+                dividend, divisor = atom.operands
+                if positions_in(dividend) <= {*self.spatial} and divisor.number:
+                    count //= divisor.number
+        return count
 
     def role(self, axis: int) -> Role:
         users = frozenset(at for at, each in enumerate(self.operands) if axis in each.axes)

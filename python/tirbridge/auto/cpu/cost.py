@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from tirbridge.auto.cpu.machine import Machine
+from tirbridge.auto.cpu.packing import needs_unfolding
 from tirbridge.auto.cpu.plan import CpuPlan, Instruction, Pack, Tile
 from tirbridge.auto.cpu.terms import (
     LINE,
@@ -63,6 +64,7 @@ class CostModel:
         self._terms: dict[Instruction, tuple[list[Term], int]] = {}
         self._kernels: dict[Microkernel, float] = {}
         self._shares: dict[object, list[tuple[bool, bool, float, float, int, bool]]] = {}
+        self._unfolded: dict[tuple[Tile, int, bool], bool] = {}
         self._output = AccessPattern(nest.outputs[0])
         caches = self._target.caches
         self._ways = caches.l1 // PAGE
@@ -168,8 +170,10 @@ class CostModel:
         for axis, count in ((tile.row, tile.height), (tile.column, tile.width)):
             whole, rest = (1, 0) if axis is None else divmod(trips[axis], count)
             parts.append([(whole, count), (1, rest)][: 1 + bool(rest)])
-            # A ragged tile needs a second copy of the code.
-            doubled += 0.01 * (rest > 0 and axis is not None and nest.axes[axis].is_constant)
+            # A ragged tile needs a second copy of the code, and a symbolic edge needs several.
+            doubled += (
+                0.03 if axis is not None and not nest.axes[axis].is_constant else 0.01 * bool(rest)
+            )
         depth = math.prod(trips[at] for at in nest.reduced)
         others = math.prod(trips[at] for at in nest.spatial if at not in tile.counts)
         total = others * sum(
@@ -182,18 +186,25 @@ class CostModel:
             total += results * (2 * self.lanes.bit_length() + self._registers(tile.instruction, 0))
         else:
             is_straight = self._output.step(tile.column or 0)[0] == 1
-            short = self.lanes / min(tile.height, self.lanes)
+            is_paired = tile.row is not None and self._output.step(tile.row)[0] == 1
+            short = self.lanes / min(tile.height if is_paired else 1, self.lanes)
             total += results / self.lanes * (_COPIED + (not is_straight) * _TURNED * (1 + short))
         self._kernels[kernel] = total * doubled
         return total * doubled
 
-    def _packed(self, term: Term, width: int, extents: Sequence[int]) -> WorkingSet:
-        """Scratch is dense, and a sliding window is not unfolded there."""
+    def _scratch(self, kernel: Microkernel, number: int) -> Callable[[Sequence[int]], WorkingSet]:
+        terms, is_tiled = self.terms(kernel.tile.instruction), number in kernel.tiled
+        key = kernel.tile._replace(height=1, width=1), number, is_tiled
+        if key not in self._unfolded:
+            self._unfolded[key] = needs_unfolding(self.nest, kernel.tile, terms, number, is_tiled)
+        return partial(self._packed, terms[number], self._unfolded[key])
+
+    def _packed(self, term: Term, is_unfolded: bool, extents: Sequence[int]) -> WorkingSet:
         count = math.prod([extents[at] for at in term.axes])
-        if not term.uses[1:]:
+        if not is_unfolded:
             own = term.patterns[0].footprint(extents)
             count = min(count, own.runs * own.length // term.uses[0].width)
-        return WorkingSet(1, count * width, count * width)
+        return WorkingSet(1, count * term.width, count * term.width)
 
     def _dense(self, pattern: AccessPattern, extents: Sequence[int]) -> WorkingSet:
         count = math.prod([extents[at] for at in pattern.use.axes]) * pattern.use.size
@@ -204,7 +215,7 @@ class CostModel:
         """The cycles to pack all of a term once, if nothing waited for memory."""
         tile = kernel.tile
         term = self.terms(tile.instruction)[term_number]
-        length = self._packed(term, term.width, self._sizes).length
+        length = self._scratch(kernel, term_number)(self._sizes).length
         each = _COPIED + (0 if tile.instruction.intrinsic else term.weight / _UNITS)
         lane = tile.column if tile.column in term.axes else tile.row
         if term_number in kernel.tiled and lane is not None:
@@ -213,15 +224,13 @@ class CostModel:
             each *= max(self.lanes / tile.span(lane), 1)
         return length * 8 / self._target.vector_bits * each
 
-    def _streams(self, plan: CpuPlan, home: int) -> list[_Stream]:
+    def _streams(self, plan: CpuPlan, kernel: Microkernel, home: int) -> list[_Stream]:
         packs = {pack.term: pack for pack in plan.packs}
         sums = load_of(self.nest.outputs[0])
-        streams = [_Stream(partial(self._packed, sums, sums.width), sums.axes, home)]
+        streams = [_Stream(partial(self._packed, sums, True), sums.axes, home)]
         for at, term in enumerate(self.terms(plan.tile.instruction)):
             if (pack := packs.get(at)) and pack.is_tiled:
-                streams.append(
-                    _Stream(partial(self._packed, term, term.width), term.axes, pack.depth)
-                )
+                streams.append(_Stream(self._scratch(kernel, at), term.axes, pack.depth))
                 continue
             for pattern in term.patterns:
                 is_dense = pattern.use.name in plan.constants
@@ -243,7 +252,7 @@ class CostModel:
         kernel = kernel_of(plan, self.terms(tile.instruction))
         compute = self.compute(kernel) + self._loop_overhead(plan, summed, visits)
 
-        streams = self._streams(plan, home)
+        streams = self._streams(plan, kernel, home)
         prints = [[each.footprint(own) for own in extents] for each in streams]
         alone = ahead = 0.0
         waits = []
@@ -300,7 +309,7 @@ class CostModel:
             fetch = self._caches[-1], [pattern.footprint(own)], 0, visits[pack.depth :]
             total += _traffic(*fetch) + _stalls(*fetch)
         if cache and not pack.depth:
-            total += self._packed(term, term.width, own).length / LINE * cache.cycles
+            total += self._scratch(kernel, pack.term)(own).length / LINE * cache.cycles
         return total
 
 

@@ -4,9 +4,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tirbridge.auto.cpu.copies import finish_copy
-from tirbridge.auto.cpu.instructions import tiled_dimension, windows
+from tirbridge.auto.cpu.instructions import windows
 from tirbridge.auto.cpu.machine import Machine
-from tirbridge.auto.cpu.packing import tile_layout
+from tirbridge.auto.cpu.packing import needs_unfolding, tile_layout
 from tirbridge.auto.cpu.plan import CpuPlan, Pack
 from tirbridge.auto.cpu.terms import Term
 from tirbridge.auto.normalize import find_drain, find_fillers, stage
@@ -43,19 +43,7 @@ class _PlanEmitter:
             self._sch.transform_layout(block, use.name, layout, 0 if is_whole or window else None)
 
     def _needs_unfolding(self, pack: Pack) -> bool:
-        """Whether a copy of the buffer's own shape could not be laid out as the tile needs."""
-        (use, *_), tile = self._terms[pack.term].uses, self._plan.tile
-        if use.subscript is not None:
-            return True
-        if (window := self._windows.get(pack.term + 1)) and window.dimensions(use) is None:
-            return not window.fits(self._nest, use)
-        axis = tile.column if tile.column in use.axes else tile.row
-        if not pack.is_tiled or axis is None:
-            return False
-        dimension = tiled_dimension(use, axis, tile.span(axis) if not pack.depth else 1)
-        return dimension is None or bool(
-            use.axes_in(slice(dimension, dimension + 1)) & {*self._nest.reduced}
-        )
+        return needs_unfolding(self._nest, self._plan.tile, self._terms, pack.term, pack.is_tiled)
 
     def _stage_for_intrinsic(self) -> Block:
         """Give scratch to the output and to the packed inputs. Returns the output's copy."""

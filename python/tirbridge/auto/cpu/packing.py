@@ -3,11 +3,26 @@
 from collections.abc import Callable
 
 from tirbridge.analysis.expr import ZERO
-from tirbridge.auto.cpu.instructions import OperandTile, tiled_dimension
-from tirbridge.auto.cpu.plan import CpuPlan
+from tirbridge.auto.cpu.instructions import OperandTile, tiled_dimension, windows
+from tirbridge.auto.cpu.plan import CpuPlan, Tile
+from tirbridge.auto.cpu.terms import Term
 from tirbridge.layout.algebra import positions_in, substitute
 from tirbridge.layout.index import Index
 from tirbridge.schedule.computation import Nest, Use
+
+
+def needs_unfolding(nest: Nest, tile: Tile, terms: list[Term], number: int, is_tiled: bool) -> bool:
+    """Whether a term's copy needs a dimension for each axis, rather than its buffer's shape."""
+    use, *others = terms[number].uses
+    if others or use.subscript is not None or use.axes != terms[number].axes:
+        return True
+    if (window := windows(tile.instruction).get(number + 1)) and window.dimensions(use) is None:
+        return not window.fits(nest, use)
+    axis = tile.column if tile.column in use.axes else tile.row
+    if not is_tiled or axis not in use.axes or axis is None:
+        return False
+    dimension = tiled_dimension(use, axis, 1)
+    return dimension is None or bool(positions_in(use.indices[dimension]) & {*nest.reduced})
 
 
 def tile_layout(

@@ -33,7 +33,15 @@ def _even(count: int, parts: int) -> int:
 
 
 class Planner:
-    def __init__(self, machine: Machine, nest: Nest, instructions: Iterable[Instruction]) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        nest: Nest,
+        instructions: Iterable[Instruction],
+        like: CpuPlan | None = None,
+    ) -> None:
+        """`like` is a plan whose layouts of constants all plans must share."""
+        self._like = like.tile if like and like.constants else None
         self._machine, self.nest, self.model = machine, nest, CostModel(machine, nest)
         self._instructions = list(instructions)
         self._moving = [at for at in nest.spatial if nest.axes[at].size > 1]
@@ -145,6 +153,13 @@ class Planner:
                     left -= 1
                     yield sized
 
+    def _suits(self, kernel: Microkernel) -> bool:
+        tile, like = kernel.tile, self._like
+        if like is None or like.column is None:
+            return True
+        is_alike = (tile.instruction, tile.column) == (like.instruction, like.column)
+        return is_alike and like.span(like.column) % tile.span(like.column) == 0
+
     def _least(self, kernel: Microkernel) -> float:
         """No plan around `kernel` takes fewer cycles."""
         return self.model.compute(kernel) + sum(
@@ -167,7 +182,7 @@ class Planner:
                     forms.setdefault(form, []).extend(
                         self._sizes(Microkernel(tile, packed, tiled), terms)
                     )
-        best = (sorted(own, key=self._least)[:each] for own in forms.values())
+        best = (sorted(filter(self._suits, own), key=self._least)[:each] for own in forms.values())
         return sorted((kernel for own in best for kernel in own), key=self._least)
 
     def _output_order(self) -> list[int]:

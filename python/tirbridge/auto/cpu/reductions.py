@@ -55,13 +55,14 @@ def find_intrinsic(machine: Machine, nest: Nest) -> IntrinsicInfo | None:
     return None
 
 
-def plan_for(machine: Machine, nest: Nest) -> Planner:
+def plan_for(machine: Machine, nest: Nest, like: CpuPlan | None = None) -> Planner:
     """The planner over every instruction that suits the block."""
     instructions: list[Instruction] = []
     if intrinsic := find_intrinsic(machine, nest):
         with suppress(MismatchError):
             instructions += intrinsic_instructions(intrinsic, nest)
-    return Planner(machine, nest, [*instructions, *vector_instructions(nest, machine.lanes(nest))])
+    instructions += vector_instructions(nest, machine.lanes(nest))
+    return Planner(machine, nest, instructions, like)
 
 
 def _join_axes(machine: Machine, nest: Nest) -> Nest:

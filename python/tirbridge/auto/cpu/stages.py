@@ -26,8 +26,14 @@ def _rules_for(machine: Machine, nest: Nest) -> list[Rule[Machine]]:
 
 def _schedule_group(machine: Machine, group: FusionGroup) -> None:
     nests = tuple(nest for nest, _ in reversed(group.members))
-    followed = [nest for nest in nests if find_epilogue(nest, nests)]
-    is_chain = len(nests) - len(followed) > 1 or any(not nest.is_contraction for nest in followed)
+    heavy = [at for at, nest in enumerate(nests) if nest.is_contraction]
+    if len(heavy) == 1 and heavy[0]:
+        # A lone contraction gains more from a free hand than from finding its input in the cache.
+        for part in (nests[: heavy[0]], nests[heavy[0] :]):
+            for each in reversed(find_groups(list(part))):
+                _schedule_group(machine, each)
+        return
+    is_chain = sum(not find_epilogue(nest, nests) for nest in nests) > 1
     fused = attempt(machine.sch, fuse, machine, group) if is_chain else []
     absorbed: set[Block] = set()
     for nest in nests:

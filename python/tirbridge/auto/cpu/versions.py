@@ -1,10 +1,110 @@
 """Splits the range of a symbolic size where one plan will not do for all of it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from tirbridge.auto.cpu.cost import CostModel
 from tirbridge.auto.cpu.machine import Machine
+from tirbridge.auto.cpu.plan import CpuPlan
+from tirbridge.auto.cpu.reductions import plan_for
+from tirbridge.auto.groups import find_groups
+from tirbridge.auto.protocol import attempt
+from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
+
+_PROBES = 2048, 128, 32, 16, 8, 4, 2, 1
+"""The sizes at which plans are compared. Any size above the first is like it."""
+_MOST_VERSIONS = 4
+# A plan serves a size if it is within this of the best there.
+_MOST_REGRET = 1.12
+# The cycles of a call, beside which the smallest kernels all take the same time.
+_CALL = 2000
+
+
+def _segments(nests: list[Nest]) -> Iterator[list[Nest]]:
+    """The shortest runs of stages that hold whole fusion groups."""
+    ends = list(range(len(nests)))
+    for group in find_groups(nests):
+        places = [nests.index(nest) for nest, _ in group.members]
+        ends[min(places)] = max(places)
+    start = end = 0
+    for at in range(len(nests)):
+        if (end := max(end, ends[at])) == at:
+            yield nests[start : at + 1]
+            start = at + 1
+
+
+def _at(machine: Machine, symbol: str, size: int) -> Machine:
+    return replace(machine, sizes={**machine.sizes, symbol: size})
+
+
+def _cycles(machine: Machine, plans: dict[Block, CpuPlan]) -> float:
+    costs = (CostModel(machine, machine.read(block)).cycles(plan) for block, plan in plans.items())
+    return _CALL + sum(costs)
+
+
+def _find_ranges(machine: Machine, sums: list[Block], symbol: str) -> list[tuple[int, int]]:
+    """The greatest size of each version and the size to plan it for, from the last to the first."""
+    least, most = machine.ranges.get(symbol, (1, _PROBES[0]))
+    sizes = [most, *(size for size in _PROBES if least < size < most), max(least, 1)]
+    found: list[tuple[int, int]] = []
+    first: dict[Block, CpuPlan] = {}
+    plans: dict[Block, CpuPlan] = {}
+    above = most
+    for size in dict.fromkeys(sizes):
+        here, own = _at(machine, symbol, size), {}
+        best = last = float(_CALL)
+        for block in first or sums:
+            planner = plan_for(here, here.read(block), like=first.get(block))
+            cycles = planner.model.cycles(plans[block]) if plans else 0
+            last += cycles
+            if planner.best:
+                cycles, own[block] = planner.best
+            best += cycles
+        if not found:
+            found, first, plans = [(size, size)], own, own
+        elif last > _MOST_REGRET * best and len(found) < _MOST_VERSIONS:
+            own, bound = plans | own, size
+            for between in (size + (above - size) * n // 4 for n in (1, 2, 3)):
+                there = _at(machine, symbol, between)
+                if between > bound and _cycles(there, own) > _cycles(there, plans):
+                    break
+                bound = between
+            found, plans = [*found, (bound, size)], own
+        above = size
+    return found
+
+
+def _split(machine: Machine, nests: list[Nest]) -> Iterator[tuple[Machine, list[Block]]]:
+    """The last version comes first, since it chooses the layouts of the constants."""
+    blocks = [nest.block for nest in nests]
+    later: list[tuple[Machine, list[Block]]] = []
+    sums = [nest for nest in nests if nest.reduced and nest.is_plain and not nest.is_nested]
+    for symbol in sorted({symbol for nest in sums for symbol in nest.symbols}):
+        least, most = machine.ranges.get(symbol, (1, _PROBES[0]))
+        if least == most:
+            continue
+        own = [nest.block for nest in sums if symbol in nest.symbols]
+        _, *smaller = _find_ranges(machine, own, symbol)
+        smaller = smaller[: max(_MOST_VERSIONS - 1 - len(later), 1)][::-1]
+        bounds = [bound for bound, _ in smaller]
+        sch = machine.sch
+        for copies in attempt(sch, sch.version, blocks, symbol, bounds) if smaller else ():
+            for at, (bound, size) in enumerate(smaller):
+                mine = copies[at * len(blocks) : (at + 1) * len(blocks)]
+                later.append((_at(machine, symbol, size), mine))
+                for block in mine:
+                    machine.report(machine.read(block), "version", f"for {symbol} up to {bound}")
+        machine = _at(machine, symbol, most)
+    yield machine, blocks
+    yield from later
 
 
 def make_versions(machine: Machine, blocks: list[Block]) -> Iterator[tuple[Machine, list[Block]]]:
-    yield machine, blocks
+    """Runs of stages, each with the sizes to plan it for."""
+    nests = list(map(machine.read, blocks))
+    if not any(nest.symbols and nest.reduced for nest in nests):
+        yield machine, blocks
+        return
+    for segment in _segments(nests):
+        yield from _split(machine, segment)
