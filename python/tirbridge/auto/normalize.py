@@ -138,11 +138,16 @@ def ragged_axes(nest: Nest, multiples: Mapping[int, int]) -> set[int]:
 
 
 def stage(
-    context: Context, nest: Nest, reindexed: Collection[int], multiples: Mapping[int, int]
+    context: Context,
+    nest: Nest,
+    reindexed: Collection[int],
+    multiples: Mapping[int, int],
+    stored: Collection[str] = (),
 ) -> Nest:
     """Reindex the operands with these numbers, and round axes up to `multiples`.
 
     Other operands are reindexed if the padding needs it. Each input is copied at most once.
+    The buffers that are `stored` have layouts with the padding already.
     """
     sch, block, padded = context.sch, nest.block, ragged_axes(nest, multiples)
     now, doubled = nest, []
@@ -150,7 +155,7 @@ def stage(
         use = (now.operands + now.others)[at]
         is_padded, is_shared = bool(padded & use.axes), use.subscript is not None
         is_plain = all(map(use.is_plain_in, padded)) and not (is_shared and padded)
-        if at in reindexed or not is_plain:
+        if at in reindexed or not (is_plain or use.name in stored):
             options: dict[str, Any] = {"subscript": use.subscript} if is_shared else {}
             copy = sch.reindex(block, use.name if at else ("write", 0), **options)
             now = context.read(block)

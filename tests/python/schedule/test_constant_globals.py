@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
-from support.running import numpy_type
+from support.running import numpy_type, script
 from tirbridge.ir.dtypes import DTYPES
 from tirbridge.runtime.binaries import find_binary
 from tirbridge.tuning.keys import function_key
@@ -176,3 +176,37 @@ def test_one_element_tells_programs_apart(form, tmp_path, monkeypatch):
     for function, w in (first, W), (second, other), (again, W):
         check_layer(tb.compile(function), w, np.ones_like(X))
     assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("is_global", [False, True])
+@pytest.mark.parametrize("pad_value", [0, float("inf")])
+def test_pad_einsum_reads_the_padding_of_a_layout(is_global, pad_value):
+    body = """
+        for i, j, k in T.grid(4, 20, 24):
+            with T.block("matmul"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                with T.init():
+                    Y[vi, vj] = 0
+                Y[vi, vj] += X[vi, vk] * W[vj, vk]
+    """
+    parameters = "X: T.Buffer((4, 24)), W: T.Buffer((20, 24)), Y: T.Buffer((4, 20))"
+    sch = tb.Schedule(dense_layer(W) if is_global else script(parameters, body))
+    sch.transform_layout("matmul", "W", lambda n, k: (n // 8, k // 5, n % 8, k % 5), pad_value)
+    with pytest.raises(tb.ScheduleError, match="must index `W` by itself"):
+        sch.pad_einsum("matmul", [1, 16, 5])
+    sch.pad_einsum("matmul", [1, 8, 5])
+    text = str(sch.func)
+    assert "W_pad" not in text
+    # Only padding of zeros lets the extra terms into the sum.
+    assert ("scf.if" in text.partition('"matmul"')[2]) == bool(pad_value)
+    kernel = tb.compile(sch)
+    check_layer(kernel if is_global else kernel.with_constants(W=W))
+
+
+def test_the_rules_store_a_ragged_constant_for_an_instruction():
+    target = "cpu -mtriple=x86_64-linux-gnu -mcpu=cascadelake"
+    w, x = (RANDOM.integers(-9, 9, (n, 67)).astype("int8") for n in (41, 4))
+    sch = tb.auto_schedule(dense_layer(w, "resource", 4, "i8", "i32"), target)
+    text = str(sch.func)
+    assert "tir.tensorized" in text and "memref<41x67xi8>" not in text and "W_pad" not in text
+    check_layer(tb.interpret(sch.func), w, x, "int32")

@@ -49,7 +49,7 @@ class _PlanEmitter:
         """Give scratch to the output and to the packed inputs. Returns the output's copy."""
         sch, nest, packs = self._sch, self._nest, self._plan.packs
         unfolded = {0, *(pack.term + 1 for pack in packs if self._needs_unfolding(pack))}
-        now = stage(self._machine, nest, unfolded, self._instruction.steps)
+        now = stage(self._machine, nest, unfolded, self._instruction.steps, self._plan.constants)
         fillers = find_fillers(sch, nest.block)
         for pack in packs:
             name = now.operands[pack.term + 1].name

@@ -69,6 +69,8 @@ def tile_layout(
             digits
             and last
             and last[0] in extents
+            # A constant must have room for its last instruction.
+            and (not is_whole or last[0] in spans or use.shape[last[0]] % extents[last[0]] == 0)
             and digits[0].expr == i[last[0]].expr % extents[last[0]]
         ):
             # The instructions lie end to end, so their dimension stays whole.

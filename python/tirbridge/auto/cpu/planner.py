@@ -11,7 +11,7 @@ from tirbridge.auto.cpu.machine import LEAST_PARALLEL_WORK, Machine
 from tirbridge.auto.cpu.plan import CpuPlan, Instruction, Level, Pack, Tile
 from tirbridge.auto.cpu.terms import Term, divisors
 from tirbridge.auto.normalize import ragged_axes
-from tirbridge.schedule.computation import Nest
+from tirbridge.schedule.computation import Nest, Use
 
 # Each row takes an address register, and wide tiles make panels that outgrow the cache.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_ROWS_OF_SUMS = 14, 8, 6
@@ -47,6 +47,12 @@ class Planner:
         self._moving = [at for at in nest.spatial if nest.axes[at].size > 1]
         self._is_shared = not nest.is_nested and nest.work >= LEAST_PARALLEL_WORK
 
+    def _ends_with(self, use: Use, axis: int) -> bool:
+        """Whether the iterations that round `axis` up would read the padding of a layout."""
+        own, dimension = self.nest.axes[axis], use.dimension_of(axis)
+        is_plain = dimension is not None and use.is_plain_in(axis) and not use.symbolic
+        return is_plain and own.is_constant and use.shape[dimension or 0] == own.size
+
     def _can_store(self, term: Term, instruction: Instruction, lane: int | None) -> bool:
         """Whether the term's buffers are constants that can be given the layout of a panel."""
         ragged = ragged_axes(self.nest, instruction.steps) if instruction.intrinsic else set()
@@ -54,8 +60,7 @@ class Planner:
             use.name in self._machine.constants
             and use.subscript is None
             and use.is_dense
-            and all(map(use.is_plain_in, ragged))
-            and not ragged & use.axes
+            and all(self._ends_with(use, at) for at in ragged & use.axes)
             and (lane not in use.axes or tiled_dimension(use, lane, 1) is not None)
             and all(divisors(use, at) is not None for at in use.axes)
             and all(
@@ -76,7 +81,7 @@ class Planner:
         if window := windows(instruction).get(number + 1):
             (use,) = term.uses
             is_whole = not ragged_axes(nest, instruction.steps) & use.axes
-            if use.scope != window.wanted.scope or not is_whole:
+            if use.scope != window.wanted.scope or not (is_whole or is_stored):
                 return [_PACKED if tile.column in term.axes else _CONVERTED]
             if is_stored:
                 return [_STORED]

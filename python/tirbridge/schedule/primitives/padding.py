@@ -38,6 +38,7 @@ from tirbridge.schedule.nests import contents, is_visible, loops_around
 from tirbridge.schedule.rewrite import after, before, loop_nest, use_iterators, wrap_in_if
 from tirbridge.schedule.scratch import allocate, keep_independent
 from tirbridge.schedule.step import Step, label
+from tirbridge.schedule.stored_padding import RoundedLoops
 
 _LARGEST = 1 << 20
 # Each of these takes zero to zero.
@@ -50,6 +51,8 @@ def pad_einsum(step: Step, block: Block | str, padding: Sequence[int]) -> None:
     Each iterator must be bound to a loop of its own, and a padded one must index buffers by
     itself. The block gets padded copies of those buffers, which blocks named `X_pad` fill and
     crop. Padded terms of a reduction are its identity, or else are skipped by a test.
+
+    An input that it does not index by itself is read in place, if its layout has left the room.
     """
     op = step.block(block)
     step.action = f"pad {label(op)}"
@@ -70,12 +73,15 @@ def pad_einsum(step: Step, block: Block | str, padding: Sequence[int]) -> None:
         if role_of(other) in (Role.CALL, Role.UNKNOWN) or name_of(other) == "scf.while":
             step.refuse(f"its `{name_of(other)}` would also run on the padding", other)
     require_plain(analysis.accesses_in(op))
-    _check_subscripts(step, op, root, accesses, padded)
+    room = RoundedLoops(extents, rounded, analysis.site_of(root).conditions)
+    in_place = _find_roomy(accesses, padded, room)
+    _check_subscripts(step, op, root, accesses, padded, in_place)
 
     copies = []
     summed = [v for v in padded if any(v not in store.indices for store in writes(accesses))]
-    fills = _neutral_fills(step, op, accesses, summed) if summed else {}
-    for buffer in buffers_of([a for a in accesses if not padded.keys().isdisjoint(a.indices)]):
+    fills = _neutral_fills(step, op, accesses, summed, room, in_place) if summed else {}
+    copied = [a for a in accesses if a.buffer not in in_place and padded.keys() & {*a.indices}]
+    for buffer in buffers_of(copied):
         own = [access for access in accesses if access.buffer == buffer]
         axes = list(zip(own[0].indices, analysis.reader.shape(buffer)))
         shape = [maximum(rounded.get(index, size), ZERO) for index, size in axes]
@@ -109,6 +115,19 @@ def pad_einsum(step: Step, block: Block | str, padding: Sequence[int]) -> None:
     keep_independent(step, [op, *copies])
 
 
+def _find_roomy(
+    accesses: list[Access], padded: dict[Expr, Expr], room: RoundedLoops
+) -> list[ir.Value]:
+    """The inputs that cannot be given a padded copy, and need none."""
+    atoms = {variable.atom for variable in padded}
+    tiled = [a for a in accesses if any(i not in padded and atoms & {*i.atoms} for i in a.indices)]
+    return [
+        buffer
+        for buffer in buffers_of(tiled)
+        if all(room.has_room(access) for access in accesses if access.buffer == buffer)
+    ]
+
+
 def _is_overwritten(
     step: Step, block: tir.BlockOp, accesses: list[Access], extents: dict[Expr, Expr]
 ) -> bool:
@@ -130,6 +149,7 @@ def _check_subscripts(
     root: ir.OpView,
     accesses: list[Access],
     padded: dict[Expr, Expr],
+    in_place: list[ir.Value],
 ) -> None:
     """The extra iterations may touch nothing but padding, and what the others touch."""
     analysis, atoms = step.analysis, {variable.atom for variable in padded}
@@ -146,10 +166,11 @@ def _check_subscripts(
 
     for access in accesses:
         name = value_name(access.buffer)
-        if any(index not in padded and any(map(is_risky, index.atoms)) for index in access.indices):
+        indices = () if access.buffer in in_place else access.indices
+        if any(index not in padded and any(map(is_risky, index.atoms)) for index in indices):
             step.refuse(f"a padded iterator must index `{name}` by itself", access.op)
         subscripts = {each.indices for each in accesses if each.buffer == access.buffer}
-        if len(subscripts) > 1 and not padded.keys().isdisjoint(access.indices):
+        if len(subscripts) > 1 and not padded.keys().isdisjoint(indices):
             step.refuse(f"it uses `{name}` with different subscripts", access.op)
         # In a padded iteration, a test may let through an access that it used to stop.
         inner = zip(access.site.bodies, access.site.conditions)
@@ -166,7 +187,12 @@ def _check_subscripts(
 
 
 def _neutral_fills(
-    step: Step, block: tir.BlockOp, accesses: list[Access], summed: list[Expr]
+    step: Step,
+    block: tir.BlockOp,
+    accesses: list[Access],
+    summed: list[Expr],
+    room: RoundedLoops,
+    in_place: list[ir.Value],
 ) -> dict[ir.Value, int | float] | None:
     """What to pad inputs with so that the extra terms change nothing, if anything does that."""
     body = step.analysis.inside(block)
@@ -181,14 +207,16 @@ def _neutral_fills(
     is_sum = update.reducer in ("arith.addf", "arith.addi")
     factors = [loads.get(value) for value in (_factors(terms[0]) if is_sum else terms)]
     # Every factor must be padding, since zero times infinity is not zero.
-    if not all(
-        load and {*summed} <= {*load.indices} and load.buffer != stores[0].buffer
-        for load in factors
-    ):
-        return None
-    return {
-        load.buffer: _native.identity(update.reducer, terms[0].type) for load in factors if load
-    }
+    fills = {}
+    for load in factors:
+        if not load or load.buffer == stores[0].buffer:
+            return None
+        if load.buffer not in in_place and not {*summed} <= {*load.indices}:
+            return None
+        fill = fills[load.buffer] = _native.identity(update.reducer, terms[0].type)
+        if load.buffer in in_place and not room.reads_only(load, summed, fill):
+            return None
+    return fills
 
 
 def _factors(value: ir.Value) -> list[ir.Value]:
