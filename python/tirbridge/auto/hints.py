@@ -4,10 +4,9 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tirbridge.analysis.reader import Reader
 from tirbridge.errors import ScheduleError
-from tirbridge.ir.signature import signature_of
 from tirbridge.ir.structure import body_of, is_buffer, is_written, value_name
-from tirbridge.runtime.arrays import symbols_of
 from tirbridge.schedule.computation import Nest
 from tirbridge.script.program import Module, PrimFunc, to_laid_out
 
@@ -56,8 +55,8 @@ def read_hints(func: PrimFunc | Module, sizes: Sizes | None, constants: Iterable
     functions = [each.operation for each in to_laid_out(func, "auto_schedule").values()]
     parameters = [each for function in functions for each in body_of(function).arguments]
     symbols = {str(value_name(each)) for each in parameters if not is_buffer(each)}
-    for shapes in (signature_of(function).shapes for function in functions):
-        symbols |= symbols_of(["", *(size for shape in shapes.values() for size in shape)])
+    extents = (size for each in filter(is_buffer, parameters) for size in Reader().shape(each))
+    symbols |= {atom.name for size in extents for atom in size.atoms if atom.kind == "size"}
     for name in sizes or ():
         _require_known("symbolic size", name, symbols)
     names = list(constants)
