@@ -14,7 +14,7 @@ from tirbridge.errors import SimulationError as SimulationError
 from tirbridge.runtime import shutdown as _shutdown  # noqa: F401 - it guards every daemon thread
 
 if TYPE_CHECKING:
-    from tirbridge.auto.rules import auto_schedule as auto_schedule
+    from tirbridge.auto.driver import auto_schedule as auto_schedule
     from tirbridge.auto.tensorizing import auto_tensorize as auto_tensorize
     from tirbridge.bridges.linalg import from_linalg as from_linalg
     from tirbridge.bridges.tvm.exporter import to_tvm as to_tvm
@@ -54,7 +54,7 @@ _HOMES = {
     "TensorIntrin": "schedule.intrinsic",
     "TensorizeInfo": "tensorize.mapping",
     "Trace": "schedule.trace",
-    "auto_schedule": "auto.rules",
+    "auto_schedule": "auto.driver",
     "auto_tensorize": "auto.tensorizing",
     "VirtualDevice": "target.virtual_device",
     "compile": "compiler.driver",

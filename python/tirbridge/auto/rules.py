@@ -1,41 +1,15 @@
-"""`auto_schedule`: a fast schedule from the structure of a function, with no measuring."""
-
-from collections.abc import Iterable
+"""Applies the rules for a kind of target to each function."""
 
 from tirbridge.auto.choices import Choices
 from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.stages import schedule_for_cpu
 from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.stages import schedule_for_gpu
-from tirbridge.auto.hints import Hints, Sizes, find_constants, read_hints
+from tirbridge.auto.hints import Hints, find_constants
 from tirbridge.auto.review import review
-from tirbridge.errors import warn_caller
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.script.program import Module, PrimFunc
 from tirbridge.target.target import Target
-
-
-def auto_schedule(
-    func: PrimFunc | Module,
-    target: Target | str = "cpu",
-    *,
-    sizes: Sizes | None = None,
-    constants: Iterable[str] = (),
-) -> Schedule:
-    """Schedule each function by rules, for the registers, the caches and the cores of `target`.
-
-    `sizes` gives a symbolic size its typical value, or its range as `(least, most)`. That affects
-    only speed. The rules may choose the layouts of the inputs that `constants` names, which
-    `kernel.with_constants` then packs once. The signature otherwise stays as it was.
-
-    The rules take only public steps, so `sch.trace` can be read, edited and replayed.
-    `sch.explain()` says what they did with each stage.
-    """
-    notes: list[str] = []
-    sch = apply_rules(func, Target(target), Choices(), read_hints(func, sizes, constants), notes)
-    for note in notes:
-        warn_caller(note)
-    return sch
 
 
 def apply_rules(

@@ -4,7 +4,6 @@ A hit imports only this and `driver`, so neither may import the analysis or the 
 """
 
 import ast
-import linecache
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
@@ -19,7 +18,7 @@ from tirbridge.compiler.options import Options
 from tirbridge.compiler.simulated import SimulatedCode
 from tirbridge.errors import warn_caller
 from tirbridge.ir.constants import with_digests
-from tirbridge.ir.locations import find_place
+from tirbridge.ir.locations import find_place, read_line
 from tirbridge.runtime.calls import Packing, Parameter, Signature
 from tirbridge.target.target import Target
 
@@ -45,18 +44,19 @@ def load_or_build(
     try:
         if (folder := cache_store.find_folder()) is None:
             return build(notes)
-        key = _make_key(modules, target, options, extra)
+        # The simulator may name any place. Other code names only those of its bounds checks.
+        key = make_key(modules, (target._in_full(), tuple(options), extra), target.kind == "gpusim")
         if parts := cache_store.read(folder, key):
             functions, saved_notes, places = ast.literal_eval(parts[0].decode())
             signatures = {each[0]: _from_literal(*each) for each in functions}
             has_places = saved_notes or any(mark in part for part in parts for mark in _CHECKS)
-            is_current = not has_places or places == _digest_places(modules)
+            is_current = not has_places or places == digest_places(modules)
             if is_current and (code := _restore(parts[1:], target, signatures)):
                 notes += saved_notes
                 return code, signatures
-        places = _digest_places(modules)
+        places = digest_places(modules)
         code, made = build(notes)
-        if _is_compiler_unchanged():
+        if is_compiler_unchanged():
             # A literal and not JSON, whose import would add a quarter to the time of a hit.
             facts = ascii([list(map(_to_literal, made.values())), notes, places])
             cache_store.write(folder, key, [facts.encode(), *code.save()])
@@ -66,13 +66,10 @@ def load_or_build(
             warn_caller(note)
 
 
-def _make_key(
-    modules: Sequence[ir.Module], target: Target, options: Options, extra: object
-) -> bytes:
-    facts = cache_store.FORMAT_VERSION, os.geteuid(), _first_build(), target._in_full()
-    digests = [cache_store.digest(ascii((facts, tuple(options), extra)).encode())]
-    # The simulator may name any place. Other code names only those of its bounds checks.
-    has_places = target.kind == "gpusim"
+def make_key(modules: Sequence[ir.Module], facts: object, has_places: bool) -> bytes:
+    """For what this build of the compiler makes of `modules`, given `facts`."""
+    ours = cache_store.FORMAT_VERSION, os.geteuid(), _first_build()
+    digests = [cache_store.digest(ascii((ours, facts)).encode())]
     for module in modules:
         text = with_digests(module.operation).get_asm(
             binary=True,
@@ -84,13 +81,13 @@ def _make_key(
     return cache_store.digest(b"".join(digests))
 
 
-def _digest_places(modules: Sequence[ir.Module]) -> str:
+def digest_places(modules: Sequence[ir.Module]) -> str:
     """Warnings and bounds checks name lines, so they last only while the source is the same."""
     lines = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
         if place := find_place(op.location):
-            lines.append((place, linecache.getline(place.file, place.line)))
+            lines.append((place, read_line(place.file, place.line)))
         return ir.WalkResult.ADVANCE
 
     for module in modules:
@@ -116,7 +113,7 @@ def _describe_build() -> str:
 _first_build = cache(_describe_build)
 
 
-def _is_compiler_unchanged() -> bool:
+def is_compiler_unchanged() -> bool:
     """A process that outlives an upgrade must not file its code as the new compiler's."""
     try:
         with open("/proc/self/maps", "rb") as maps:

@@ -74,7 +74,7 @@ def remember_source(text: str, file: str | None, kind: str) -> tuple[str, list[s
     return file, lines
 
 
-def _read_line(file: str, line: int) -> str:
+def read_line(file: str, line: int) -> str:
     """MLIR text can give any path as a location, and reading a pipe might never end."""
     is_source = file in linecache.cache or os.path.isfile(file)
     return linecache.getline(file, line).rstrip() if is_source else ""
@@ -91,7 +91,7 @@ def point_at(place: Place | None, message: str) -> str:
         message = f"{message[:200]}...{message[-200:]}"
     if place is None:
         return message
-    source = _read_line(place.file, place.line)
+    source = read_line(place.file, place.line)
     if not source:
         return f"{place}: {message}"
     indent = len(source) - len(source.lstrip())
@@ -110,7 +110,7 @@ def quote(marks: Sequence[tuple[ir.Location, str]]) -> str:
     text = ""
     for (file, line), labels in lines.items():
         prefix = f"  {labels[0][0]}    "
-        source = _read_line(file, line)
+        source = read_line(file, line)
         if not 0 < len(source.lstrip()) <= 2 * _LONGEST_QUOTE:
             text += f"\n{prefix}{', '.join(dict.fromkeys(label for _, label in labels))}"
             continue

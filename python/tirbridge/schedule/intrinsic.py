@@ -26,6 +26,8 @@ from tirbridge.ir.structure import (
 from tirbridge.script.program import PrimFunc
 
 _registry: dict[str, TensorIntrin] = {}
+OVERRIDES: dict[str, TensorIntrin] = {}
+"""Those of the registered that hide an entry of the library."""
 _built: dict[str, TensorIntrin] = {}
 
 
@@ -62,6 +64,8 @@ class TensorIntrin:
         if not override and name in _registry:
             raise ScheduleError(f"`{name}` is already registered; pass override=True to replace it")
         _registry[name] = intrinsic
+        if name in intrinsics.NAMES or name in intrinsics.ALIASES:
+            OVERRIDES[name] = intrinsic
 
     @overload
     @staticmethod

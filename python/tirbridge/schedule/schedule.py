@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import marshal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any, overload
 
 from mlir import ir
@@ -15,6 +17,7 @@ from tirbridge.analysis.isl_encoding import budget
 from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError, ScheduleError
 from tirbridge.ir.display import show
+from tirbridge.ir.structure import collect
 from tirbridge.schedule.handles import Block, BlockInfo, Handle, Loop, LoopInfo
 from tirbridge.schedule.methods import Primitives
 from tirbridge.schedule.primitives import instructions, loop_kinds, placement, queries
@@ -55,6 +58,13 @@ def _check_result(step: Step, unchecked: bool) -> None:
         placement.check_places(step, op)
     for op in changed:
         (op.operation.parent if op == step.function else op.operation).verify()
+
+
+def _list_handles(step: Step) -> list[Handle]:
+    return [
+        step.loop_handle(op) if isinstance(op, tir.ForOp) else step.block_handle(op)
+        for op in (step.function, *collect(step.function, "tir.for", "tir.block"))
+    ]
 
 
 class Schedule(Primitives):
@@ -117,6 +127,32 @@ class Schedule(Primitives):
         for name, draft in self._drafts.items():
             other._drafts[name] = Draft(draft.copy_module().operation, name)
         return other
+
+    def _save(self) -> list[bytes]:
+        """Its history, and then each function. A handle is known by the place of its op."""
+        places: dict[Handle, int] = {}
+        for name in self._drafts:
+            with self._look(name, "save the schedule") as step:
+                places |= {each: at for at, each in enumerate(_list_handles(step))}
+        handles = [(name, each._function, places.get(each)) for each, name in self._names.items()]
+        steps = [(each.primitive, each.arguments, each.results) for each in self._instructions]
+        history = self._current, handles, steps, list(map(tuple, self._verdicts))
+        return [marshal.dumps(history), *(each.bytecode() for each in self.mod.values())]
+
+    @classmethod
+    def _restore(cls, functions: Module, history: bytes) -> Schedule:
+        """From what `_save` gave, with no step taken again."""
+        sch, present = cls(functions), {}
+        sch._current, handles, steps, verdicts = marshal.loads(history)
+        for name in functions:
+            with sch._look(name, "restore the schedule") as step:
+                present[name] = _list_handles(step)
+        for gone, (name, function, place) in enumerate(handles, 1):
+            handle = Handle(function, -gone) if place is None else present[function][place]
+            sch._names[handle] = name
+        sch._instructions = list(starmap(TraceStep, steps))
+        sch._verdicts = list(starmap(Verdict, verdicts))
+        return sch
 
     @contextmanager
     def _all_or_nothing(self, keeps: bool = True) -> Iterator[None]:

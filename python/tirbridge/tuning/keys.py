@@ -2,12 +2,9 @@
 
 import hashlib
 from collections.abc import Hashable
-from functools import cache
-from pathlib import Path
 
 from mlir import ir
 
-from tirbridge import auto
 from tirbridge.ir.constants import is_bulky
 from tirbridge.ir.equality import Numbering, significant_attributes
 from tirbridge.ir.structure import name_of
@@ -68,10 +65,3 @@ def _changes(target: Target) -> frozenset[str]:
     """Against the plain CPU, so that a feature which a later LLVM learns of changes no key."""
     plain = Target(f"cpu -mtriple={target.triple} -mcpu={target.cpu}")
     return frozenset(target._instructions()) ^ frozenset(plain._instructions())
-
-
-@cache
-def rules_key() -> str:
-    """The number of an option means something only to the rules that listed it."""
-    files = sorted(Path(auto.__file__).parent.rglob("*.py"))
-    return digest(b"".join(file.read_bytes() for file in files))

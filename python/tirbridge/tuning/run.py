@@ -10,12 +10,13 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from contextlib import suppress
 from dataclasses import replace
 
+from tirbridge.auto.cache import rules_key
 from tirbridge.errors import Error
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.script.program import PrimFunc
 from tirbridge.target.target import Target
 from tirbridge.tuning.database import Database, Key
-from tirbridge.tuning.keys import function_key, rules_key, target_key
+from tirbridge.tuning.keys import function_key, target_key
 from tirbridge.tuning.processes import Answer, Task, perform, release
 from tirbridge.tuning.search import Search
 from tirbridge.tuning.trials import Proposal, Trial, follow, rank_winners, restore
