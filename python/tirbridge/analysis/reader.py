@@ -127,11 +127,12 @@ class Reader:
             self._depth -= 1
 
     def expr(self, value: ir.Value) -> Expr:
-        if value not in self._exprs:
+        if (found := self._exprs.get(value)) is None:
             found = self._follow(self._argument if is_argument(value) else self._result, value)
-            known = found is not None and len(found.atoms) <= _MOST_ATOMS
-            self._exprs[value] = found if found is not None and known else _leaf("data", value)
-        return self._exprs[value]
+            if found is None or len(found.atoms) > _MOST_ATOMS:
+                found = _leaf("data", value)
+            self._exprs[value] = found
+        return found
 
     def _argument(self, value: ir.Value) -> Expr | None:
         owner = owner_of(value)
@@ -143,9 +144,11 @@ class Reader:
 
     def _result(self, value: ir.Value) -> Expr | None:
         op = owner_of(value)
-        name, operands = name_of(op), list(op.operands)
-        if name == "arith.constant":
+        if (name := name_of(op)) == "arith.constant":
+            if isinstance(value.type, ir.IndexType):
+                return Expr(None, op.attributes["value"].value)
             return lift(int(constant_of(value) or 0))
+        operands = list(op.operands)
         if name == "memref.dim":
             return self._size(value, *operands)
         if name == "memref.rank" and is_buffer(operands[0]):
