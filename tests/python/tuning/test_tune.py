@@ -257,6 +257,23 @@ def test_a_winner_serves_functions_with_other_names():
     assert_multiplies(both.mod["b"])
 
 
+def test_trials_under_a_key_that_printed_a_constant_are_found():
+    function = tb.parse(f"""
+        memref.global "private" constant @W : memref<300xi32> = dense<{list(range(300))}>
+        func.func @f(%Y: memref<300xi32>) {{
+          %W = memref.get_global @W : memref<300xi32>
+          memref.copy %W, %Y : memref<300xi32> to memref<300xi32>
+          return
+        }}""")["f"]
+    former, trial = "862065d17a255c689cdc0b90a7d142d0", Trial([], "failed", error="stored")
+    given = function, tb.Target("cpu"), 1, Workload(function, {}, {})
+    with closing(run.Database("t.db")) as store:
+        own = run.Run(*given, store)
+        assert own._key.function != former
+        store.add(own._key._replace(function=former), replace(trial, baseline=own._baseline))
+        assert [each.error for each in run.Run(*given, store).trials] == ["stored"]
+
+
 def execute(statement):
     with closing(sqlite3.connect("t.db", isolation_level=None)) as connection:
         connection.execute(statement)

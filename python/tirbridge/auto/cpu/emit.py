@@ -11,6 +11,7 @@ from tirbridge.auto.cpu.plan import CpuPlan, Pack
 from tirbridge.auto.cpu.terms import Term
 from tirbridge.auto.normalize import find_drain, find_fillers, stage
 from tirbridge.auto.protocol import attempt
+from tirbridge.layout.index_map import IndexMap
 from tirbridge.layout.tracing import fresh_indices
 from tirbridge.schedule.computation import Nest, Use
 from tirbridge.schedule.handles import Block, Loop
@@ -39,8 +40,12 @@ class _PlanEmitter:
         if not is_tiled and (not window or window.fits(self._nest, use)):
             return
         layout = tile_layout(self._nest, use, self._plan, window, is_tiled, is_whole)
-        if layout(*(indices := fresh_indices(len(use.shape)))) != indices:
-            self._sch.transform_layout(block, use.name, layout, 0 if is_whole or window else None)
+        if (results := layout(*(indices := fresh_indices(len(use.shape))))) == indices:
+            return
+        # With another rank, a call can never take an array that was not packed for one that was.
+        lead = [0] * (use.is_parameter and len(results) == len(indices))
+        index_map = IndexMap(indices, [*lead, *results])
+        self._sch.transform_layout(block, use.name, index_map, 0 if is_whole or window else None)
 
     def _needs_unfolding(self, pack: Pack) -> bool:
         return needs_unfolding(self._nest, self._plan.tile, self._terms, pack.term, pack.is_tiled)
