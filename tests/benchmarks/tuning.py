@@ -18,13 +18,12 @@ def measure_tuning(operator, seconds):
     are checked and timed afresh, since the best of the tuner's own noisy timings flatters it.
     """
     import tirbridge as tb
-    from families.definition import CAN_PACK
 
-    options = {"sizes": operator.sizes, "constants": list(operator.constants) * CAN_PACK}
+    options = {"sizes": operator.sizes, "constants": list(operator.constants)}
     options = {name: value for name, value in options.items() if value}
     schedules = {
         "tuned": tb.tune(operator.function, "cpu", seconds, **options),
-        "rules": tb.auto_schedule(operator.function, "cpu", **options if CAN_PACK else {}),
+        "rules": tb.auto_schedule(operator.function, "cpu", **options),
     }
     inputs, output, rivals = operator.inputs(), operator.output(), {}
     expected = operator.expected(inputs)

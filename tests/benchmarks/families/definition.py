@@ -1,6 +1,5 @@
 """What an operator of the benchmarks is: a program, its data, its reference and its peers."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -12,10 +11,6 @@ from nests import Size, function, shape_and_type
 
 # The error that is allowed, as a share of the largest element. Integers must be exact.
 TOLERANCES = {torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 1e-5}
-
-CAN_PACK = "constants" in inspect.signature(tb.auto_schedule).parameters and hasattr(
-    tb.Kernel, "with_constants"
-)
 
 
 @dataclass
@@ -90,13 +85,12 @@ class Operator:
 
     def schedule(self, target="cpu"):
         """The rules' schedule. They get no hint of the symbolic sizes."""
-        options = {"constants": list(self.constants)} if self.constants and CAN_PACK else {}
-        return tb.auto_schedule(self.function, target, **options)
+        return tb.auto_schedule(self.function, target, constants=self.constants)
 
     def bind(self, kernel, inputs):
         """A kernel that has packed the constants, and the inputs that it still takes."""
         named = dict(zip(self.parameters, inputs))
-        constants = {name: named.pop(name) for name in self.constants if CAN_PACK}
+        constants = {name: named.pop(name) for name in self.constants}
         return kernel.with_constants(**constants) if constants else kernel, list(named.values())
 
 

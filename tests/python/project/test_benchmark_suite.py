@@ -90,7 +90,7 @@ def test_one_operator_is_raced_and_written(tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("command", [("suite.py", "--quick"), ("tuning.py", "--seconds=2")])
 def test_a_script_gives_a_line_for_an_operator_and_the_mean(command):
-    done = run(*command, "^dense 9x1536x384")
+    done = run(*command, "^layer norm 9x")
     assert done.returncode == 0, done.stderr
     *_, line, mean = done.stdout.splitlines()
-    assert "dense 9" in line and re.search(r"\d\.\d\d" + report.TIMES, mean)[0] in line
+    assert "layer norm 9" in line and re.search(r"\d\.\d\d" + report.TIMES, mean)[0] in line
