@@ -1,9 +1,10 @@
 """Finds the stages that work on the same rows, and so can share their outer loops."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from tirbridge.schedule.computation import Nest, Use
+from tirbridge.schedule.handles import Block
 
 # Each stage in a loop makes the next one slower to move there.
 _MOST_STAGES = 12
@@ -42,13 +43,13 @@ def _follow(producer: Nest, readers: list[tuple[Use, dict[int, int]]], axis: int
     return next(own, None)
 
 
-def find_groups(nests: list[Nest]) -> list[FusionGroup]:
-    """Every plain stage is in one group, which may have no other member."""
+def find_groups(nests: list[Nest], done: Collection[Block] = ()) -> list[FusionGroup]:
+    """Every plain stage that is not `done` is in one group, which may have no other member."""
     groups: list[FusionGroup] = []
     home: dict[Nest, FusionGroup] = {}
     for position in reversed(range(len(nests))):
         nest = nests[position]
-        if not nest.is_plain or nest.is_nested:
+        if not nest.is_plain or nest.is_nested or nest.block in done:
             continue
         names = {use.name for use in nest.outputs}
         users = [

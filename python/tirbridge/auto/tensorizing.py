@@ -4,9 +4,11 @@ from tirbridge.auto.cpu.instructions import intrinsic_instructions
 from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.planner import Planner
 from tirbridge.auto.cpu.reductions import emit_first, regroup_for
+from tirbridge.auto.gpu.contractions import tile_with
 from tirbridge.auto.gpu.device import Gpu
-from tirbridge.auto.gpu.warp_tiles import tensorize_on_gpu
+from tirbridge.auto.gpu.planner import warp_instruction
 from tirbridge.auto.normalize import separate_groups
+from tirbridge.auto.protocol import Subject
 from tirbridge.errors import CompileError, ScheduleError
 from tirbridge.schedule.block_reader import read_nest
 from tirbridge.schedule.computation import Nest
@@ -44,7 +46,7 @@ def auto_tensorize(
             chosen = intrinsic.name
             if machine.kind != "cpu" or chosen.startswith("cuda."):
                 gpu = machine if machine.kind != "cpu" else Target("gpusim")
-                return tensorize_on_gpu(Gpu(sch, gpu), nest.block, chosen)
+                return _tensorize_on_gpu(Gpu(sch, gpu), nest, intrinsic)
             return _tensorize_on_cpu(Machine(sch, _able(machine, intrinsic)), nest, intrinsic)
     except (MismatchError, ScheduleError) as reason:
         means = f" with `{chosen}`" if chosen else ""
@@ -59,6 +61,12 @@ def _able(target: Target, intrinsic: IntrinsicInfo) -> Target:
         except CompileError:
             continue
     return target
+
+
+def _tensorize_on_gpu(device: Gpu, nest: Nest, intrinsic: IntrinsicInfo) -> Block:
+    outcome, block = tile_with(device, Subject(nest), [warp_instruction(intrinsic)])
+    device.report(nest, "tiling", outcome.plan)
+    return block
 
 
 def _tensorize_on_cpu(machine: Machine, nest: Nest, intrinsic: IntrinsicInfo) -> Block:

@@ -28,6 +28,28 @@ class GpuLimits(NamedTuple):
     shared_bytes: int
 
 
+class GpuChip(NamedTuple):
+    """A typical GPU of an architecture. All but the first figure are for one multiprocessor."""
+
+    multiprocessors: int
+    threads: int
+    fma: int
+    """The float32 multiply-adds in a cycle."""
+    tensor: int
+    """Those of float16 into float32, by `mma.sync`."""
+
+
+_CHIPS = {
+    75: GpuChip(40, 1024, 64, 512),  # T4
+    80: GpuChip(108, 2048, 64, 1024),  # A100
+    86: GpuChip(84, 1536, 128, 512),  # A40
+    87: GpuChip(16, 1536, 128, 1024),  # AGX Orin
+    89: GpuChip(142, 1536, 128, 512),  # L40
+    90: GpuChip(132, 2048, 128, 1024),  # H100
+    100: GpuChip(148, 2048, 128, 1024),  # B200
+    120: GpuChip(170, 1536, 128, 256),  # RTX 5090
+}
+
 # KiB at each level, by how a CPU's name starts. The first match counts. The size of the last
 # level varies from chip to chip, so these are modest.
 _FAMILIES = (
@@ -73,9 +95,17 @@ def host_caches() -> Caches | None:
     return Caches(sizes[1], sizes[2], sizes.get(3) or sizes[2], line)
 
 
+def _generation(arch: str) -> int:
+    return int(arch.removeprefix("sm_").rstrip("a"))
+
+
+def typical_chip(arch: str) -> GpuChip:
+    return _CHIPS[_generation(arch)]
+
+
 @cache
 def gpu_limits(arch: str) -> GpuLimits:
     """Those that the lowering enforces."""
     warp, threads, extents, shared_kib = _native.gpu_limits()
-    shared = shared_kib[int(arch.removeprefix("sm_").rstrip("a"))] << 10
+    shared = shared_kib[_generation(arch)] << 10
     return GpuLimits(warp, threads, tuple(extents[:3]), tuple(extents[3:]), shared)

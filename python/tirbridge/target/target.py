@@ -8,11 +8,13 @@ from tirbridge import _native
 from tirbridge.errors import CompileError
 from tirbridge.target.hardware import (
     Caches,
+    GpuChip,
     GpuLimits,
     count_host_cores,
     gpu_limits,
     host_caches,
     typical_caches,
+    typical_chip,
 )
 
 _OPTIONS = {
@@ -222,6 +224,11 @@ class Target:
         if self.arch is None:
             raise AttributeError(f"the target {self._text!r:.80} has no GPU, and so no such limit")
         return gpu_limits(self.arch)
+
+    @property
+    def _chip(self) -> GpuChip:
+        assert self.arch is not None
+        return typical_chip(self.arch)
 
     @property
     def max_num_threads(self) -> int:

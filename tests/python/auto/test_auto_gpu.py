@@ -118,8 +118,13 @@ def test_what_cannot_be_improved_is_left_alone():
     scan = function({"X": (64,)}, {}, stage("X[i + 1] = X[i + 1] + X[i]", {"i": 63}))
     bare = script('X: T.Buffer((8,), "int32")', "for i in range(8):\n    X[i] = i")
     done = tb.auto_schedule(operators.softmax(8, 64).function, "cuda").func
-    for each in (scan, bare, done):
-        assert tb.structural_equal(tb.auto_schedule(each, "cuda").func, each)
+    for each, reason in (
+        (scan, "block `X` .*: it has no loop whose"),
+        (bare, "loop `i` .* no block"),
+    ):
+        with pytest.warns(match=reason.replace(".*", "runs on a single GPU thread.*", 1)):
+            assert tb.structural_equal(tb.auto_schedule(each, "cuda").func, each)
+    assert tb.structural_equal(tb.auto_schedule(done, "cuda").func, done)
 
 
 def test_a_stage_that_is_placed_on_the_cpu_is_not_bound():

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tirbridge.auto.gpu import grid
 from tirbridge.auto.protocol import Context
-from tirbridge.schedule.computation import Nest, Use
-from tirbridge.schedule.handles import Loop
+from tirbridge.schedule.computation import Nest
+from tirbridge.schedule.handles import Block, Loop
 
 VECTOR_BYTES = 16
 ENOUGH_THREADS = 1 << 16
 """With this many loads in flight, the memory is kept busy."""
+# The blocks along y or z that take turns at a loop which may be too long for those.
+_TURNS = 64
 
 
 def power_above(size: int) -> int:
@@ -27,35 +28,81 @@ def vector_width(nest: Nest, axis: int, length: int | None = None) -> int:
     return math.gcd(most, nest.axes[axis].size if length is None else length)
 
 
-def known_sizes(nest: Nest, use: Use, axis: int) -> tuple[int | None, int | None]:
-    """The extents of `axis` and of the rows of `use`, unless they are symbolic."""
-    own = nest.axes[axis]
-    return own.size if own.is_constant else None, (
-        None if len(use.shape) - 1 in use.symbolic else use.shape[-1]
-    )
+def _fits(extent: int | None, axis: str, limit: int) -> bool:
+    """Only x is long enough for any size."""
+    return axis == "x" if extent is None else extent <= limit
 
 
 @dataclass(frozen=True)
 class Gpu(Context):
     """One function being scheduled for one GPU."""
 
+    done: set[Block] = field(default_factory=set)
+    """The stages that no further rule may take or fuse."""
+
     @property
-    def shared_bytes(self) -> int:
-        """What a block may take and still leave room for another."""
-        return self.target.max_shared_memory_per_block // 2
+    def multiprocessors(self) -> int:
+        return self.target._chip.multiprocessors
+
+    def is_open(self, nest: Nest) -> bool:
+        return nest.is_plain and not nest.is_nested and nest.block not in self.done
+
+    def knows(self, nest: Nest) -> bool:
+        """Whether the caller has said what to expect of its symbolic extents."""
+        return bool(nest.symbols) and nest.symbols <= self.sizes.keys()
 
     def extent(self, loop: Loop) -> int | None:
-        return grid.known_extent(self.sch, loop)
+        extent = self.sch.get(loop).extent
+        return extent if isinstance(extent, int) else None
 
     def arrange(self, nest: Nest, order: Sequence[int]) -> None:
         if list(order) != sorted(order):
             self.sch.reorder(*nest.loops(order))
 
-    def join(self, loops: Sequence[Loop]) -> list[Loop]:
-        return grid.join(self.sch, loops)
+    def join(self, loops: Sequence[Loop], most: float = math.inf) -> list[Loop]:
+        """Fuse nested loops into few, of `most` steps. Only a constant divisor can be analysed."""
+        runs: list[list[Loop]] = []
+        count = 1
+        for loop in loops:
+            extent = self.extent(loop)
+            if not runs or extent is None or count * extent > most:
+                runs.append([])
+                count = 1
+            runs[-1].append(loop)
+            count *= extent or 1
+        return [self.sch.fuse(*run) if run[1:] else run[0] for run in runs]
 
     def bind_grid(self, loops: Sequence[Loop]) -> Loop:
-        return grid.bind_grid(self.sch, loops, self.target.max_grid_extents)
+        """Give nested loops to blocks, which take turns if need be. Returns the innermost."""
+        limits = self.target.max_grid_extents
+        joined = self.join(loops, limits[0])
+        extents = list(map(self.extent, joined))
+        # x goes to the last of unknown extent.
+        ranked = sorted(range(len(joined)), key=lambda at: (extents[at] is not None, -at))
+        bound, serial = {}, [joined[at] for at in sorted(ranked[3:])]
+        for at, axis, limit in zip(ranked, "xyz", limits):
+            loop, extent = joined[at], extents[at]
+            if not _fits(extent, axis, limit):
+                turns, loop = self.sch.split(loop, [None, _TURNS if extent is None else limit])
+                serial.append(turns)
+            bound[axis] = loop
+        order = [*reversed(bound.values()), *serial]
+        if order != joined:
+            self.sch.reorder(*order)
+        for axis, loop in bound.items():
+            self.sch.bind(loop, f"blockIdx.{axis}")
+        return order[-1]
+
+    def bind_tiles(self, loops: Sequence[Loop]) -> None:
+        """Give each loop an axis of the grid if they fit there, which saves dividing an index."""
+        extents = {loop: self.extent(loop) for loop in reversed(loops)}
+        ranked = sorted(extents, key=lambda loop: extents[loop] or math.inf, reverse=True)
+        limits = self.target.max_grid_extents
+        if ranked[3:] or not all(map(_fits, map(extents.get, ranked), "xyz", limits)):
+            self.bind_grid(loops)
+            return
+        for loop, axis in zip(ranked, "xyz"):
+            self.sch.bind(loop, f"blockIdx.{axis}")
 
     def bind_threads(self, loops: Sequence[Loop], threads: int, width: int = 1) -> Loop:
         """Give each thread `width` iterations of nested loops. Returns the loop over threads."""

@@ -2,6 +2,8 @@
 
 from tirbridge.auto.axes import contiguous_run, output_axis
 from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu, vector_width
+from tirbridge.auto.gpu.launches import kernel_rule
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject
 from tirbridge.schedule.computation import Nest
 
 
@@ -11,7 +13,10 @@ def in_output_order(nest: Nest, axes: list[int]) -> list[int]:
     return sorted(axes, key=lambda at: at == lane)
 
 
-def schedule_elementwise(device: Gpu, nest: Nest) -> None:
+@kernel_rule("element-wise")
+def schedule_elementwise(device: Gpu, subject: Subject) -> Outcome:
+    if (nest := subject.nest).count() == 1 and all(axis.is_constant for axis in nest.axes):
+        raise DeclinedError("it has a single element")
     order = in_output_order(nest, nest.spatial)
     device.arrange(nest, order + nest.reduced)
     run = contiguous_run(nest, order[-1], order)
@@ -19,4 +24,5 @@ def schedule_elementwise(device: Gpu, nest: Nest) -> None:
     is_one_row = all(nest.axes[at].size == 1 for at in order if at not in run)
     width = vector_width(nest, order[-1], VECTOR_BYTES if is_one_row else nest.count(run))
     threads = device.choices.pick(f"{nest.name} threads", [256, 128, 512])
-    device.bind_threads(nest.loops(order), threads, width)
+    thread = device.bind_threads(nest.loops(order), threads, width)
+    return Outcome(f"blocks of {device.extent(thread)} threads, which each write {width} at a time")

@@ -1,19 +1,24 @@
-"""Keeps a rule from making a kernel that the host could not launch."""
+"""Which stages may become kernels: those on a GPU, whose launch the host can work out."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from mlir import ir
 
 from tirbridge.analysis.thread_bindings import tag_of
 from tirbridge.auto.gpu.device import Gpu
-from tirbridge.auto.protocol import attempt
-from tirbridge.errors import ScheduleError
+from tirbridge.auto.protocol import DeclinedError, Outcome, Rule, Subject
+from tirbridge.ir.devices import DEVICE, device_fields
 from tirbridge.ir.structure import ancestors, collect, is_argument, owner_of
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.schedule import look_at
 
-T = TypeVar("T")
+
+def is_elsewhere(op: ir.OpView) -> bool:
+    """Whether it is placed on a device that is not known to be a GPU."""
+    placed = [each for each in (op, *ancestors(op)) if DEVICE in each.attributes]
+    fields = device_fields(placed[0].attributes[DEVICE]) if placed else {}
+    kind = fields.get("target") or fields.get("device_type") or fields.get("name") or "cuda"
+    return not str(kind).startswith(("cuda", "gpu"))
 
 
 def _takes_loaded_values(ops: list[ir.OpView]) -> bool:
@@ -28,20 +33,23 @@ def _takes_loaded_values(ops: list[ir.OpView]) -> bool:
     return False
 
 
-def attempt_kernel(
-    device: Gpu, block: Block, rule: Callable[..., T], *arguments: object
-) -> list[T]:
-    """`attempt` a rule that binds loops around `block`.
+def check_launch(device: Gpu, block: Block) -> None:
+    """The host computes the extents, and runs what lies around them, but cannot read a buffer."""
+    with look_at(device.sch, block) as (_, op):
+        bound = list(filter(tag_of, ancestors(op)))
+        if bound and _takes_loaded_values([*bound, *ancestors(bound[-1])]):
+            raise DeclinedError("its launch would depend on the contents of a buffer")
 
-    The host computes their extents, and runs what lies around them, but it cannot read a buffer.
-    """
 
-    def take_steps() -> T:
-        outcome = rule(device, *arguments)
-        with look_at(device.sch, block) as (_, op):
-            bound = list(filter(tag_of, ancestors(op)))
-            if bound and _takes_loaded_values([*bound, *ancestors(bound[-1])]):
-                raise ScheduleError("the launch would depend on the contents of a buffer")
-        return outcome
+def kernel_rule(name: str) -> Callable[[Callable[[Gpu, Subject], Outcome]], Rule[Gpu]]:
+    """`rule`, for one that binds loops around its stage."""
 
-    return attempt(device.sch, take_steps)
+    def declare(steps: Callable[[Gpu, Subject], Outcome]) -> Rule[Gpu]:
+        def apply(device: Gpu, subject: Subject) -> Outcome:
+            outcome = steps(device, subject)
+            check_launch(device, subject.nest.block)
+            return outcome
+
+        return Rule(name, apply)
+
+    return declare

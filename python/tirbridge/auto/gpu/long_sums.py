@@ -1,10 +1,11 @@
 """The rule for a long reduction with too few results to fill a GPU: one kernel sums its parts."""
 
+from typing import NamedTuple
+
 from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu, power_above
 from tirbridge.auto.gpu.rows import row_axis
-from tirbridge.auto.gpu.warp_tiles import ENOUGH_BLOCKS
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, rule
 from tirbridge.schedule.computation import Nest
-from tirbridge.schedule.handles import Block
 
 _MOST_PARTS = 512
 # The least of a sum that is worth a block of threads, one thread, and a tile of a matmul.
@@ -13,17 +14,28 @@ _TILE_RESULTS = 64 * 64
 _LEAST_PARTS = 4
 
 
-def split_long_sum(device: Gpu, nest: Nest) -> Block | None:
-    """Returns the block of the parts. `nest` then adds those up."""
-    sch, results, length = device.sch, nest.count(nest.spatial), nest.count(nest.reduced)
-    if not all(nest.axes[at].is_constant for at in nest.spatial):
-        return None
-    is_known = all(nest.axes[at].is_constant for at in nest.reduced)
+class PartialSums(NamedTuple):
+    parts: Nest
+    number: int
+
+    def __str__(self) -> str:
+        return f"it combines the results of `{self.parts.name}`, in up to {self.number} parts"
+
+
+@rule("partial sums")
+def split_long_sum(device: Gpu, subject: Subject) -> Outcome:
+    """Both stages are then left to the other rules."""
+    sch, nest = device.sch, subject.nest
+    results, length = nest.count(nest.spatial), nest.count(nest.reduced)
+    if not (device.knows(nest) or all(nest.axes[at].is_constant for at in nest.spatial)):
+        raise DeclinedError("its number of results is symbolic, and `sizes` does not give it")
+    is_constant = all(nest.axes[at].is_constant for at in nest.reduced)
+    is_known = is_constant or device.knows(nest)
     is_row = not nest.is_contraction and row_axis(nest) is not None
     if nest.is_contraction:
-        least, wanted = _TILE, ENOUGH_BLOCKS * _TILE_RESULTS // results
+        least, wanted = _TILE, device.multiprocessors * _TILE_RESULTS // results
     elif is_row:
-        least, wanted = _ROW, 4 * ENOUGH_BLOCKS // results
+        least, wanted = _ROW, 4 * device.multiprocessors // results
         # A block gets through a shorter row sooner than a second kernel starts.
         wanted *= length >= 8 * _ROW or not is_known
     else:
@@ -33,11 +45,14 @@ def split_long_sum(device: Gpu, nest: Nest) -> Block | None:
     first = nest.axes[nest.reduced[0]]
     if nest.is_contraction:
         # Only equal parts of one axis are a batch of matmuls.
-        parts = max((n for n in range(1, parts + 1) if first.size % n == 0), default=1) * is_known
+        parts = max(
+            (n for n in range(1, parts + 1) if is_constant and first.size % n == 0), default=1
+        )
     if parts < _LEAST_PARTS or not device.choices.pick(f"{nest.name} in parts", [True, False]):
-        return None
+        raise DeclinedError("it has enough results to fill the GPU, or too short a sum to divide")
     if nest.is_contraction:
-        return sch.rfactor(sch.split(first.loop, [parts, None])[0], 0)
+        block = sch.rfactor(sch.split(first.loop, [parts, None])[0], 0)
+        return Outcome(PartialSums(device.read(block), parts))
     device.arrange(nest, nest.spatial + nest.reduced)
     loop = device.join(nest.loops(nest.reduced))[0]
     extent = device.extent(loop)
@@ -48,4 +63,4 @@ def split_long_sum(device: Gpu, nest: Nest) -> Block | None:
     else:
         step = -(-extent // parts)
         part = sch.split(loop, [None, -(-step // least) * least if step > least else step])[0]
-    return sch.rfactor(part, -1 if is_row else 0)
+    return Outcome(PartialSums(device.read(sch.rfactor(part, -1 if is_row else 0)), parts))

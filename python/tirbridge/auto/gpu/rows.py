@@ -6,14 +6,18 @@ The stages around them, as in a softmax or a norm, join the same kernel.
 from collections import Counter
 
 from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu, power_above, vector_width
+from tirbridge.auto.gpu.fusion import extents_of, fuse_most, sums_of
+from tirbridge.auto.gpu.launches import kernel_rule
 from tirbridge.auto.groups import FusionGroup
-from tirbridge.auto.protocol import attempt
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, attempt
 from tirbridge.schedule.computation import Nest, Use
 from tirbridge.schedule.handles import Block
 
 _LEAST_LENGTH = 16
 _LEAST_THREADS, _MOST_THREADS = 128, 512
 _ELEMENTS_EACH = 8
+# With few rows, a longer one is better spread over several blocks, by kernels of its own.
+_LONGEST_ROW = 1 << 15
 
 
 def row_axis(nest: Nest) -> int | None:
@@ -100,10 +104,14 @@ def _share_stage(device: Gpu, block: Block, threads: int, is_alone: bool) -> Non
         device.share(nest.loops(order), {"threadIdx.x": threads})
 
 
-def schedule_rows(device: Gpu, group: FusionGroup) -> None:
+def _schedule_group(device: Gpu, group: FusionGroup) -> str:
     sch, root, warp = device.sch, group.root, device.target.thread_warp_size
-    count = root.count(group.shared)
-    length = max(nest.count() for nest, _ in group.members) // count
+    count, length = extents_of(group)
+    if group.members[1:] and count < device.multiprocessors and length > _LONGEST_ROW:
+        raise DeclinedError("its rows are too few and too long for a block each")
+    # With one result there are no neighbours to coalesce with.
+    if count > 1 and all(row_axis(nest) is None for nest in sums_of(group)):
+        raise DeclinedError("it does not reduce along long, contiguous rows")
     wanted = power_above(max(length // _ELEMENTS_EACH, 1))
     most = _MOST_THREADS if count * _LEAST_THREADS < ENOUGH_THREADS else 2 * _LEAST_THREADS
     threads = device.choices.pick(
@@ -134,7 +142,11 @@ def schedule_rows(device: Gpu, group: FusionGroup) -> None:
         row = device.bind_grid(outer)
 
     stages = [nest.block for nest, _ in group.members]
-    is_known, room = _has_known_rows(group), device.shared_bytes // 2 // height
+    # There is room for four blocks on a multiprocessor.
+    is_known, room = (
+        _has_known_rows(group),
+        device.target.max_shared_memory_per_block // 4 // height,
+    )
     fits = is_known and group.footprint(group.shared) <= room
     room -= group.footprint(group.shared) * fits
     copies = []
@@ -153,3 +165,10 @@ def schedule_rows(device: Gpu, group: FusionGroup) -> None:
         _share_stage(device, block, threads, is_alone)
     if height > 1:
         sch.bind(row, "threadIdx.y")
+    kept = "".join(f", `{sch.get(copy).reads[0]}` in shared memory" for copy in copies)
+    return f"{threads} threads for each row, {height} to a block{kept}"
+
+
+@kernel_rule("row reduction")
+def schedule_rows(device: Gpu, subject: Subject) -> Outcome:
+    return fuse_most(device, subject, _schedule_group)

@@ -2,9 +2,11 @@
 
 from tirbridge.auto.gpu.device import ENOUGH_THREADS, Gpu
 from tirbridge.auto.gpu.elementwise import in_output_order
+from tirbridge.auto.gpu.fusion import extents_of, fuse_most, sums_of
+from tirbridge.auto.gpu.launches import kernel_rule
 from tirbridge.auto.groups import FusionGroup
 from tirbridge.auto.normalize import find_fillers
-from tirbridge.auto.protocol import attempt
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, attempt
 from tirbridge.schedule.handles import Block, Loop
 
 _LONGEST_UNROLLED = 64
@@ -37,8 +39,13 @@ def _unroll_sum(device: Gpu, block: Block) -> None:
         break
 
 
-def schedule_results(device: Gpu, group: FusionGroup) -> None:
-    sch, root = device.sch, group.root
+def _schedule_group(device: Gpu, group: FusionGroup) -> str:
+    sch, root, (count, length) = device.sch, group.root, extents_of(group)
+    if not group.shared:
+        raise DeclinedError("it has a single result")
+    is_whole = root.count(root.spatial) == count and len(sums_of(group)) == 1
+    if not is_whole and count < ENOUGH_THREADS and length >= 32:
+        raise DeclinedError("its rows are too few and too long for a thread each")
     order = in_output_order(root, group.shared)
     device.arrange(root, [*order, *(at for at in range(len(root.axes)) if at not in order)])
     usual = 256 if root.count(order) >= ENOUGH_THREADS else 64
@@ -52,3 +59,9 @@ def schedule_results(device: Gpu, group: FusionGroup) -> None:
         attempt(sch, _keep_in_register, device, root.block, use.name, thread)
     for nest, _ in group.members:
         _unroll_sum(device, nest.block)
+    return f"blocks of {device.extent(thread)} threads"
+
+
+@kernel_rule("thread per result")
+def schedule_results(device: Gpu, subject: Subject) -> Outcome:
+    return fuse_most(device, subject, _schedule_group)

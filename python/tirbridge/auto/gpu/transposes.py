@@ -2,19 +2,21 @@
 
 from tirbridge.auto.axes import output_axis
 from tirbridge.auto.gpu.device import Gpu
-from tirbridge.schedule.computation import Nest
+from tirbridge.auto.gpu.launches import kernel_rule
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject
 
 # A narrower side would leave most of a square's threads idle.
 _LEAST_SIDE = 8
 _MOST_STAGES = 3
 
 
-def schedule_transpose(device: Gpu, nest: Nest) -> bool:
-    """Returns whether the block is one."""
+@kernel_rule("transpose")
+def schedule_transpose(device: Gpu, subject: Subject) -> Outcome:
+    nest = subject.nest
     sch, side, lane = device.sch, device.target.thread_warp_size, output_axis(nest)
     wide = [at for at in nest.spatial if nest.axes[at].size >= _LEAST_SIDE]
     if lane not in wide or lane is None:
-        return False
+        raise DeclinedError(f"its output has rows of fewer than {_LEAST_SIDE} elements")
     names = [use.name for use in nest.inputs]
     crossed = [
         (use, at, dimension)
@@ -25,7 +27,7 @@ def schedule_transpose(device: Gpu, nest: Nest) -> bool:
         if dimension < (use.dimension_of(at) or 0)
     ]
     if not crossed:
-        return False
+        raise DeclinedError("it reads no input across that input's rows")
     along = crossed[0][1]
     rows = device.choices.pick(f"{nest.name} rows", [8, 4, 16])
     bands, step, y = sch.split(nest.axes[along].loop, [None, side // rows, rows])
@@ -43,4 +45,4 @@ def schedule_transpose(device: Gpu, nest: Nest) -> bool:
     sch.unroll(step)
     sch.bind(y, "threadIdx.y")
     sch.bind(x, "threadIdx.x")
-    return True
+    return Outcome(f"squares of {side} x {side} in shared memory, with {rows * side} threads")

@@ -1,0 +1,49 @@
+"""Finds the stages that can join the kernel of a reduction's last stage."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tirbridge.auto.gpu.device import Gpu
+from tirbridge.auto.groups import FusionGroup, find_groups
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject
+from tirbridge.errors import ScheduleError
+from tirbridge.schedule.computation import Nest
+
+
+def sums_of(group: FusionGroup) -> list[Nest]:
+    return [nest for nest, _ in group.members if nest.count(nest.reduced) > 1]
+
+
+def extents_of(group: FusionGroup) -> tuple[int, int]:
+    """The rows that the stages share, and the most steps that one of them takes for a row."""
+    count = group.root.count(group.shared)
+    return count, max(nest.count() for nest, _ in group.members) // count
+
+
+def fuse_most(device: Gpu, subject: Subject, steps: Callable[[Gpu, FusionGroup], str]) -> Outcome:
+    """Try `steps` on the last open stage, with fewer and fewer of the stages before it."""
+    actual = {nest.block: nest for nest in subject.others}
+    # A single row is still a row.
+    widened = [
+        replace(n, axes=tuple(replace(axis, size=max(axis.size, 2)) for axis in n.axes))
+        for n in subject.others
+    ]
+    members = [(actual[n.block], own) for n, own in find_groups(widened, device.done)[0].members]
+    reasons: list[ScheduleError] = []
+    for count in range(len(members), 0, -1):
+        group = FusionGroup(subject.nest, list(members[count - 1][1]), members[:count])
+        sums, name = sums_of(group), f"fuse {count} into {subject.nest.name}"
+        if not sums or any(nest.count(nest.spatial) != extents_of(group)[0] for nest in sums):
+            continue
+        try:
+            with device.sch._all_or_nothing():
+                plan = steps(device, group)
+                if count > 1 and not device.choices.pick(name, [True, False]):
+                    raise DeclinedError("it was chosen to stay apart from the stages before it")
+        except ScheduleError as reason:
+            reasons.append(reason)
+            continue
+        return Outcome(plan, tuple(nest for nest, _ in group.members[1:]))
+    raise next(
+        reversed(reasons), DeclinedError("it has no reduction, nor one before it to take in")
+    )
