@@ -70,9 +70,14 @@ unsigned countUses(Operation *op, Value root) {
 linalg::LinalgOp findInit(linalg::LinalgOp op, OpOperand &output) {
   AffineMap map = op.getMatchingIndexingMap(&output);
   Value root = getRootBuffer(output.get());
-  if (op.getNumReductionLoops() == 0 || !map.isProjectedPermutation() ||
+  if (op.getNumReductionLoops() == 0 ||
+      !map.isProjectedPermutation(/*allowZeroInResults=*/true) ||
       countUses(op, root) != 1)
     return nullptr;
+  // A reduction may keep its axis, as one of a single element.
+  for (auto [index, size] : llvm::zip(map.getResults(), op.getShape(&output)))
+    if (!isa<AffineDimExpr>(index) && size != 1)
+      return nullptr;
   SmallVector<Value> extents = getExtents(op);
   for (auto [loop, kind] : llvm::enumerate(op.getIteratorTypesArray())) {
     bool reduces = kind == utils::IteratorType::reduction;

@@ -94,6 +94,7 @@ LogicalResult convert(func::FuncOp function) {
   for (unsigned at = 0; at < function.getNumArguments(); ++at)
     function.removeArgAttr(at, "bufferization.writable");
   expandIndices(function);
+  forwardShapes(function);
   FailureOr<SmallVector<Output>> outputs = moveResultsToParameters(function);
   if (failed(outputs))
     return failure();
@@ -107,8 +108,12 @@ LogicalResult convert(func::FuncOp function) {
     return failure();
   checkSlices(function);
   buildBlocks(function);
+  simplifySizes(function);
+  dropIdleBroadcasts(function);
   eraseProvedChecks(function);
   foldViews(function);
+  eraseReshapes(function);
+  simplifySizes(function);
   eraseDeadOps(function);
   refineTypes(function);
   eraseDeadOps(function);
@@ -161,9 +166,11 @@ struct ConvertLinalgToTir
     if (module.walk(checkSupported).wasInterrupted())
       return failure();
     module.walk(widenLoop);
+    module.walk(checkReshapes);
     if (holdsOp(module, llvm::IsaPred<func::CallOp>) && failed(run(kInline)))
       return failure();
-    if (failed(forEachFunction(decomposeOps)) || failed(run(kSimplify)))
+    if (failed(forEachFunction(decomposeOps)) || failed(run(kSimplify)) ||
+        failed(forEachFunction(dropDeadResults)))
       return failure();
     for (auto function : module.getOps<func::FuncOp>())
       if (!function.isExternal())

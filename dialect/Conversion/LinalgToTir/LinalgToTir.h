@@ -17,6 +17,9 @@ namespace mlir::tir::from_linalg {
 /// Leaves only the linalg ops that are structured.
 LogicalResult decomposeOps(func::FuncOp function);
 
+/// Stops computing the results of a `linalg.generic` that nothing uses.
+LogicalResult dropDeadResults(func::FuncOp function);
+
 /// Makes inputs read-only, and gives each op a destination of its own.
 void prepareTensors(func::FuncOp function);
 
@@ -29,11 +32,41 @@ struct Output {
 /// Adds a parameter for each result, and computes the result in it.
 FailureOr<SmallVector<Output>> moveResultsToParameters(func::FuncOp function);
 
+// Reshapes.cpp
+
+/// Asserts that each reshape keeps the number of elements. Upstream's folders
+/// take that for granted, so this comes before them.
+void checkReshapes(func::FuncOp function);
+
+/// A dynamic size of the result, from where its shape was stored if possible.
+Value getReshapedSize(memref::ReshapeOp op, int64_t axis);
+
+Value createReshape(OpBuilder &builder, Location loc, MemRefType type,
+                    Value source, ArrayRef<OpFoldResult> sizes);
+
+/// Replaces the loads from the shapes of reshapes by what was stored there.
+void forwardShapes(func::FuncOp function);
+
+/// Erases the reshapes that nothing uses, with the stores to their shapes.
+void eraseReshapes(func::FuncOp function);
+
+// SimplifySizes.cpp
+
+/// Computes each size once, as an `index`, and erases the assertions about
+/// sizes that always hold.
+void simplifySizes(func::FuncOp function);
+
+/// Turns `n == 1 ? 0 : i` into `i`, where `i` counts up to `n`.
+void dropIdleBroadcasts(func::FuncOp function);
+
 // Views.cpp
 
 /// The size of an axis, in terms of allocations and parameters. It is available
 /// wherever `buffer` is.
 Value getSize(Value buffer, int64_t axis);
+
+/// Those of a constant global, and null for any other buffer.
+ElementsAttr getConstantElements(Value buffer);
 
 /// Builds `expr` with the divisions that the analysis reads.
 Value expand(OpBuilder &builder, Location loc, AffineExpr expr, ValueRange dims,

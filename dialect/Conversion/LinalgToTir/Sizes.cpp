@@ -50,7 +50,7 @@ public:
   }
 
   /// Fails if the two are different constants.
-  LogicalResult equate(Operation *op, Value a, Value b) {
+  LogicalResult equate(Operation *op, Value a, Value b, bool isOfSlice) {
     std::optional<int64_t> x = getConstantIntValue(a);
     std::optional<int64_t> y = getConstantIntValue(b);
     if (x && y && *x != *y)
@@ -62,10 +62,10 @@ public:
       std::swap(a, b);
     if (a == b || tie(a, b) || tie(b, a))
       return success();
-    // Such as n and n / 4 * 4, after a reshape.
+    // Such as n and n / 4 * 4, after a reshape. `checkSlices` sees to slices.
     llvm::SetVector<Operation *> terms;
-    if ((symbols.contains(a) && collect(b, nullptr, terms)) ||
-        (symbols.contains(b) && collect(a, nullptr, terms))) {
+    if (collect(a, nullptr, terms) && collect(b, nullptr, terms) &&
+        (!isOfSlice || symbols.contains(a) || symbols.contains(b))) {
       OpBuilder builder(op);
       Location loc = op->getLoc();
       cf::AssertOp::create(
@@ -122,6 +122,15 @@ private:
   SmallVector<memref::DimOp> reads;
 };
 
+bool isSlice(Value buffer) {
+  for (Operation *op = buffer.getDefiningOp();
+       isa_and_nonnull<ViewLikeOpInterface, memref::TransposeOp>(op);
+       op = op->getOperand(0).getDefiningOp())
+    if (isa<memref::SubViewOp>(op))
+      return true;
+  return false;
+}
+
 LogicalResult tieOperands(SizeUnifier &unifier, linalg::LinalgOp op) {
   SmallVector<std::pair<Value, int64_t>> firsts(op.getNumLoops());
   for (OpOperand &operand : op->getOpOperands()) {
@@ -136,7 +145,9 @@ LogicalResult tieOperands(SizeUnifier &unifier, linalg::LinalgOp op) {
       if (!first.first)
         first = {operand.get(), axis};
       else if (failed(unifier.equate(op, getSize(first.first, first.second),
-                                     getSize(operand.get(), axis))))
+                                     getSize(operand.get(), axis),
+                                     isSlice(first.first) ||
+                                         isSlice(operand.get()))))
         return failure();
     }
   }
@@ -146,7 +157,7 @@ LogicalResult tieOperands(SizeUnifier &unifier, linalg::LinalgOp op) {
 LogicalResult tieCast(SizeUnifier &unifier, memref::CastOp op) {
   for (int64_t axis = 0; axis < op.getType().getRank(); ++axis)
     if (failed(unifier.equate(op, getSize(op.getSource(), axis),
-                              getSize(op.getResult(), axis))))
+                              getSize(op.getResult(), axis), false)))
       return failure();
   return success();
 }
@@ -162,6 +173,7 @@ LogicalResult tieSizes(func::FuncOp function, ArrayRef<Output> outputs) {
   });
   SizeUnifier unifier(function);
   unifier.resolveReads();
+  simplifySizes(function);
   for (auto [output, sizes] : llvm::zip(outputs, held)) {
     auto type = cast<MemRefType>(output.parameter.getType());
     for (int64_t axis = 0; axis < type.getRank(); ++axis)
@@ -185,15 +197,6 @@ LogicalResult tieSizes(func::FuncOp function, ArrayRef<Output> outputs) {
   }
   unifier.nameSymbols();
   return success();
-}
-
-static bool isSlice(Value buffer) {
-  for (Operation *op = buffer.getDefiningOp();
-       isa_and_nonnull<ViewLikeOpInterface, memref::TransposeOp>(op);
-       op = op->getOperand(0).getDefiningOp())
-    if (isa<memref::SubViewOp>(op))
-      return true;
-  return false;
 }
 
 static void checkSlice(linalg::LinalgOp op, OpOperand &slice) {

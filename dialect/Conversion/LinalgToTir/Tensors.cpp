@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::tir::from_linalg {
 
@@ -114,6 +115,24 @@ LogicalResult decomposeOps(func::FuncOp function) {
   return success();
 }
 
+LogicalResult dropDeadResults(func::FuncOp function) {
+  SmallVector<Operation *> ops;
+  function.walk([&](linalg::GenericOp op) {
+    if (llvm::any_of(op->getResults(),
+                     [](Value result) { return result.use_empty(); }))
+      ops.push_back(op);
+  });
+  if (ops.empty())
+    return success();
+  RewritePatternSet patterns(function.getContext());
+  linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
+  return applyOpPatternsGreedily(
+      ops, std::move(patterns),
+      GreedyRewriteConfig()
+          .setStrictness(GreedyRewriteStrictness::ExistingAndNewOps)
+          .setScope(&function.getBody()));
+}
+
 /// Bufferization would copy a shared fill, and reuse a shared `tensor.empty`
 /// for unrelated stages.
 static void unshareDestination(OpOperand &destination) {
@@ -207,38 +226,24 @@ static bool computeIn(Value result, Value home, Block &top) {
   Operation *op = result.getDefiningOp();
   if (!op || op->getBlock() != &top)
     return false;
-  SmallVector<Operation *> reshapes;
+  bool isReshaped = false;
   for (; isa_and_nonnull<memref::CastOp, memref::ExpandShapeOp,
-                         memref::CollapseShapeOp>(op);
+                         memref::CollapseShapeOp, memref::ReshapeOp>(op);
        op = op->getOperand(0).getDefiningOp())
-    reshapes.push_back(op);
+    isReshaped |= !isa<memref::CastOp>(op);
   auto alloc = dyn_cast_or_null<memref::AllocOp>(op);
   if (!alloc || !alloc.getType().getLayout().isIdentity())
     return false;
-  // The inverse of a collapse needs its sizes where the allocation is.
-  for (Operation *reshape : ArrayRef(reshapes).drop_back(!reshapes.empty()))
-    if (auto collapse = dyn_cast<memref::CollapseShapeOp>(reshape))
-      if (!collapse.getSrcType().hasStaticShape())
-        return false;
 
   OpBuilder builder(alloc);
   Location loc = alloc.getLoc();
-  if (home.getType() != result.getType())
-    home = memref::CastOp::create(builder, loc, result.getType(), home);
-  for (Operation *reshape : reshapes) {
-    auto type = cast<MemRefType>(reshape->getOperand(0).getType());
-    if (auto expansion = dyn_cast<memref::ExpandShapeOp>(reshape))
-      home = memref::CollapseShapeOp::create(
-          builder, loc, type, home, expansion.getReassociationIndices());
-    else if (auto collapse = dyn_cast<memref::CollapseShapeOp>(reshape))
-      home = memref::ExpandShapeOp::create(
-          builder, loc, type, home, collapse.getReassociationIndices(),
-          reshape == reshapes.back()
-              ? alloc.getMixedSizes()
-              : getAsIndexOpFoldResult(builder.getContext(), type.getShape()));
-    else
-      home = memref::CastOp::create(builder, loc, type, home);
-  }
+  MemRefType type = alloc.getType();
+  if (isReshaped)
+    home = createReshape(builder, loc, type, home, alloc.getMixedSizes());
+  else if (memref::CastOp::areCastCompatible(home.getType(), type))
+    home = builder.createOrFold<memref::CastOp>(loc, type, home);
+  else
+    return false;
   alloc.replaceAllUsesWith(home);
   alloc.erase();
   return true;

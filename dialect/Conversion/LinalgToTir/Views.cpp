@@ -1,6 +1,7 @@
 // Sizes and indices through views, since the analysis knows only whole buffers.
 
 #include "Conversion/LinalgToTir/LinalgToTir.h"
+#include "Conversion/LinalgToTir/Polynomials.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 
@@ -40,6 +41,10 @@ Value getSize(Value buffer, int64_t axis) {
                        view.getMixedSizes()[getKeptAxes(view)[axis]]);
   if (auto view = dyn_cast_or_null<memref::ExpandShapeOp>(op))
     return materialize(builder, loc, view.getMixedOutputShape()[axis]);
+  if (auto view = dyn_cast_or_null<memref::ReinterpretCastOp>(op))
+    return materialize(builder, loc, view.getMixedSizes()[axis]);
+  if (auto view = dyn_cast_or_null<memref::ReshapeOp>(op))
+    return getReshapedSize(view, axis);
   if (auto view = dyn_cast_or_null<memref::TransposeOp>(op))
     return getSize(view.getIn(), view.getPermutation().getDimPosition(axis));
   if (auto view = dyn_cast_or_null<memref::CastOp>(op))
@@ -154,6 +159,41 @@ struct ViewElement {
     }
   }
 
+  /// Only axes that the reshape mixes share a flat index. It mixes none across
+  /// a cut that has as many elements before it, or after it, in both shapes.
+  void regroup(Value source, MutableArrayRef<Value> outer) {
+    Polynomials sizes;
+    auto countSides = [&](Value of, size_t rank) {
+      Polynomial one =
+          sizes.read(arith::ConstantIndexOp::create(builder, loc, 1));
+      SmallVector<std::pair<Polynomial, Polynomial>> sides(rank + 1,
+                                                           {one, one});
+      for (size_t axis = 0; axis < rank; ++axis) {
+        Polynomial size = sizes.read(getSize(of, static_cast<int64_t>(axis)));
+        for (auto [cut, both] : llvm::enumerate(sides)) {
+          Polynomial &side = axis < cut ? both.first : both.second;
+          side = multiply(side, size);
+        }
+      }
+      return sides;
+    };
+    auto own = countSides(buffer, indices.size()),
+         given = countSides(source, outer.size());
+    size_t start = 0, first = 0;
+    auto cutAt = [&](size_t end, size_t last) {
+      split(join(llvm::to_vector(llvm::seq<int64_t>(start, end))), source,
+            llvm::to_vector(llvm::seq<int64_t>(first, last)), outer);
+      start = end;
+      first = last;
+    };
+    for (size_t end = 1; end < indices.size(); ++end)
+      for (size_t last = first; last < outer.size() && start < end; ++last)
+        if (own[end].first == given[last].first ||
+            own[end].second == given[last].second)
+          cutAt(end, last);
+    cutAt(indices.size(), outer.size());
+  }
+
   bool stepToSource() {
     Operation *op = buffer.getDefiningOp();
     if (!isa_and_nonnull<memref::SubViewOp, memref::ExpandShapeOp,
@@ -161,6 +201,11 @@ struct ViewElement {
                          memref::CastOp, memref::ReshapeOp>(op))
       return false;
     Value source = op->getOperand(0);
+    // A reshape needs only the order of the elements, which these keep.
+    while (isa<memref::ReshapeOp>(op) &&
+           isa_and_nonnull<memref::ExpandShapeOp, memref::CollapseShapeOp,
+                           memref::ReshapeOp>(source.getDefiningOp()))
+      source = source.getDefiningOp()->getOperand(0);
     SmallVector<Value> outer(cast<MemRefType>(source.getType()).getRank(),
                              zero());
     if (auto view = dyn_cast<memref::SubViewOp>(op)) {
@@ -182,8 +227,7 @@ struct ViewElement {
       for (auto [axis, index] : llvm::enumerate(indices))
         outer[view.getPermutation().getDimPosition(axis)] = index;
     } else if (isa<memref::ReshapeOp>(op)) {
-      split(join(llvm::to_vector(llvm::seq<int64_t>(indices.size()))), source,
-            llvm::to_vector(llvm::seq<int64_t>(outer.size())), outer);
+      regroup(source, outer);
     } else {
       outer = indices;
     }
@@ -205,15 +249,18 @@ static void fold(Access access) {
   access.getIndicesMutable().assign(element.indices);
 }
 
-/// The value of every element of a constant, if they are all the same.
-static TypedAttr getSplat(Value buffer) {
+ElementsAttr getConstantElements(Value buffer) {
   auto read = buffer.getDefiningOp<memref::GetGlobalOp>();
   if (!read)
     return nullptr;
   auto global = SymbolTable::lookupNearestSymbolFrom<memref::GlobalOp>(
       read, read.getNameAttr());
-  auto splat =
-      dyn_cast_or_null<SplatElementsAttr>(global.getConstantInitValue());
+  return global.getConstantInitValue();
+}
+
+/// The value of every element of a constant, if they are all the same.
+static TypedAttr getSplat(Value buffer) {
+  auto splat = dyn_cast_or_null<SplatElementsAttr>(getConstantElements(buffer));
   return splat ? dyn_cast<TypedAttr>(splat.getSplatValue<Attribute>())
                : nullptr;
 }
