@@ -38,6 +38,7 @@ from tirbridge.ir.attributes import (
 )
 from tirbridge.ir.constants import is_constant
 from tirbridge.ir.ops import Role, names_with
+from tirbridge.ir.reshapes import stored_shape
 from tirbridge.ir.signature import declared_shape
 from tirbridge.ir.structure import (
     constant_of,
@@ -240,6 +241,9 @@ class Reader:
             return list(map(lift, fill_in(static, map(self.expr, operands[1:]))))
         if name == "memref.reinterpret_cast":
             return self.window(op)[1]
+        if name == "memref.reshape":
+            stored = stored_shape(op)
+            return None if stored is None else list(map(self.expr, stored))
         if name == "memref.subview":
             return list(map(self.window(op)[1].__getitem__, kept_axes(op)))
         if not operands or not is_buffer(operands[0]):

@@ -7,6 +7,7 @@ from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.stages import schedule_for_gpu
 from tirbridge.auto.hints import Hints, find_constants
 from tirbridge.auto.review import review
+from tirbridge.auto.views import remove_views
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.script.program import Module, PrimFunc
 from tirbridge.target.target import Target
@@ -26,6 +27,7 @@ def apply_rules(
         if names[1:]:
             sch.work_on(name)
         blocks = sch.get_child_blocks("root")
+        remove_views(Machine(sch, target), blocks)
         nests = [Machine(sch, target).read(block) for block in blocks]
         given = sch, target, choices, hints.typical, find_constants(nests, hints), hints.ranges
         if blocks and target.kind == "cpu":

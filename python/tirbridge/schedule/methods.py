@@ -27,6 +27,7 @@ from tirbridge.schedule.primitives import (
     signs,
     storage,
     versions,
+    views,
 )
 from tirbridge.schedule.step import Step
 
@@ -121,3 +122,5 @@ class Primitives(ABC):
     transform_layout = _method(layouts.transform_layout)
     set_axis_separator = _method(layouts.set_axis_separator)
     transform_block_layout = _method(block_layout.transform_block_layout)
+    fold_views = _method(views.fold_views)
+    unflatten = _method(views.unflatten)

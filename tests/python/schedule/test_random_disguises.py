@@ -81,7 +81,9 @@ def test_steps_keep_the_result(monkeypatch):
         original = program.function()
         sch = tb.Schedule(tb.parse(disguise(rng, str(original))))
         try:
-            random_steps.take_steps(rng, sch, tally)
+            random_steps.take_steps(
+                rng, sch, tally, favourites=[random_steps.fold_views] * (seed % 2)
+            )
             runners = {"compiled": tb.compile(sch), "backwards": tb.interpret(sch)}
             assert_same_results(program, original, runners, seed)
         except Exception as error:

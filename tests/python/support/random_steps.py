@@ -292,6 +292,16 @@ def transform_block_layout(rng, sch, block):
     sch.transform_block_layout(block, rng.choice(choices))
 
 
+@step(0.3)
+def fold_views(rng, sch, block):
+    sch.fold_views(rng.choice([block, "root"]))
+
+
+@step(0.3)
+def unflatten(rng, sch, block):
+    sch.unflatten(rng.choice([block, "root", "root"]))
+
+
 AROUND_INITS = (split, fuse, rfactor, cache_read, compute_at, reverse_compute_at)
 """The steps that together change which loops count as those of a reduction."""
 
