@@ -63,13 +63,32 @@ bool tirbridge::seesWrapping(MlirOperation op) {
   return tir::seesWrapping(unwrap(op));
 }
 
+static std::string getReducerName(tir::Reducer reducer) {
+  auto isIt = [&](const auto &entry) { return entry.second == reducer; };
+  return llvm::find_if(tir::kReducers, isIt)->first.str();
+}
+
 std::tuple<MlirOperation, std::string>
 tirbridge::matchUpdate(MlirOperation store) {
   if (auto update = tir::matchUpdate(cast<memref::StoreOp>(unwrap(store))))
-    for (auto [name, reducer] : tir::kReducers)
-      if (reducer == update->reducer)
-        return {wrap(update->load.getOperation()), name.str()};
+    return {wrap(update->load.getOperation()), getReducerName(update->reducer)};
   return {};
+}
+
+tirbridge::PairedUpdate tirbridge::matchPairedUpdate(MlirOperation block) {
+  auto pair = tir::matchPairedUpdate(cast<tir::BlockOp>(unwrap(block)));
+  if (!pair)
+    return {};
+  const char *ties[] = {"with index", "extremum", "other"};
+  return {wrap(pair->best.getOperation()),
+          wrap(pair->index.getOperation()),
+          wrap(pair->term),
+          wrap(pair->newIndex),
+          getReducerName(pair->reducer),
+          ties[static_cast<int>(pair->tie)],
+          pair->keepsLast,
+          pair->comparesIndices,
+          pair->takesNaN};
 }
 
 tirbridge::Result<std::variant<int64_t, double>>

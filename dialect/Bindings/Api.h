@@ -39,6 +39,16 @@ bool seesWrapping(MlirOperation op);
 /// is null if it finds none.
 std::tuple<MlirOperation, std::string> matchUpdate(MlirOperation store);
 
+/// The fields of a `tir::PairedUpdate`: `best`, `index`, `term`, `newIndex`,
+/// the reducing op's name, `tie`, `keepsLast`, `comparesIndices` and
+/// `takesNaN`.
+using PairedUpdate =
+    std::tuple<MlirOperation, MlirOperation, MlirValue, MlirValue, std::string,
+               std::string, bool, bool, bool>;
+
+/// See `tir::matchPairedUpdate`. The ops are null if it finds none.
+PairedUpdate matchPairedUpdate(MlirOperation block);
+
 /// See `tir::getIdentity`.
 Result<std::variant<int64_t, double>> getIdentity(const std::string &reducer,
                                                   MlirType type);

@@ -137,6 +137,18 @@ NB_MODULE(_native, module) {
     auto [load, reducer] = matchUpdate(toOperation(store));
     return std::tuple(toCapsule(load), reducer);
   });
+  module.def("match_paired_update", [](nb::handle block) -> nb::object {
+    auto convert = [](MlirOperation best, MlirOperation index, MlirValue term,
+                      MlirValue newIndex, const auto &...rest) -> nb::object {
+      if (!best.ptr)
+        return nb::none();
+      return nb::make_tuple(toCapsule(best), toCapsule(index),
+                            nb::steal(mlirPythonValueToCapsule(term)),
+                            nb::steal(mlirPythonValueToCapsule(newIndex)),
+                            rest...);
+    };
+    return std::apply(convert, matchPairedUpdate(toOperation(block)));
+  });
   module.def("identity", [](const string &reducer, nb::handle type) {
     return orRaise(getIdentity(reducer, unwrap(type, mlirPythonCapsuleToType)));
   });

@@ -6,7 +6,7 @@ from mlir import ir
 
 from tirbridge.analysis.conflicts import Instance, find_conflicts
 from tirbridge.analysis.expr import TRUE, Condition, Expr, all_equal, all_of, less
-from tirbridge.analysis.reductions import find_updates
+from tirbridge.analysis.reductions import PairedUpdate, find_pair, find_updates
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
 from tirbridge.schedule.inits import between
@@ -28,11 +28,14 @@ class Factoring:
         self._step, self._analysis, self._axis = step, step.analysis, axis
         self.block, self.root, self.factor = block, root, factor
         analysis, self._frame = step.analysis, step.analysis.site_of(root)
-        updates = find_updates(analysis, block)
-        if not isinstance(updates, list):
-            step.refuse(*updates)
-        self.updates = updates
-        self._stores = [analysis.accesses_in(update.store)[0] for update in updates]
+        found = find_pair(analysis, block) or find_updates(analysis, block)
+        if isinstance(found, tuple):
+            step.refuse(*found)
+        self.pair = found if isinstance(found, PairedUpdate) else None
+        self.updates = found if isinstance(found, list) else []
+        self.stores = [self.pair.best, self.pair.index] if self.pair else []
+        self.stores += [update.store for update in self.updates]
+        self._stores = [analysis.accesses_in(store)[0] for store in self.stores]
         rank = min(len(store.indices) for store in self._stores)
         if type(axis) is not int or not -rank - 1 <= axis <= rank:
             step.refuse(f"factor_axis must be from {-rank - 1} to {rank}")

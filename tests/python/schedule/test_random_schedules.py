@@ -9,14 +9,16 @@ from contextlib import contextmanager
 import pytest
 
 import tirbridge as tb
-from support.random_programs import ByteSums, EmptyProgram, EmptySums, Program
+from support.random_programs import ByteSums, EmptyProgram, EmptySums, Program, Reshapes
 from support.random_steps import (
     AROUND_INITS,
     STEPS,
     pipeline_fetches,
+    rfactor,
     shift_operand,
     take_each_step,
     take_steps,
+    unflatten,
 )
 from support.scheduling import assert_same_results, current_text, run_backwards
 from support.seeds import each_seed
@@ -85,6 +87,11 @@ def test_each_step_is_taken(step):
 @each_seed(2, 100)
 def test_random_schedules_with_sizes_of_0(seed, target):
     check_one(random.Random(f"{seed} {target}"), target, EmptyProgram)
+
+
+@each_seed(2, 300)
+def test_random_schedules_of_reshapes_and_argmaxes(seed):
+    check_one(random.Random(seed), "cpu", Reshapes, (unflatten, rfactor))
 
 
 @each_seed(3, 300)

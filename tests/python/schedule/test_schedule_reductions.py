@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
-from support.programs import argmax, matmul, reduction, row_sum, stages, two_stages, with_line_moved
+from support.programs import matmul, reduction, row_sum, stages, two_stages, with_line_moved
 from support.running import script
 from support.scheduling import block_names, extents, refused, scheduled
 
@@ -112,9 +112,6 @@ def test_what_rfactor_refuses():
         sch.rfactor(i, 0)
     with refused(sch, "from -2 to 1"):
         sch.rfactor(k, 2)
-    sch = tb.Schedule(argmax)
-    with refused(sch, "is not reduced by"):
-        sch.rfactor(sch.get_loops("argmax")[1], 0)
 
 
 def tile(sch, size):

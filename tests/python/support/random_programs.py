@@ -276,6 +276,28 @@ class EmptySums(EmptyProgram):
     update = map
 
 
+class Reshapes(Program):
+    """Its stages often flatten a buffer, or give it other axes, and some find an argmax."""
+
+    def draw_sizes(self):
+        return [self.rng.choice([2, 3, 4, 6]) for _ in range(3)]
+
+    def map(self, name, is_last):
+        source = self.buffers[-1]
+        total = int(np.prod(source.shape))
+        rows = self.rng.choice([n for n in range(1, total + 1) if total % n == 0])
+        target = self.output(is_last, self.rng.choice([(total,), (rows, total // rows)]))
+        iterators = self.iterators(target)
+        names = [it.name for it in iterators]
+        flat, digits = f"({f' * {target.shape[-1]} + '.join(names)})", []
+        for size in source.shape[:0:-1]:
+            flat, digits = f"{flat} // {size}", [f"{flat} % {size}", *digits]
+        value = f"{source.name}[{', '.join([flat, *digits])}] + {names[0]}"
+        self.stage(name, iterators, [f"{target.name}[{', '.join(names)}] = {value}"])
+
+    update = Program.argmax
+
+
 class ByteSums(EmptyProgram):
     """Mostly sums of products that have a factor of type int8."""
 

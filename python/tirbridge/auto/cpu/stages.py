@@ -3,6 +3,7 @@
 from tirbridge.auto.cpu.elementwise import schedule_elementwise
 from tirbridge.auto.cpu.fusion import fuse
 from tirbridge.auto.cpu.machine import Machine
+from tirbridge.auto.cpu.pairs import rules_for_pair
 from tirbridge.auto.cpu.reductions import (
     find_epilogue,
     is_long_sum,
@@ -13,6 +14,7 @@ from tirbridge.auto.cpu.reductions import (
 from tirbridge.auto.cpu.versions import make_versions
 from tirbridge.auto.groups import FusionGroup, find_groups
 from tirbridge.auto.inlining import inline_producers
+from tirbridge.auto.pairs import is_paired
 from tirbridge.auto.protocol import Rule, Subject, apply_first, attempt
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
@@ -21,6 +23,8 @@ from tirbridge.schedule.handles import Block
 def _rules_for(machine: Machine, nest: Nest) -> list[Rule[Machine]]:
     if all(nest.axes[at].size == 1 and nest.axes[at].is_constant for at in nest.reduced):
         return [schedule_elementwise]
+    if is_paired(machine, nest):
+        return rules_for_pair(machine, nest)
     return [*[share_long_sum] * is_long_sum(machine, nest), tile_reduction, share_results]
 
 
