@@ -1,14 +1,14 @@
 """The one model of a CPU: the cycles of a plan, from a core's units, its caches and its peers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
 from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.packing import needs_unfolding
-from tirbridge.auto.cpu.plan import CpuPlan, Instruction, Pack, Tile
+from tirbridge.auto.cpu.plan import CpuPlan, Instruction, Level, Pack, Tile
 from tirbridge.auto.cpu.terms import (
     LINE,
     PAGE,
@@ -18,7 +18,6 @@ from tirbridge.auto.cpu.terms import (
     load_of,
     split_formula,
 )
-from tirbridge.auto.normalize import ragged_axes
 from tirbridge.schedule.computation import Nest
 
 # Recent cores start two loads and two multiply-adds in a cycle, and finish one in four.
@@ -28,7 +27,9 @@ _COPIED, _TURNED = 2.0, 5.0
 # Cycles to enter and leave the loops of one tile, and to start and join the threads.
 _STARTED, _FORKED = 20, 3000
 # A prefetcher follows this many runs of lines at a time.
-_STREAMS = 32
+_STREAMS = 16
+# The bytes that a core has under way while it computes.
+_BURST = 8192
 
 
 class _CacheLevel(NamedTuple):
@@ -42,10 +43,21 @@ class _CacheLevel(NamedTuple):
 
 
 class _Stream(NamedTuple):
-    footprint: Callable[[Sequence[int]], WorkingSet]
-    axes: frozenset[int]
+    """A buffer as the loops see it."""
+
+    sets: list[WorkingSet]
+    """What they touch of it from each depth on."""
+    axes: Collection[int]
     depth: int
     """The number of loops outside the life of its scratch."""
+
+
+class _Loops(NamedTuple):
+    levels: Sequence[Level]
+    extents: list[list[int]]
+    """At each depth, the steps of each axis that the loops from there on take."""
+    visits: list[float]
+    """How often each depth is reached."""
 
 
 class Microkernel(NamedTuple):
@@ -72,6 +84,8 @@ class CostModel:
             _CacheLevel(0.8 * caches.l1, 2, 0.1, 3),
             _CacheLevel(0.7 * caches.l2, 7, 0.3, 24),
         )
+        uses = (*nest.inputs, *nest.outputs)
+        self._is_cached = sum(use.size * use.width for use in uses) <= self._caches[-1].room
 
     def terms(self, instruction: Instruction) -> list[Term]:
         return self._split(instruction)[0]
@@ -100,11 +114,9 @@ class CostModel:
         if stride is None or abs(stride) > 4 or period % self.lanes:
             return self.lanes * _UNITS, 0
         if stride == 1:
-            is_aligned = pattern.is_aligned and (
-                period or pattern.use.dimension_of(lane) is not None
-            )
             # A load that crosses the end of a line takes two slots.
-            return 1 + (not is_aligned) * self.lanes * pattern.use.width / LINE, 0
+            length = self.lanes * pattern.use.width
+            return 1 + (not pattern.is_aligned(lane, length)) * length / LINE, 0
         return abs(stride), abs(stride)
 
     def _share(self, kernel: Microkernel) -> list[tuple[bool, bool, float, float, int, bool]]:
@@ -224,64 +236,76 @@ class CostModel:
             each *= max(self.lanes / tile.span(lane), 1)
         return length * 8 / self._target.vector_bits * each
 
-    def _streams(self, plan: CpuPlan, kernel: Microkernel, home: int) -> list[_Stream]:
-        packs = {pack.term: pack for pack in plan.packs}
-        sums = load_of(self.nest.outputs[0])
-        streams = [_Stream(partial(self._packed, sums, True), sums.axes, home)]
+    def _streams(
+        self, plan: CpuPlan, kernel: Microkernel, loops: _Loops, home: int
+    ) -> list[_Stream]:
+        packs, sums = {pack.term: pack for pack in plan.packs}, load_of(self.nest.outputs[0])
+        streams = [
+            _Stream([self._packed(sums, True, each) for each in loops.extents], sums.axes, home)
+        ]
         for at, term in enumerate(self.terms(plan.tile.instruction)):
             if (pack := packs.get(at)) and pack.is_tiled:
-                streams.append(_Stream(self._scratch(kernel, at), term.axes, pack.depth))
+                sets = list(map(self._scratch(kernel, at), loops.extents))
+                streams.append(_Stream(sets, term.axes, pack.depth))
                 continue
             for pattern in term.patterns:
                 is_dense = pattern.use.name in plan.constants
                 measure = partial(self._dense, pattern) if is_dense else pattern.footprint
-                streams.append(_Stream(measure, frozenset(pattern.use.axes), 0))
+                streams.append(_Stream(list(map(measure, loops.extents)), pattern.use.axes, 0))
         return streams
+
+    def _waits(
+        self, cache: _CacheLevel, streams: list[_Stream], loops: _Loops, compute: float
+    ) -> tuple[float, float]:
+        """The cycles in which `cache` is being filled, and those of them that nothing hides."""
+        count = len(loops.levels)
+        rooms = (sum(s.sets[max(at, s.depth)].room for s in streams) for at in range(count))
+        kept = next((at for at, room in enumerate(rooms) if room <= cache.room), count)
+        busy = exposed = 0.0
+        for stream in (each for each in streams if kept > each.depth):
+            own = _traffic(cache, stream.sets, kept - 1, loops.visits)
+            # What is used several times is all fetched during the first of them.
+            passes = math.prod(
+                loops.visits[at + 1] / loops.visits[at]
+                for at in range(kept - 1, count)
+                if loops.levels[at].axis not in stream.axes and stream.sets[at + 1].room > _BURST
+            )
+            stalls = _stalls(cache, stream.sets, kept - 1, loops.visits)
+            burst = own - compute / passes if passes > 1 else 0
+            busy, exposed = busy + own, exposed + max(own * cache.exposed, burst) + stalls
+        return busy, exposed
 
     def cycles(self, plan: CpuPlan) -> float:
         """The mean of its time on one core, and its time on all of them times their number."""
-        nest, tile, loops = self.nest, plan.tile, plan.loops
-        extents, visits, sizes = [list(self._sizes)], [1.0], self._sizes
-        for axis, step, _ in loops:
-            inner = extents[-1].copy()
+        nest, sizes = self.nest, self._sizes
+        loops = _Loops(plan.loops, [list(sizes)], [1.0])
+        for axis, step, _ in plan.loops:
+            inner = loops.extents[-1].copy()
             inner[axis] = min(step, inner[axis])
-            extents.append(inner)
-            visits.append(math.prod([-(-size // each) for size, each in zip(sizes, inner)]))
-        summed = [at for at, level in enumerate(loops) if nest.axes[level.axis].is_reduce]
-        home = summed[0] if summed else len(loops)
-        kernel = kernel_of(plan, self.terms(tile.instruction))
-        compute = self.compute(kernel) + self._loop_overhead(plan, summed, visits)
+            loops.extents.append(inner)
+            loops.visits.append(math.prod([-(-size // n) for size, n in zip(sizes, inner)]))
+        summed = [at for at, level in enumerate(plan.loops) if nest.axes[level.axis].is_reduce]
+        home = summed[0] if summed else len(plan.loops)
+        kernel = kernel_of(plan, self.terms(plan.tile.instruction))
+        compute = self.compute(kernel) + self._loop_overhead(plan, summed, loops.visits)
 
-        streams = self._streams(plan, kernel, home)
-        prints = [[each.footprint(own) for own in extents] for each in streams]
-        alone = ahead = 0.0
-        waits = []
-        for cache in self._caches:
-            rooms = (
-                sum(own[max(depth, each.depth)].room for each, own in zip(streams, prints))
-                for depth in range(len(loops))
-            )
-            kept = next((at for at, room in enumerate(rooms) if room <= cache.room), len(loops))
-            fetched = [own for each, own in zip(streams, prints) if kept > each.depth]
-            waits.append(sum(_traffic(cache, own, kept - 1, visits) for own in fetched))
-            compute += sum(_stalls(cache, own, kept - 1, visits) for own in fetched)
-        is_cached = sum(use.size * use.width for use in (*nest.inputs, *nest.outputs)) <= cache.room
-        if not is_cached:
-            results = [self._output.footprint(own) for own in extents[: home + 1]]
-            waits[-1] += _traffic(cache, results, home, visits)
-            compute += _stalls(cache, results, home, visits)
-        for pack in plan.packs:
-            cost = self._pack(kernel, pack, extents, visits, None if is_cached else cache)
-            alone, ahead = alone + cost * bool(pack.depth), ahead + cost * (not pack.depth)
-        hidden = sum(each * cache.exposed for each, cache in zip(waits, self._caches))
-        alone += max(compute + hidden, *(each + 0.2 * compute for each in waits))
-        if ragged_axes(nest, tile.instruction.steps) and tile.instruction.intrinsic:
-            alone *= 1.02
+        streams = self._streams(plan, kernel, loops, home)
+        (near, near_exposed), (far, far_exposed) = (
+            self._waits(cache, streams, loops, compute) for cache in self._caches
+        )
+        last = self._caches[-1]
+        if not self._is_cached:
+            results = [self._output.footprint(each) for each in loops.extents[: home + 1]]
+            written = _traffic(last, results, home, loops.visits)
+            far += written
+            far_exposed += written * last.exposed + _stalls(last, results, home, loops.visits)
+        alone = max(compute + near_exposed + far_exposed, max(near, far) + 0.2 * compute)
+        alone += sum(self._pack(kernel, pack, loops) for pack in plan.packs if pack.depth)
+        ahead = [self._pack(kernel, pack, loops) for pack in plan.packs if not pack.depth]
 
-        cores, tasks = self._target.num_cores, visits[plan.threads]
+        cores, tasks = self._target.num_cores, loops.visits[plan.threads]
         shared = alone * cores * -(-tasks // cores) / tasks
-        forks = _FORKED * (1 + sum(not pack.depth for pack in plan.packs)) * (tasks > 1)
-        return (alone + shared) / 2 + ahead + forks
+        return (alone + shared) / 2 + sum(ahead) + _FORKED * (1 + len(ahead)) * (tasks > 1)
 
     def _loop_overhead(self, plan: CpuPlan, summed: list[int], visits: list[float]) -> float:
         """Of short loops, and of sums that go through memory between blocks of the reduction."""
@@ -292,42 +316,34 @@ class CostModel:
         rolled = [at for at in summed if not plan.loops[at].is_unrolled]
         return total + sum(visits[at + 1] + 2 * visits[at] for at in rolled if at >= inner) / 2
 
-    def _pack(
-        self,
-        kernel: Microkernel,
-        pack: Pack,
-        extents: list[list[int]],
-        visits: list[float],
-        cache: _CacheLevel | None,
-    ) -> float:
-        term = self.terms(kernel.tile.instruction)[pack.term]
-        own = extents[pack.depth]
+    def _pack(self, kernel: Microkernel, pack: Pack, loops: _Loops) -> float:
+        term, last = self.terms(kernel.tile.instruction)[pack.term], self._caches[-1]
+        own, visits = loops.extents[pack.depth], loops.visits[pack.depth :]
         parts = math.prod([-(-self._sizes[at] // own[at]) for at in term.axes])
-        total = self.copying(kernel, pack.term) * visits[pack.depth] / parts
+        total = self.copying(kernel, pack.term) * visits[0] / parts
         # Nothing else runs while the copy waits for memory.
-        for pattern in term.patterns if cache else ():
-            fetch = self._caches[-1], [pattern.footprint(own)], 0, visits[pack.depth :]
+        for pattern in () if self._is_cached else term.patterns:
+            fetch = last, [pattern.footprint(own)], 0, visits
             total += _traffic(*fetch) + _stalls(*fetch)
-        if cache and not pack.depth:
-            total += self._scratch(kernel, pack.term)(own).length / LINE * cache.cycles
-        return total
+        written = self._scratch(kernel, pack.term)(own)
+        return total + (written.room > last.room) * _traffic(last, [written], 0, visits)
 
 
 def _traffic(
-    cache: _CacheLevel, prints: Sequence[WorkingSet], depth: int, visits: list[float]
+    cache: _CacheLevel, sets: Sequence[WorkingSet], depth: int, visits: list[float]
 ) -> float:
     """The cycles to fetch what the loops from `depth` on touch, each time that they run."""
-    return visits[depth] * prints[depth].lines * cache.cycles
+    return visits[depth] * sets[depth].lines * cache.cycles
 
 
 def _stalls(
-    cache: _CacheLevel, prints: Sequence[WorkingSet], depth: int, visits: list[float]
+    cache: _CacheLevel, sets: Sequence[WorkingSet], depth: int, visits: list[float]
 ) -> float:
     """The further cycles that nothing hides, for each run that a prefetcher must find anew."""
-    followed = [prints[-1], *takewhile(lambda each: each.runs <= _STREAMS, prints[::-1])][-1]
+    followed = [sets[-1], *takewhile(lambda each: each.runs <= _STREAMS, sets[::-1])][-1]
     # It also follows short strides, within a page.
-    share = min(2 * prints[depth].apart / PAGE, 1) * LINE / max(followed.length, LINE)
-    return visits[depth] * prints[depth].lines * share * cache.lead
+    share = min(2 * sets[depth].apart / PAGE, 1) * LINE / max(followed.length, LINE)
+    return visits[depth] * sets[depth].lines * share * cache.lead
 
 
 def kernel_of(plan: CpuPlan, terms: Sequence[Term]) -> Microkernel:

@@ -21,7 +21,7 @@ _MOST_UNROLLED, _LONGEST_WINDOW = 64, 9
 _FAR = 256
 # The tiles of each form for which loops are tried, and the options that a search is offered.
 _TILES_TRIED, _OFFERED = 3, 24
-_STREAMED_DEPTHS = 16, 32
+_STREAMED_DEPTHS = 16, 8, 32
 
 Handling = tuple[bool, bool]
 """Whether a term is packed, and whether it then lies in tiles."""
@@ -269,7 +269,7 @@ class Planner:
             return
         if can_block and deepest is not None:
             # An input that is read in place goes by a few whole rows at a time.
-            few = [n * tile.span(deepest) for n in _STREAMED_DEPTHS]
+            few = [n * tile.span(deepest) for n in _STREAMED_DEPTHS[: None if is_all else 1]]
             depths += [n for n in few if n < nest.axes[deepest].size]
             cuts = [[], *([Level(deepest, each)] for each in depths)]
         for block, cut in product(
@@ -413,8 +413,10 @@ class Planner:
 def _without_repeats(loops: list[Level]) -> tuple[Level, ...] | None:
     """None unless each step of an axis divides the one before it."""
     steps: dict[int, int] = {}
-    for axis, step, _ in loops:
-        if steps.get(axis, step) % step:
+    kept = []
+    for level in loops:
+        if steps.get(level.axis, level.step) % level.step:
             return None
-        steps[axis] = step
-    return tuple(loops)
+        kept += [level] * (steps.get(level.axis) != level.step)
+        steps[level.axis] = level.step
+    return tuple(kept)

@@ -69,16 +69,16 @@ class AccessPattern:
             for index, size in zip(use.indices[::-1], use.shape[::-1])
         ]
 
-    @cached_property
-    def is_aligned(self) -> bool:
-        """Whether every row starts a line."""
-        return len(self._axes) < 2 or self.use.shape[-1] * self.use.width % LINE == 0
+    def is_aligned(self, lane: int, length: int) -> bool:
+        """Whether vectors of `length` bytes along `lane` start at multiples of that."""
+        strides = (self.step(at)[0] for at in self._axes if at != lane)
+        return all(each is not None and each * self.use.width % length == 0 for each in strides)
 
     def step(self, axis: int) -> tuple[int | None, int]:
         """The stride of `axis` within a tile of the layout, and the tile's length, or else 0."""
         if axis not in self._steps:
             use, found = self.use, divisors(self.use, axis)
-            if not found:
+            if not found or use.stride(axis) is not None:
                 self._steps[axis] = use.stride(axis), 0
             else:
                 second = use.address.replace(
