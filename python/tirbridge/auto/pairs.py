@@ -44,9 +44,8 @@ def factor(context: Context, loop: Loop, axis: int) -> Parts:
 
 def split_into_chunks(context: Context, nest: Nest, terms: int) -> Parts:
     """A partial result for each run of about so many terms."""
-    first, *rest = (
-        at for at in nest.reduced if nest.count([at]) > 1 or not nest.axes[at].is_constant
-    )
-    step = max(terms // nest.count(rest), 1)
-    loop = nest.axes[first].loop
+    axes = [at for at in nest.reduced if nest.count([at]) > 1 or not nest.axes[at].is_constant]
+    loop, step = nest.axes[axes[0]].loop, max(terms // nest.count(axes[1:]), 1)
+    if contiguous_run(nest, axes[-1], axes) == axes and nest.axes[axes[0]].is_constant:
+        loop, step = join_row(context, nest, axes[-1])[0], terms
     return factor(context, context.sch.split(loop, [None, step])[0] if step > 1 else loop, 0)

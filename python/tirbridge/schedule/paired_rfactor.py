@@ -19,6 +19,7 @@ from tirbridge.analysis.expr import (
     Condition,
     Expr,
     all_of,
+    any_of,
     at_most,
     less,
     lift,
@@ -55,7 +56,7 @@ from tirbridge.schedule.step import Step, label
 
 # The predicates of `arith`, by which a term is better than another. The next one allows a tie.
 _BETTER = {"maximumf": 2, "minimumf": 4, "maxsi": 4, "minsi": 2, "maxui": 8, "minui": 6}
-_EQUAL_FLOATS, _UNORDERED = 1, 14
+_EQUAL_FLOATS, _UNEQUAL_FLOATS = 1, 13
 _WRAPPING = {"arith.addi": Expr.__add__, "arith.subi": Expr.__sub__, "arith.muli": Expr.__mul__}
 
 
@@ -78,12 +79,23 @@ def _equal(left: ir.Value, right: ir.Value) -> ir.Value:
     return _compare(_EQUAL_FLOATS * isinstance(left.type, ir.FloatType), left, right)
 
 
+def _is_nan(value: ir.Value) -> ir.Value:
+    return _compare(_UNEQUAL_FLOATS, value, value)
+
+
 def _select(flag: ir.Value, then: ir.Value, otherwise: ir.Value) -> ir.Value:
     return emit.create("arith.select", then.type, flag, then, otherwise)
 
 
 def _identity(reducer: str, kind: ir.Type) -> ir.Value:
     return emit.constant(_native.identity(reducer, kind), kind)
+
+
+def _flip(bits: ir.Value) -> ir.Value:
+    """Between the bits of a float and an integer that compares as it does, either way."""
+    sign = emit.combine("arith.shrsi", bits, emit.constant(bits.type.width - 1, bits.type))
+    mask = emit.combine("arith.andi", sign, _identity("arith.minsi", bits.type))
+    return emit.combine("arith.xori", bits, mask)
 
 
 def _counter_type(count: Expr, least_bits: int) -> ir.Type:
@@ -120,9 +132,19 @@ class _Builder:
         bits = getattr(best.type.element_type, "width", 64)
         rounds = math.prod((self._counts[loop] for loop in plan.others), start=lift(1))
         total = rounds * self._counts[plan.factor]
+        counter, position = _counter_type(rounds, bits), _counter_type(total + 1, 32)
+        self._limit: Condition = FALSE
+        """When the positions do not fit their type."""
+        if total.terms and plan.factor == plan.reducing[-1] and self._counts[plan.factor].number:
+            # These parts are lanes, which wide counters would slow down for every length.
+            position = ir.IntegerType.get_signless(32)
+            counter = counter if counter.width <= max(bits, 32) else position
+            self._limit = less((1 << 31) - 2, total)
         parts, shape = partial_shape(step, plan, best), analysis.reader.shape(best)
 
-        unsigned = is_unsigned(best)
+        unsigned, self._is_float = is_unsigned(best), isinstance(pair.term.type, ir.FloatType)
+        # The best of integers is found by a tree of vector instructions, and that of floats is not.
+        key = ir.IntegerType.get_signless(bits) if self._is_float else pair.term.type
 
         def scratch(like: ir.Value, suffix: str, sizes: list[Expr], kind: ir.Type) -> ir.Value:
             name = step.buffer_name(f"{value_name(like)}_{suffix}")
@@ -130,9 +152,9 @@ class _Builder:
 
         with before(plan.root):
             self._bests = scratch(best, "rf", parts, best.type.element_type)
-            self._rounds = scratch(pair.index.memref, "rf", parts, _counter_type(rounds, bits))
-            self._best = scratch(best, "best", shape, best.type.element_type)
-            self._position = scratch(pair.index.memref, "position", shape, _counter_type(total, 32))
+            self._rounds = scratch(pair.index.memref, "rf", parts, counter)
+            self._best = scratch(best, "best", shape, key)
+            self._position = scratch(pair.index.memref, "position", shape, position)
 
     def _check_nest(self) -> None:
         step, plan = self._step, self._plan
@@ -199,10 +221,9 @@ class _Builder:
             if self._tie == "extremum":
                 best = emit.combine(pair.reducer, best, pair.term)
             else:
-                if pair.takes_nan:
-                    is_nan = _compare(_UNORDERED, pair.term, pair.term)
-                    wins = emit.combine("arith.ori", wins, is_nan)
                 best = _select(wins, pair.term, best)
+                if pair.takes_nan:
+                    best = _select(_is_nan(pair.term), emit.constant(math.nan, kind), best)
             emit.store(best, self._bests, part)
         for op in updates:
             step.discard(op)
@@ -223,11 +244,25 @@ class _Builder:
         return combiner, owner_of(total)
 
     def find_best(self) -> Combiner:
-        combiner, update = self._reduce("best", self._pair.reducer, self._best)
+        reducer, key = self._pair.reducer, self._best.type.element_type
+        is_maximum = reducer == "arith.maximumf"
+        if self._is_float:
+            reducer = "arith.maxsi" if is_maximum else "arith.minsi"
+        combiner, update = self._reduce("best", reducer, self._best)
         with before(update):
             part = elements(self._plan, combiner.block, combiner.stores[0])[1]
-            update.operands[1] = emit.load(self._bests, part)
+            term = own = emit.load(self._bests, part)
+            if self._is_float:
+                term = _flip(emit.create("arith.bitcast", key, own))
+            if self._pair.takes_nan or self._tie == "extremum":
+                top = _identity("arith.minsi" if is_maximum else "arith.maxsi", key)
+                term = _select(_is_nan(own), top, term)
+            update.operands[1] = term
         return combiner
+
+    def _load_best(self, element: list[ir.Value]) -> ir.Value:
+        key, kind = emit.load(self._best, element), self._bests.type.element_type
+        return emit.create("arith.bitcast", kind, _flip(key)) if self._is_float else key
 
     def find_position(self) -> Combiner:
         """The first position, or the last, of the parts that are as good as the best."""
@@ -243,19 +278,21 @@ class _Builder:
             outer, inner = delinearize(kept, sides) if at else (ZERO, kept)
             digits = [outer, emit.variable(combiner.block.body.arguments[0]), inner]
             position = emit.cast(emit.index(linearize(digits, [ZERO, counts[at], sides[1]])), kind)
-            ties = _equal(emit.load(self._bests, part), emit.load(self._best, element))
-            update.operands[1] = _select(ties, position, _identity(reducer, kind))
+            ties = _equal(emit.load(self._bests, part), self._load_best(element))
+            # With the identity here, LLVM would make a chain of choices of what can be a tree.
+            none = -1 if self._pair.keeps_last else (1 << kind.width - 1) - 2
+            update.operands[1] = _select(ties, position, emit.constant(none, kind))
         return combiner
 
-    def _needs_all(self, best: ir.Value, start: ir.Value) -> ir.Value:
+    def _needs_all(self, best: ir.Value, start: ir.Value, combiner: Combiner) -> ir.Value:
         """Whether the winner is unknown, or the other terms might leave a mark on the result."""
         flags = [_equal(best, _identity(self._pair.reducer, best.type))]
         if isinstance(best.type, ir.FloatType):
-            flags.append(_compare(_UNORDERED, best, start))
+            flags += [_is_nan(best), _is_nan(start)]
         if self._tie == "other":
             flags.append(_equal(best, emit.constant(0, best.type)))
-        if self._may_wrap != FALSE:
-            flags.append(emit.condition(self._may_wrap))
+        if (wraps := any_of([self._may_wrap, self._limit])) != FALSE:
+            flags.append(emit.condition(wraps.replace(combiner.renamed.get)))
         return functools.reduce(lambda a, b: emit.combine("arith.ori", a, b), flags)
 
     def replay(self) -> Combiner:
@@ -270,8 +307,8 @@ class _Builder:
         with point, plan.block.location:
             local = Reader(inside=block)
             element = [emit.index(local.expr(index)) for index in combiner.stores[0].indices]
-            output, best = self._pair.best.memref, emit.load(self._best, element)
-            needs_all = self._needs_all(best, emit.load(output, element))
+            output, best = self._pair.best.memref, self._load_best(element)
+            needs_all = self._needs_all(best, emit.load(output, element), combiner)
             position = emit.cast(emit.load(self._position, element), ir.IndexType.get())
         digits = delinearize(emit.variable(position), counts)
         for loop, digit, count in zip(plan.reducing, digits, counts):

@@ -13,6 +13,8 @@ from tirbridge.schedule.computation import Nest
 _CHAINS = 4
 # Each vector of partial results must take this many of terms, to pay for being combined.
 _LEAST_ROUNDS = 8
+# Shorter rows are over sooner if each lane gathers the terms of one.
+_LEAST_VECTORS = 4
 # The terms of one thread's task.
 _CHUNK = 1 << 16
 # The results of a strip stay in the first-level cache, and its rows are long enough to prefetch.
@@ -55,7 +57,6 @@ def select_along_rows(machine: Machine, subject: Subject) -> Outcome:
     sch.vectorize(vector)
     sch.decompose_reduction(parts.partial, (*rounds, vector)[0])
     for block in parts.best, parts.position:
-        sch.annotate(block, "reassociate", True)
         sch.decompose_reduction(block, sch.get_loops(block)[-1])
     machine.parallelize(nest, outer, [axis.size for axis in own.axes if axis.loop in outer])
     return Outcome(f"{width} lanes along `{nest.axes[axis].name}`")
@@ -86,7 +87,8 @@ def select_across_rows(machine: Machine, subject: Subject) -> Outcome:
 
 def _vector_rules(machine: Machine, nest: Nest) -> list[Rule[Machine]]:
     use, axis = largest_input(nest), _closest_axis(nest, list(range(len(nest.axes))))
-    is_long = nest.count(nest.reduced) >= _lanes(machine, nest)
+    is_long = nest.count(nest.reduced) >= _LEAST_VECTORS * _lanes(machine, nest)
+    is_long |= nest.count(nest.spatial) < _lanes(machine, nest) // 2
     is_along = is_long and (use is None or axis in nest.reduced)
     rules = [select_along_rows, select_across_rows] if is_along else [select_across_rows]
     return [*rules, share_results]

@@ -8,10 +8,12 @@ from tirbridge.auto.gpu.elementwise import schedule_elementwise
 from tirbridge.auto.gpu.fallback import bind_independent_loops
 from tirbridge.auto.gpu.launches import is_elsewhere
 from tirbridge.auto.gpu.long_sums import PartialSums, split_long_sum
+from tirbridge.auto.gpu.pairs import select_along_rows
 from tirbridge.auto.gpu.rows import schedule_rows
 from tirbridge.auto.gpu.thread_per_result import schedule_results
 from tirbridge.auto.gpu.transposes import schedule_transpose
 from tirbridge.auto.inlining import inline_producers
+from tirbridge.auto.pairs import is_paired
 from tirbridge.auto.protocol import Rule, Subject, apply_first
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
@@ -39,7 +41,12 @@ def _pays(producer: Nest, consumers: list[Nest]) -> bool:
 
 def _split_sums(device: Gpu, nests: list[Nest]) -> Iterator[Nest]:
     for nest in nests:
-        is_sum = device.is_open(nest) and nest.reduced and nest.is_contraction == is_matmul(nest)
+        is_free = device.is_open(nest)
+        if is_free and is_paired(device, nest):
+            _apply(device, [select_along_rows], nest, ())
+            yield nest
+            continue
+        is_sum = is_free and nest.reduced and nest.is_contraction == is_matmul(nest)
         outcome = apply_first(device, [split_long_sum], Subject(nest)) if is_sum else None
         if outcome and isinstance(outcome.plan, PartialSums):
             yield from (outcome.plan.parts, device.read(nest.block))
