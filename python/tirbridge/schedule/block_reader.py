@@ -1,7 +1,8 @@
 """The one reader of blocks, for the rules and for the matching of instructions."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from mlir import ir
 
@@ -113,33 +114,32 @@ class _BodyReader:
         )
 
     def _formula(
-        self, store: ir.OpView, found: Mapping[ir.OpView, Use]
-    ) -> tuple[Formula | int, list[Use]]:
-        operands, seen = [found[store]], 0
-
-        def read(value: ir.Value) -> Formula | int:
-            nonlocal seen
-            if (seen := seen + 1) > _MOST_OPS:
-                raise MismatchError(f"its formula has more than {_MOST_OPS} ops")
-            dtype, width = str(value.type), bytes_of(value.type)
-            op = None if is_argument(value) else owner_of(value)
-            if op in found:
-                if found[op] not in operands:
-                    operands.append(found[op])
-                return operands.index(found[op])
-            if dtype == "index":
-                index = self._analysis.reader.expr(value)
-                if all(atom.kind not in ("load", "data") for atom in index.atoms):
-                    return Formula("index", dtype, index.replace(self._settle), width, 0, ())
-            if op is None:
-                return Formula(str(value_name(value)), dtype, None, width, 0, ())
-            if op.regions:
-                raise MismatchError("an operand is under a condition; give it a block of its own")
-            parts = tuple(map(read, op.operands))
-            details = {key: str(each) for key, each in significant_attributes(op).items()}
-            return Formula(name_of(op), dtype, details, width, _weigh(op), parts)
-
-        return read(store.operands[0]), operands
+        self,
+        value: ir.Value,
+        found: Mapping[ir.OpView, Use],
+        operands: list[Use],
+        seen: Iterator[int],
+    ) -> Formula | int:
+        """The loads that it meets are added to `operands`. `seen` counts the ops."""
+        if next(seen) >= _MOST_OPS:
+            raise MismatchError(f"its formula has more than {_MOST_OPS} ops")
+        dtype, width = str(value.type), bytes_of(value.type)
+        op = None if is_argument(value) else owner_of(value)
+        if op in found:
+            if found[op] not in operands:
+                operands.append(found[op])
+            return operands.index(found[op])
+        if dtype == "index":
+            index = self._analysis.reader.expr(value)
+            if all(atom.kind not in ("load", "data") for atom in index.atoms):
+                return Formula("index", dtype, index.replace(self._settle), width, 0, ())
+        if op is None:
+            return Formula(str(value_name(value)), dtype, None, width, 0, ())
+        if op.regions:
+            raise MismatchError("an operand is under a condition; give it a block of its own")
+        parts = tuple(self._formula(each, found, operands, seen) for each in op.operands)
+        details = {key: str(each) for key, each in significant_attributes(op).items()}
+        return Formula(name_of(op), dtype, details, width, _weigh(op), parts)
 
     def read(self, accesses: list[Access], obstacle: str | None) -> Computation:
         subscripts: dict[ir.Value, dict[tuple[Expr, ...], None]] = {}
@@ -164,7 +164,9 @@ class _BodyReader:
             for use in known.values():
                 if any(atom.kind == "data" for index in use.indices for atom in index.atoms):
                     raise MismatchError(f"an index of `{use.name}` depends on data that may change")
-            formula, operands = self._formula(stores[0].op, {a.op: use for a, use in uses})
+            store, found = stores[0].op, {access.op: use for access, use in uses}
+            met = [found[store]]
+            formula, operands = self._formula(store.operands[0], found, met, itertools.count()), met
         except MismatchError as reason:
             obstacle = str(reason)
         return Computation(
