@@ -5,9 +5,12 @@
 
 #include "mlir/CAPI/IR.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/Analysis/LoopInfo.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/Dominators.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IRReader/IRReader.h"
 #include "llvm/Linker/Linker.h"
@@ -54,6 +57,52 @@ createMachine(const Machine &machine) {
               llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::Default)),
           ""};
 }
+
+namespace {
+
+/// Lends the machine of an earlier compile if one is idle, since a machine
+/// takes milliseconds to work out its tables.
+class BorrowedMachine {
+public:
+  explicit BorrowedMachine(const Machine &description)
+      : key(description.triple + " " + description.cpu + " " +
+            description.features) {
+    {
+      std::lock_guard<std::mutex> guard(lock);
+      machine = std::move(getIdle()[key]);
+    }
+    if (machine)
+      return;
+    auto created = createMachine(description);
+    machine = std::move(created.value);
+    error = created.error;
+  }
+
+  ~BorrowedMachine() {
+    constexpr size_t kMostIdle = 8;
+    std::lock_guard<std::mutex> guard(lock);
+    if (getIdle().size() > kMostIdle)
+      getIdle().clear();
+    getIdle()[key] = std::move(machine);
+  }
+
+  std::unique_ptr<llvm::TargetMachine> machine;
+  std::string error;
+
+private:
+  using Idle = llvm::StringMap<std::unique_ptr<llvm::TargetMachine>>;
+
+  /// Never freed, since LLVM may be gone by then.
+  static Idle &getIdle() {
+    static auto *idle = new Idle;
+    return *idle;
+  }
+
+  static inline std::mutex lock;
+  std::string key;
+};
+
+} // namespace
 
 Machine tirbridge::getHostMachine() {
   std::vector<std::string> features;
@@ -123,6 +172,31 @@ static std::string linkLibrary(llvm::Module &module, const std::string &path) {
              : "";
 }
 
+/// LLVM simplifies a function, inlines it into the wrapper that unpacks its
+/// arguments, and simplifies it again. Only scalar loops gain from that.
+static void optimizeOnce(llvm::Function &function) {
+  if (!function.hasLocalLinkage() || !function.hasOneUse())
+    return;
+  auto *call = llvm::dyn_cast<llvm::CallInst>(function.user_back());
+  if (!call || call->getCalledFunction() != &function ||
+      call->getFunction()->size() != 1)
+    return;
+  llvm::DominatorTree dominators(function);
+  llvm::LoopInfo loops(dominators);
+  auto hasVectors = [](llvm::BasicBlock *block) {
+    return llvm::any_of(*block, [](llvm::Instruction &step) {
+      return step.getType()->isVectorTy() ||
+             (llvm::isa<llvm::StoreInst>(step) &&
+              step.getOperand(0)->getType()->isVectorTy());
+    });
+  };
+  for (llvm::Loop *loop : loops.getLoopsInPreorder())
+    if (llvm::none_of(loop->blocks(), hasVectors))
+      return;
+  if (!loops.empty())
+    function.addFnAttr(llvm::Attribute::NoInline);
+}
+
 static void keepFirstError(const llvm::DiagnosticInfo *info, void *string) {
   auto &error = *static_cast<std::string *>(string);
   if (info->getSeverity() != llvm::DS_Error || !error.empty())
@@ -137,16 +211,18 @@ Result<std::string> tirbridge::emitCode(MlirOperation source,
                                         const std::string &format,
                                         const Additions &additions,
                                         const Cancellation &cancellation) {
-  auto [machine, error] = createMachine(description);
+  BorrowedMachine borrowed(description);
+  auto &machine = borrowed.machine;
+  std::string &error = borrowed.error;
   if (!machine)
     return {"", error};
 
   mlir::Operation *op = unwrap(source);
-  mlir::ScopedDiagnosticHandler handler(
-      op->getContext(), [&, &error = error](mlir::Diagnostic &diagnostic) {
-        if (error.empty())
-          error = diagnostic.str();
-      });
+  mlir::ScopedDiagnosticHandler handler(op->getContext(),
+                                        [&](mlir::Diagnostic &diagnostic) {
+                                          if (error.empty())
+                                            error = diagnostic.str();
+                                        });
   llvm::LLVMContext context;
   // With no handler, an error ends the process.
   context.setDiagnosticHandlerCallBack(keepFirstError, &error);
@@ -162,6 +238,7 @@ Result<std::string> tirbridge::emitCode(MlirOperation source,
   if (!additions.library.empty() &&
       !(error = linkLibrary(*module, additions.library)).empty())
     return {"", error};
+  llvm::for_each(*module, optimizeOnce);
   optimize(*module, *machine, cancellation);
   if (cancellation.isRequested)
     return {"", "the compile was cancelled"};
