@@ -87,6 +87,10 @@ std::vector<std::string> listSymbols(MlirOperation root);
 /// The op under `root` whose `tir.id` is `id`, or a null one.
 MlirOperation findById(MlirOperation root, int64_t id);
 
+/// Stays the same while `module` holds the very same ops, and they change in
+/// nothing but their ids and the kinds of loops.
+uint64_t fingerprint(MlirOperation module);
+
 /// A function and its module as they once were. It must not outlive the
 /// context.
 class Snapshot {

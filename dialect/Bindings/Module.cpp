@@ -184,6 +184,8 @@ NB_MODULE(_native, module) {
   module.def("find_by_id", [](nb::handle root, int64_t id) {
     return toCapsule(findById(toOperation(root), id));
   });
+  module.def("fingerprint",
+             [](nb::handle root) { return fingerprint(toOperation(root)); });
   nb::class_<Positions>(module, "Positions")
       .def(nb::init<nb::handle, const std::vector<string> &>())
       .def("get", &Positions::get);

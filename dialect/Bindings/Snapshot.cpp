@@ -2,6 +2,7 @@
 // that a schedule step pays for what it touches and not for the whole function.
 
 #include "Bindings/Api.h"
+#include "IR/Tir.h"
 #include "Transforms/Common/SinkExpressions.h"
 
 #include "mlir/CAPI/IR.h"
@@ -25,15 +26,24 @@ public:
 
   /// All of `op` but the ops in its regions.
   void addHead(Operation *op) {
-    add(op);
-    add(op->getBlock());
-    add(op->getName().getAsOpaquePointer());
-    add(op->getLoc().getAsOpaquePointer());
+    addStructure(op);
     add(op->getRawDictionaryAttrs().getAsOpaquePointer());
+    addProperties(op);
+  }
+
+  void addProperties(Operation *op) {
     // Several times faster than `hashProperties`. An attribute is an address.
     if (int size = op->getPropertiesStorageSize())
       add(llvm::xxh3_64bits(
           ArrayRef(op->getPropertiesStorage().as<const uint8_t *>(), size)));
+  }
+
+  /// All of the head but its attributes.
+  void addStructure(Operation *op) {
+    add(op);
+    add(op->getBlock());
+    add(op->getName().getAsOpaquePointer());
+    add(op->getLoc().getAsOpaquePointer());
     for (Value operand : op->getOperands())
       add(operand.getAsOpaquePointer());
     for (Value result : op->getResults())
@@ -110,6 +120,26 @@ Scan::Scan(Operation *function) {
 }
 
 } // namespace
+
+uint64_t tirbridge::fingerprint(MlirOperation module) {
+  Fingerprint print;
+  unwrap(module)->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    print.addStructure(op);
+    for (NamedAttribute each : op->getRawDictionaryAttrs()) {
+      if (each.getName() == tir::kIdAttr)
+        continue;
+      print.add(each.getName().getAsOpaquePointer());
+      print.add(each.getValue().getAsOpaquePointer());
+    }
+    auto loop = dyn_cast<tir::ForOp>(op);
+    if (!loop)
+      return print.addProperties(op);
+    print.add(loop.getVarNameAttr().getAsOpaquePointer());
+    print.add(loop.getThreadAttr().getAsOpaquePointer());
+    print.add(loop.getAnnotationsAttr().getAsOpaquePointer());
+  });
+  return print.value;
+}
 
 /// Ops outside any function. They use the copies of what the originals use.
 struct Copy {

@@ -28,6 +28,22 @@ Value rebuild(OpBuilder &builder, Value value, IRMapping &built) {
   return copy->getResult(0);
 }
 
+/// Moves the ops that only `user` needs, which is faster than to copy them.
+void gather(OpBuilder &builder, Operation *user, IRMapping &built,
+            DenseSet<Operation *> &moved) {
+  for (OpOperand &operand : user->getOpOperands()) {
+    Operation *op = operand.get().getDefiningOp();
+    if (!op || !op->hasOneUse() || !op->getBlock() ||
+        built.contains(operand.get()) || !floats(op)) {
+      operand.set(rebuild(builder, operand.get(), built));
+      continue;
+    }
+    gather(builder, op, built, moved);
+    op->moveBefore(builder.getInsertionBlock(), builder.getInsertionPoint());
+    moved.insert(op);
+  }
+}
+
 struct SinkExpressions : impl::SinkExpressionsPassBase<SinkExpressions> {
   void runOnOperation() override {
     if (failed(sinkExpressions(getOperation())))
@@ -39,13 +55,16 @@ struct SinkExpressions : impl::SinkExpressionsPassBase<SinkExpressions> {
 
 bool floats(Operation *op) {
   if (op->getNumResults() != 1 || op->getNumRegions() != 0 ||
-      op->hasAttr(kNameAttr) || !isPure(op))
+      op->getDiscardableAttr(kNameAttr))
     return false;
+  if (isa<arith::ConstantOp>(op))
+    return true;
   auto isIndexLike = [](Type type) {
     return type.isIndex() || type.isInteger(1);
   };
-  return llvm::all_of(op->getOperandTypes(), isIndexLike) ||
-         isa<arith::IndexCastOp, arith::IndexCastUIOp>(op);
+  return (llvm::all_of(op->getOperandTypes(), isIndexLike) ||
+          isa<arith::IndexCastOp, arith::IndexCastUIOp>(op)) &&
+         isPure(op);
 }
 
 LogicalResult sinkExpressions(ArrayRef<Operation *> roots,
@@ -62,12 +81,16 @@ LogicalResult sinkExpressions(ArrayRef<Operation *> roots,
       return WalkResult::skip();
     });
 
+  DenseSet<Operation *> moved;
   for (Operation *op : anchored) {
     OpBuilder builder(op);
     IRMapping built;
-    for (OpOperand &operand : op->getOpOperands())
-      operand.set(rebuild(builder, operand.get(), built));
+    gather(builder, op, built, moved);
   }
+  llvm::erase_if(stale, [&](Operation *op) { return moved.contains(op); });
+  for (Operation *op : discarded)
+    if (moved.contains(op))
+      doomed.erase(op);
 
   for (Operation *op : stale)
     op->walk([&](Operation *nested) { doomed.insert(nested); });

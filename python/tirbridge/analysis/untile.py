@@ -8,6 +8,7 @@ cannot express at all.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tirbridge.analysis.expr import (
     Atom,
@@ -25,8 +26,7 @@ from tirbridge.analysis.expr import (
 )
 
 
-@dataclass(frozen=True)
-class Dimension:
+class Dimension(NamedTuple):
     """A loop, or what untiling made of loops."""
 
     atom: Atom
@@ -92,9 +92,13 @@ def _split_pairs(expr: Expr, axes: dict[Atom, Dimension]) -> Iterator[tuple[Dime
     for inner in present:
         if inner.extent is None or inner.atom not in expr.terms:
             continue
-        for outer in present:
-            part = outer.atom.expr * inner.extent * expr.terms[inner.atom]
-            if outer != inner and part.terms and part.terms.items() <= expr.terms.items():
+        stride = inner.extent * expr.terms[inner.atom]
+        for outer in (each for each in present if each is not inner):
+            if not stride.terms:
+                is_pair = expr.terms.get(outer.atom) == stride.constant
+            else:
+                is_pair = (outer.atom.expr * stride).terms.items() <= expr.terms.items()
+            if is_pair:
                 yield outer, inner
 
 
@@ -138,7 +142,7 @@ def _merge(nests: list[PointSet], outer: Dimension, inner: Dimension) -> list[Po
     size = None if outer.extent is None else outer.extent * extent
     if size is not None and lower_bound(extent) < 0:
         size = None
-    merged = replace(outer, atom=whole, extent=size, core=size and _unround(size))
+    merged = outer._replace(atom=whole, extent=size, core=size and _unround(size))
     own_bounds = within(y, 0, extent).conjuncts
 
     def bound(each: Condition) -> Condition | None:
@@ -194,8 +198,8 @@ def _unfuse(nests: list[PointSet], axis: Dimension, divisor: Expr) -> list[Point
     q, r = _new_axis(whole // divisor), _new_axis(whole % divisor)
     extent = None if axis.extent is None else _quotient(axis.extent, divisor)
     new = [
-        replace(axis, atom=q, extent=extent, core=core),
-        replace(axis, atom=r, position=0, extent=divisor, core=divisor),
+        axis._replace(atom=q, extent=extent, core=core),
+        axis._replace(atom=r, position=0, extent=divisor, core=divisor),
     ]
     parts = {
         Atom("div", (whole, divisor)): q.expr,

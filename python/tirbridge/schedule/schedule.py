@@ -24,7 +24,7 @@ from tirbridge.schedule.primitives import instructions, loop_kinds, placement, q
 from tirbridge.schedule.report import Verdict, explain
 from tirbridge.schedule.scratch import check_lifetimes, sink_hoisted
 from tirbridge.schedule.snapshots import Draft
-from tirbridge.schedule.step import Step, forget_ids
+from tirbridge.schedule.step import Step, TidyState, forget_ids
 from tirbridge.schedule.trace import Trace, TraceStep, decode, encode, simplify
 from tirbridge.script.program import Module, PrimFunc, to_laid_out
 
@@ -34,9 +34,9 @@ _TRACED_LATE = ("index_map", "pad_value")
 
 @contextmanager
 def _open(
-    function: ir.OpView, action: str, before: _native.Snapshot | None = None
+    function: ir.OpView, action: str, known: TidyState, before: _native.Snapshot | None = None
 ) -> Iterator[Step]:
-    step = Step(function, action, before)
+    step = Step(function, action, known, before)
     try:
         with function.context, function.location, budget():
             yield step
@@ -85,9 +85,9 @@ class Schedule(Primitives):
         self._instructions: list[TraceStep] = []
         self._names: dict[Handle, str] = {}
         self._verdicts: list[Verdict] = []
-        for draft in self._drafts.values():
-            with draft.look() as function, _open(function, "schedule") as step:
-                forget_ids(function)
+        for name in self._drafts:
+            with self._look(name, "schedule") as step:
+                forget_ids(step.function)
                 step.tidy()
 
     def _function_name(self, name: object = None) -> str:
@@ -206,14 +206,16 @@ class Schedule(Primitives):
 
     @contextmanager
     def _look(self, name: str, action: str) -> Iterator[Step]:
-        with self._drafts[name].look() as function, _open(function, action) as step:
+        draft = self._drafts[name]
+        with draft.look() as function, _open(function, action, draft.known) as step:
             yield step
 
     @contextmanager
     def _edit(self, name: str, action: str) -> Iterator[Step]:
+        draft = self._drafts[name]
         with (
-            self._drafts[name].edit() as (function, before),
-            _open(function, action, before) as step,
+            draft.edit() as (function, before),
+            _open(function, action, draft.known, before) as step,
         ):
             yield step
             self._finished.pop(name, None)

@@ -11,6 +11,7 @@ from tirbridge.errors import ScheduleError
 from tirbridge.ir.constants import name_constants
 from tirbridge.ir.context import copy_module
 from tirbridge.ir.structure import body_of
+from tirbridge.schedule.step import TidyState
 
 
 class Draft:
@@ -19,6 +20,7 @@ class Draft:
     def __init__(self, module: ir.Operation, name: str) -> None:
         self.module = copy_module(module).operation.clone(False)
         self._name = name
+        self.known = TidyState()
         self._saved: _native.Snapshot | None = None
         self._is_saved = self._is_edited = False
         # An edit frees ops, so nobody may look on.
@@ -48,6 +50,7 @@ class Draft:
         with self._lock:
             if snapshot is not self._saved or not self._is_saved:
                 self._saved, self._is_saved = snapshot, False
+                self.known.forget()
                 snapshot.restore(self.module)
 
     @contextmanager
@@ -55,7 +58,12 @@ class Draft:
         """The function, which may gain ids and nothing else."""
         with self._lock:
             self._is_saved = False
-            yield self._function()
+            try:
+                yield self._function()
+            except BaseException:
+                # It may have been interrupted halfway through reading something.
+                self.known.forget()
+                raise
 
     @contextmanager
     def edit(self) -> Iterator[tuple[ir.OpView, _native.Snapshot]]:

@@ -1,7 +1,7 @@
 """One step in progress: the function that it rewrites, and how it refuses."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from dataclasses import dataclass
 from itertools import count
 from typing import NoReturn
 
@@ -37,6 +37,17 @@ def label(op: ir.OpView) -> str:
     return "block `root`" if name_of(op) == "func.func" else f"`{name_of(op)}`"
 
 
+@dataclass
+class TidyState:
+    """What is known of a function since its last `tidy`, which later steps may use too."""
+
+    fingerprint: int | None = None
+    analysis: Analysis | None = None
+
+    def forget(self) -> None:
+        self.fingerprint = self.analysis = None
+
+
 class Step:
     """A primitive may leave the function in any state when it refuses: it is put back.
 
@@ -44,8 +55,11 @@ class Step:
     them, and `tidy` rebuilds them in front of each use.
     """
 
-    def __init__(self, function: ir.OpView, action: str, before: _native.Snapshot | None) -> None:
+    def __init__(
+        self, function: ir.OpView, action: str, known: TidyState, before: _native.Snapshot | None
+    ) -> None:
         self.function = function
+        self._known = known
         self._before = before
         self.action = action
         """What is being tried, as it follows "cannot"."""
@@ -56,10 +70,12 @@ class Step:
         """What the trace records for arguments that only the primitive can read, by name."""
         self._discarded: list[ir.OpView] = []
 
-    @cached_property
+    @property
     def analysis(self) -> Analysis:
         """Valid until the next `tidy`, as is every expression read from it."""
-        return Analysis(self.function)
+        if self._known.analysis is None:
+            self._known.analysis = Analysis(self.function)
+        return self._known.analysis
 
     def refuse(self, reason: object, *culprits: ir.OpView) -> NoReturn:
         marks = quote([(op.location, "here") for op in culprits])
@@ -84,11 +100,15 @@ class Step:
         )
 
     def tidy(self) -> None:
+        module = self.function.operation.parent
+        if not self._discarded and self._known.fingerprint == _native.fingerprint(module):
+            return
         changed = [op.operation for op in self.changed()]
         discarded, self._discarded = [op.operation for op in self._discarded], []
-        self.__dict__.pop("analysis", None)
+        self._known.forget()
         if not _native.sink_expressions(changed, discarded):
             self.refuse("a value would be used after the statement that defines it is gone")
+        self._known.fingerprint = _native.fingerprint(module)
 
     def _find(self, handle: Handle) -> ir.OpView:
         if handle._function != self._name:

@@ -107,3 +107,25 @@ def test_the_rules_read_each_stage_a_fixed_number_of_times(target, monkeypatch):
         Analysis, "_read_accesses", lambda self, ops: read.extend(ops) or original(self, ops)
     )
     assert 0 < count_reads(24) <= 2.5 * count_reads(12)
+
+
+def test_an_analysis_lasts_until_more_than_a_kind_changes():
+    sch = tb.Schedule(chain(2))
+
+    def analysis():
+        with sch._look(sch.func.name, "look") as look:
+            return look.analysis
+
+    first = analysis()
+    i, j = sch.get_loops("Y")
+    sch.parallel(i)
+    sch.unroll(j)
+    assert analysis() is first
+    sch.reorder(j, i)
+    assert (second := analysis()) is not first
+    with refused(sch, "undone"), sch._all_or_nothing():
+        sch.split(j, [None, 2])
+        third = analysis()
+        raise tb.ScheduleError("undone")
+    assert analysis() not in (second, third)
+    assert_equivalent(chain(2), sch)
