@@ -97,3 +97,20 @@ def attempt(sch: Schedule, steps: Callable[..., T], *arguments: object) -> list[
             return [steps(*arguments)]
     except (ScheduleError, MismatchError):
         return []
+
+
+def first_accepted(
+    sch: Schedule, options: Iterable[Callable[[], T]], reason: str = "it has no plan"
+) -> tuple[T, list[Exception]]:
+    """Take the steps of the first option that is not refused, and list the refusals before it.
+
+    If there is none, this raises the last refusal, or else declines with `reason`.
+    """
+    refusals: list[Exception] = []
+    for steps in options:
+        try:
+            with sch._all_or_nothing():
+                return steps(), refusals
+        except (ScheduleError, MismatchError) as refusal:
+            refusals.append(refusal)
+    raise refusals[-1] if refusals else DeclinedError(reason)

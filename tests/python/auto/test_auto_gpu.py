@@ -4,15 +4,18 @@ import json
 import random
 import re
 import textwrap
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 
 import tirbridge as tb
-from nests import function, stage
+from gpu_kit.cases import half_matmul, weights, with_constant
+from nests import Size, function, stage
 from support import operators
 from support.assembling import assemble
+from support.gpu_programs import bound
 from support.operators import Operator
 from support.random_programs import Program
 from support.running import script
@@ -20,11 +23,15 @@ from support.scheduling import assert_same_results
 from support.seeds import each_seed
 from tirbridge.analysis.thread_bindings import find_kernels, tag_of
 from tirbridge.auto.choices import Choices
+from tirbridge.auto.gpu.device import Gpu
+from tirbridge.auto.gpu.plan import MULTIPLY_ADD
+from tirbridge.auto.gpu.planner import GpuPlanner, warp_instruction
 from tirbridge.auto.rules import apply_rules
 from tirbridge.ir.structure import ancestors, collect
+from tirbridge.tensorize.instruction import read_instruction
 
 # A warning would mean that a rule gave scratch too narrow a scope.
-pytestmark = pytest.mark.filterwarnings("error:.* is made (shared|global)")
+pytestmark = pytest.mark.filterwarnings("error:.* (is made (shared|global)|single GPU thread)")
 
 
 def single(statement, inputs, spatial, reduce, with_torch):
@@ -86,14 +93,24 @@ def test_operators_agree_with_torch(make, sizes, kernels, mark):
     operator.check(inputs, output)
 
 
-def test_symbolic_sizes():
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("sizes", [{"m": 32, "n": 64, "k": 32}, None])
+def test_symbolic_sizes(sizes):
     original = operators.matmul_less_row_sums()
-    sch = tb.auto_schedule(original, "gpusim")
+    sch = tb.auto_schedule(original, "gpusim", sizes=sizes)
     assert count_kernels(sch) == 2 and '"shared"' in sch.func.script()
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-4, 5, shape).astype("float32") for shape in ((5, 19), (19, 70)))
     tb.compile(sch, "gpusim")(a, b, y := np.zeros((5, 70), "float32"))
     np.testing.assert_array_equal(y, a @ b - (a @ b).sum(1, keepdims=True))
+
+
+def test_a_sum_that_is_said_to_be_long_is_right_when_it_is_short():
+    original = total(Size("m", 1), Size("n", 1)).function
+    sch = tb.auto_schedule(original, "gpusim", sizes={"m": 64, "n": 1024})
+    assert count_kernels(sch) == 2 and "thread per result" not in sch.explain()
+    tb.compile(sch, "gpusim")(np.full((3, 50), 2, "float32"), y := np.ones(1, "float32"))
+    assert y[0] == 600
 
 
 def test_no_size_is_too_long_for_the_grid():
@@ -133,6 +150,7 @@ def test_a_stage_that_is_placed_on_the_cpu_is_not_bound():
     sch = tb.auto_schedule(placed.func, "cuda")
     tags = {name: sch.get(sch.get_loops(name)[0]).thread for name in "SY"}
     assert tags == {"S": None, "Y": "blockIdx.x"}
+    assert "it is not placed on a GPU" in sch.explain()
 
 
 def test_the_trace_replays():
@@ -172,7 +190,8 @@ def test_no_launch_depends_on_a_buffer(guard, rows, columns, is_bound):
     body = textwrap.indent(stage("Y[i, j] = X[i, j] + 1", {"i": rows, "j": columns}), "    ")
     buffers = {"X": (6, 8), "N": ((1,), "int32"), "Y": (6, 8)}
     original = function(buffers, {}, f"    if {guard}:\n", body)
-    sch = tb.auto_schedule(original, "gpusim")
+    with nullcontext() if is_bound else pytest.warns(match="launch would depend on the contents"):
+        sch = tb.auto_schedule(original, "gpusim")
     assert bool(find_kernels(sch.func.operation)) == is_bound
     x, n = np.arange(48, dtype="float32").reshape(6, 8), np.array([5], "int32")
     tb.compile(sch, "gpusim")(x, n, actual := np.zeros_like(x))
@@ -193,3 +212,104 @@ def test_a_product_of_no_depth_leaves_its_init():
     sch = tb.auto_schedule(function(dict.fromkeys("XY", (8, 8)), {}, body), "gpusim")
     tb.compile(sch, "gpusim")(np.ones((8, 8), "float32"), y := np.ones((8, 8), "float32"))
     assert (y == 0).all()
+
+
+@pytest.mark.parametrize(
+    ("body", "is_warned"),
+    [
+        ("for b in BX(1):\n for t in TX(1):\n  for i in range(64):\n   X[i] = X[i] + 1", True),
+        ("for b in BX(1):\n for t in TX(2):\n  for i in range(32):\n   X[t * 32 + i] = 1", False),
+        ("for b in BX(1):\n for i in range(8):\n  X[i] = 1\n for t in TX(8):\n  X[t] += 1", False),
+        ("for i in range(8):\n X[0] = 1\n for t in TX(8):\n  X[t] += 1", False),
+        ("total = X[0]\nfor i in range(64):\n total += X[i]\nX[0] = total", True),
+        ("while X[0] < 9:\n X[0] += 1", True),
+        ("for i in range(1):\n with T.block('X'):\n  X[i] = 1", False),
+    ],
+)
+def test_a_kernel_of_one_thread_is_a_warning(body, is_warned):
+    notes = []
+    apply_rules(script("X: T.Buffer(64)", bound(body)), tb.Target("cuda"), Choices(), notes=notes)
+    assert ["runs on a single GPU thread" in note for note in notes] == [True] * is_warned
+
+
+def test_each_stage_is_explained():
+    text = tb.auto_schedule(operators.softmax(8, 64).function, "cuda").explain()
+    assert "row reduction: 32 threads for each row, 4 to a block" in text
+    assert "row reduction: scheduled with `Y`" in text
+    text = tb.auto_schedule(add(64, 64).function, "cuda").explain()
+    assert "transpose declined: it reads no input across" in text and "element-wise: blocks" in text
+    text = tb.auto_schedule(half_matmul(16, 16, 16), "cuda -arch=sm_75").explain()
+    assert re.search("tensor cores declined: .* lacks sm_80", text) and "multiply-add" in text
+
+
+def best_plan(program, arch="sm_80", sizes=None):
+    device = Gpu(tb.Schedule(program), tb.Target(f"cuda -arch={arch}"), sizes=sizes or {})
+    nest, instruction = device.read("C"), MULTIPLY_ADD
+    if nest.inputs[0].dtype == "float16":
+        instruction = warp_instruction(read_instruction("cuda.mma.f16"))
+    return GpuPlanner(device, nest).choices([instruction])[0]
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_87", "sm_89", "sm_90a", "sm_100", "sm_120"])
+def test_large_products_get_large_tiles(arch):
+    for program in operators.matmul(4096, 4096, 4096).function, half_matmul(4096, 4096, 4096):
+        plan = best_plan(program, arch)
+        assert (plan.block[:2], plan.stages) == ((128, 128), 3)
+
+
+def test_tiles_follow_the_chip_and_the_sizes():
+    few, many = (best_plan(half_matmul(512, 512, 512), arch).block for arch in ("sm_87", "sm_90"))
+    assert few[0] * few[1] > many[0] * many[1]
+    rows = half_matmul(Size("m", 1), 4096, 4096)
+    assert best_plan(rows).block[0] == 128 and best_plan(rows, sizes={"m": 16}).block[0] == 16
+
+
+def whole_numbers(*shapes):
+    return [np.random.default_rng(each).integers(-4, 5, each).astype("float16") for each in shapes]
+
+
+@each_seed(1, 40)
+def test_a_search_can_take_any_plan(seed):
+    rng = random.Random(seed)
+    (m, n, k), layout = (rng.randrange(8, 90) for _ in "mnk"), rng.choice(["NN", "NT", "TN", "TT"])
+    offered = []
+
+    def choose(name, options):
+        offered.extend(options)
+        return rng.randrange(len(options))
+
+    sch = apply_rules(half_matmul(m, n, k, layout), tb.Target("gpusim"), Choices(choose))
+    assert sum("cuda.mma" in each for each in offered) > 1
+    assert (
+        any("multiply-add" in each for each in offered) and "a plan declined" not in sch.explain()
+    )
+    a, b = whole_numbers((m, k), (k, n))
+    given = [each.T.copy() if letter == "T" else each for each, letter in zip((a, b), layout)]
+    tb.compile(sch, "gpusim")(*given, c := np.ones((m, n), "float32"))
+    np.testing.assert_array_equal(c, a.astype("float32") @ b)
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize(("channels", "filters"), [(3, 13), (3, 16), (8, 13), (8, 16)])
+def test_a_constant_filter_needs_no_packing_kernel(channels, filters):
+    x, w = whole_numbers((2, channels, 6, 6), (filters, channels, 3, 3))
+    y = np.ones((2, filters, 4, 4), "float32")
+    statement = "Y[n, o, i, j] += T.float32(X[n, c, i + r, j + s]) * T.float32(W[o, c, r, s])"
+    body = stage(statement, dict(zip("noij", y.shape)), dict(zip("crs", w.shape[1:])))
+    buffers = {"X": (x.shape, "float16"), "W": (w.shape, "float16"), "Y": y.shape}
+    sch = tb.auto_schedule(function(buffers, {}, body), "gpusim", constants=["W"])
+    assert count_kernels(sch) == 2 and re.findall(r"(\w) packed by", sch.explain()) == ["X"]
+    tb.compile(sch, "gpusim").with_constants(W=w)(x, y)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype("float32"), (3, 3), axis=(2, 3))
+    np.testing.assert_array_equal(y, np.einsum("ncijrs,ocrs->noij", windows, w))
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("columns", [21, 32])
+def test_a_constant_global_gets_tensor_cores(columns):
+    sch = tb.auto_schedule(with_constant(16, columns, 32, "float16"), "gpusim")
+    assert count_kernels(sch) == 1 and "cuda.mma.f16" in str(sch.func)
+    (x,), y = whole_numbers((16, 32)), np.ones((16, columns), "float32")
+    tb.compile(sch, "gpusim")(x, y)
+    expected = x.astype("float32") @ weights((32, columns), "float16")
+    np.testing.assert_allclose(y, expected, atol=1e-4)

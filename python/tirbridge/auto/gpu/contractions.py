@@ -6,11 +6,10 @@ from functools import partial
 from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.emit import emit
 from tirbridge.auto.gpu.launches import kernel_rule
-from tirbridge.auto.gpu.plan import MULTIPLY_ADD, GpuInstruction
+from tirbridge.auto.gpu.plan import MULTIPLY_ADD, GpuInstruction, GpuPlan
 from tirbridge.auto.gpu.planner import GpuPlanner, warp_instruction
 from tirbridge.auto.normalize import separate_groups
-from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, attempt
-from tirbridge.errors import ScheduleError
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, attempt, first_accepted
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.intrinsic_matching import MismatchError
@@ -62,26 +61,19 @@ def tile_with(
 ) -> tuple[Outcome, Block]:
     """Take the steps of the first plan that is not refused. The block is the instruction's."""
     planner = GpuPlanner(device, separate_groups(device, device.read(subject.nest.block)))
-    refusals: list[Exception] = []
 
-    def absorb(absorbed: list[Nest], loads: list[Block]) -> None:
-        absorbed += _absorb(device, subject, loads) if subject.others else ()
-
-    for plan in planner.choices(instructions):
-        absorbed: list[Nest] = []
-        try:
-            with device.sch._all_or_nothing():
-                block = emit(device, planner, plan, partial(absorb, absorbed))
-        except (ScheduleError, MismatchError) as refusal:
-            refusals.append(refusal)
-            continue
-        for reason in refusals:
-            device.report(subject.nest, "a plan", reason, is_taken=False)
+    def take(plan: GpuPlan) -> tuple[Outcome, Block]:
+        block, absorbed = emit(device, planner, plan, partial(_absorb, device, subject))
         device.constants.difference_update(
             each.name for each in plan.operands if each.source == "stored packed"
         )
-        return Outcome(plan, tuple(absorbed)), block
-    raise refusals[0]
+        return Outcome(plan, absorbed), block
+
+    plans = (partial(take, plan) for plan in planner.choices(instructions))
+    result, refusals = first_accepted(device.sch, plans)
+    for reason in refusals:
+        device.report(subject.nest, "a plan", reason, is_taken=False)
+    return result
 
 
 @kernel_rule("tiling")

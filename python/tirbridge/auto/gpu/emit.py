@@ -3,7 +3,7 @@
 Inputs go from global memory to shared memory and on to registers, where the sums stay.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tirbridge.auto.axes import output_axis
@@ -14,10 +14,12 @@ from tirbridge.auto.normalize import normalize
 from tirbridge.intrinsics.cuda import LANES, TILE, fragment_digits, join_digits, name_of_load
 from tirbridge.ir.dtypes import bytes_of
 from tirbridge.layout.index import Index
-from tirbridge.schedule.computation import Use
+from tirbridge.schedule.computation import Nest, Use
 from tirbridge.schedule.handles import Block, Loop
 
 _PACKING_THREADS = 128
+Absorb = Callable[[list[Block]], Iterable[Nest]]
+"""May inline other stages into the store, and into the loads that it is given. Lists those."""
 
 
 def _swap(*at: Index) -> tuple[Index, ...]:
@@ -33,6 +35,7 @@ class _GpuEmitter:
         self._threads = {f"threadIdx.{tag}": plan.teams[at] for tag, at in zip(tags, plan.order)}
         if self._intrinsic:
             self._threads["threadIdx.x"] = LANES
+        self._bindings: list[tuple[Loop, str]] = []
 
     def _store_packed(self, use: Use, operand: Fetch, own: Sequence[int]) -> None:
         """Make a constant the matrix that its tiles are cut from, with rows of whole loads."""
@@ -81,8 +84,7 @@ class _GpuEmitter:
         sch.reorder(*batch, *blocks, *turns, *teams, *summed, k0, k1, *inside, *k2)
         for loop in (k1, *(() if self._intrinsic else inside)):
             self._device.unroll(loop)
-        for loop, tag in (*zip(turns, ("vthread.y", "vthread.x")), *zip(teams, self._threads)):
-            sch.bind(loop, tag)
+        self._bindings += [*zip(turns, ("vthread.y", "vthread.x")), *zip(teams, self._threads)]
         return [*batch, *blocks], teams[-1], [*summed, k0, k1]
 
     def _copy_sums(self, copy: Block) -> None:
@@ -93,7 +95,7 @@ class _GpuEmitter:
             rows, group = sch.split(i, [None, 8])
             columns, member, pair = sch.split(j, [None, 4, 2])
             sch.reorder(rows, columns, group, member)
-            sch.bind(sch.fuse(group, member), "threadIdx.x")
+            self._bindings.append((sch.fuse(group, member), "threadIdx.x"))
             sch.vectorize(pair)
             return
         nest = self._device.read(copy)
@@ -132,7 +134,7 @@ class _GpuEmitter:
         sch.tensorize(tile, intrinsic)
         return tile
 
-    def run(self, absorb: Callable[[list[Block]], None]) -> Block:
+    def run(self, absorb: Absorb) -> tuple[Block, tuple[Nest, ...]]:
         device, sch, plan, block = self._device, self._sch, self._plan, self._block
         for use, operand, own in zip(self._nest.operands[1:], plan.operands, self._groups):
             if operand.source == "stored packed":
@@ -150,22 +152,26 @@ class _GpuEmitter:
                 sch.set_scope(load, 0, "shared")
                 fetches.append(load)
         sch.set_scope(block, 0, "warp" if self._intrinsic else "local")
-        absorb([load for load in matmul.loads if not (self._intrinsic and load in fetches)])
         staged = fetches if self._intrinsic else []
+        absorbed = tuple(absorb([load for load in matmul.loads if load not in staged]))
         fragments = [sch.cache_read(block, sch.get(each).writes[0], "warp") for each in staged]
 
         grid, team, depth = self._tile()
         sch.reverse_compute_at(matmul.store, team, preserve_unit_loops=True)
-        for copies, loop in (fragments, depth[-1]), (fetches, depth[-2]):
-            for copy in copies:
-                sch.compute_at(copy, loop, preserve_unit_loops=True)
+        for copy in fragments:
+            sch.compute_at(copy, depth[-1], preserve_unit_loops=True)
         if matmul.start:
             sch.compute_at(matmul.start, team, preserve_unit_loops=True)
         start = matmul.start or sch.decompose_reduction(block, depth[0])
-        # After the moves, which would turn the test of a ragged split into one of each element.
-        device.bind_tiles(grid)
         for copy in (start, matmul.store):
             self._copy_sums(copy)
+        # Each step in a kernel checks it for races, so loops are bound as late as they can be.
+        for loop, tag in self._bindings:
+            sch.bind(loop, tag)
+        for copy in fetches:
+            sch.compute_at(copy, depth[-2], preserve_unit_loops=True)
+        # After the moves, which would turn the test of a ragged split into one of each element.
+        device.bind_tiles(grid)
         for operand, load, fetch in zip(plan.operands, matmul.loads, fetches):
             if not (self._intrinsic or operand.is_transposed):
                 gap = VECTOR_BYTES // bytes_of(operand.dtype)
@@ -176,14 +182,11 @@ class _GpuEmitter:
                 device.bind_threads(loops, _PACKING_THREADS, operand.unit)
         if plan.stages > 1:
             sch.annotate(depth[-2], "software_pipeline_stage", [0, 0, plan.stages - 1])
-        return self._tensorize(self._intrinsic, fragments) if self._intrinsic else block
+        return self._tensorize(self._intrinsic, fragments) if self._intrinsic else block, absorbed
 
 
 def emit(
-    device: Gpu, planner: GpuPlanner, plan: GpuPlan, absorb: Callable[[list[Block]], None]
-) -> Block:
-    """Returns the block of the instruction.
-
-    `absorb` may inline other stages into the store, and into the loads that it is given.
-    """
+    device: Gpu, planner: GpuPlanner, plan: GpuPlan, absorb: Absorb
+) -> tuple[Block, tuple[Nest, ...]]:
+    """Returns the block of the instruction, and the stages that were absorbed."""
     return _GpuEmitter(device, planner, plan).run(absorb)

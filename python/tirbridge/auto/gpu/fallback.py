@@ -1,9 +1,10 @@
 """The rule for any block that no other takes: its independent loops go to threads."""
 
+from functools import partial
+
 from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.launches import check_launch
-from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, attempt, rule
-from tirbridge.errors import ScheduleError
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, attempt, first_accepted, rule
 from tirbridge.ir.structure import ancestors, collect, name_of
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.schedule import look_at
@@ -22,11 +23,12 @@ def _is_scheduled(device: Gpu, block: Block) -> bool:
         )
 
 
-def _bind(device: Gpu, block: Block, taken: list[Loop], passed: list[Loop]) -> None:
-    if passed:
+def _bind(device: Gpu, block: Block, loops: list[Loop], taken: list[Loop]) -> Outcome:
+    if passed := [loop for loop in loops[: loops.index(taken[-1])] if loop not in taken]:
         device.sch.reorder(*taken, *passed)
     device.bind_threads(taken, _THREADS)
     check_launch(device, block)
+    return Outcome(f"threads take {len(taken)} of its loops")
 
 
 def _is_independent(device: Gpu, loop: Loop) -> bool:
@@ -42,18 +44,11 @@ def bind_independent_loops(device: Gpu, subject: Subject) -> Outcome:
         raise DeclinedError("it is already scheduled")
     loops = sch.get_loops(block)
     free = [loop for loop in loops if _is_independent(device, loop)]
-    reason: ScheduleError = DeclinedError("it has no loop whose iterations are independent")
     # As many as can be brought together, the outermost first. Loops before them run on the host.
-    for first in range(len(free)):
-        for end in range(len(free), first, -1):
-            taken = free[first:end]
-            for start in dict.fromkeys([0, loops.index(taken[0])]):
-                passed = [at for at in loops[start : loops.index(taken[-1])] if at not in taken]
-                try:
-                    with sch._all_or_nothing():
-                        _bind(device, block, taken, passed)
-                except ScheduleError as refusal:
-                    reason = refusal
-                    continue
-                return Outcome(f"threads take {len(taken)} of its {len(loops)} loops")
-    raise reason
+    options = (
+        partial(_bind, device, block, loops[start:], free[first:end])
+        for first in range(len(free))
+        for end in range(len(free), first, -1)
+        for start in dict.fromkeys([0, loops.index(free[first])])
+    )
+    return first_accepted(sch, options, "it has no loop whose iterations are independent")[0]

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.groups import FusionGroup, find_groups
-from tirbridge.auto.protocol import DeclinedError, Outcome, Subject
-from tirbridge.errors import ScheduleError
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, first_accepted
 from tirbridge.schedule.computation import Nest
 
 
@@ -29,21 +29,21 @@ def fuse_most(device: Gpu, subject: Subject, steps: Callable[[Gpu, FusionGroup],
         for n in subject.others
     ]
     members = [(actual[n.block], own) for n, own in find_groups(widened, device.done)[0].members]
-    reasons: list[ScheduleError] = []
-    for count in range(len(members), 0, -1):
-        group = FusionGroup(subject.nest, list(members[count - 1][1]), members[:count])
-        sums, name = sums_of(group), f"fuse {count} into {subject.nest.name}"
-        if not sums or any(nest.count(nest.spatial) != extents_of(group)[0] for nest in sums):
-            continue
-        try:
-            with device.sch._all_or_nothing():
-                plan = steps(device, group)
-                if count > 1 and not device.choices.pick(name, [True, False]):
-                    raise DeclinedError("it was chosen to stay apart from the stages before it")
-        except ScheduleError as reason:
-            reasons.append(reason)
-            continue
-        return Outcome(plan, tuple(nest for nest, _ in group.members[1:]))
-    raise next(
-        reversed(reasons), DeclinedError("it has no reduction, nor one before it to take in")
+    groups = (
+        FusionGroup(subject.nest, list(members[count - 1][1]), members[:count])
+        for count in range(len(members), 0, -1)
     )
+
+    def take(group: FusionGroup) -> Outcome:
+        plan, others = steps(device, group), tuple(nest for nest, _ in group.members[1:])
+        name = f"fuse {len(group.members)} into {subject.nest.name}"
+        if others and not device.choices.pick(name, [True, False]):
+            raise DeclinedError("it was chosen to stay apart from the stages before it")
+        return Outcome(plan, others)
+
+    options = (
+        partial(take, group)
+        for group in groups
+        if {nest.count(nest.spatial) for nest in sums_of(group)} == {extents_of(group)[0]}
+    )
+    return first_accepted(device.sch, options, "it has no reduction, nor one to take in")[0]

@@ -37,6 +37,8 @@ class GpuPlanner:
     def __init__(self, device: Gpu, nest: Nest) -> None:
         if nest.obstacle or len(nest.operands) != 3:
             raise DeclinedError(nest.obstacle or "it is not a product of two operands")
+        if max(use.width for use in nest.operands) > VECTOR_BYTES:
+            raise DeclinedError(f"its elements have more than {VECTOR_BYTES} bytes")
         self._device, self.nest = device, nest
         self.groups = [fusible(nest, require_group(nest, role)) for role in (ROWS, COLUMNS, DEPTH)]
         sizes = [nest.count(group) for group in self.groups]

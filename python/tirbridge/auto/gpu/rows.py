@@ -29,9 +29,13 @@ def row_axis(nest: Nest) -> int | None:
     # The windows of a filter overlap, and neighbouring results coalesce better than a window does.
     if any(largest.stride(at) == 1 for at in nest.spatial if nest.axes[at].size > 1):
         return None
-    if nest.reuse(largest) > 1.5 and any(largest.dimension_of(at) is None for at in moving):
-        return None
-    return next((at for at in reversed(moving) if largest.stride(at) in (1, -1, None)), None)
+    lane = next((at for at in reversed(moving) if largest.stride(at) in (1, -1, None)), None)
+    if lane is None or nest.reuse(largest) <= 1.5 or None not in map(largest.dimension_of, moving):
+        return lane
+    # The parts of a long row only seem to overlap, since they are rounded up past its end.
+    mixed = [at for at in nest.spatial if at in largest.axes and largest.dimension_of(at) is None]
+    is_apart = all(abs(largest.stride(at) or 0) >= nest.axes[lane].size for at in mixed)
+    return lane if is_apart and largest.stride(lane) else None
 
 
 def _has_known_rows(group: FusionGroup) -> bool:
