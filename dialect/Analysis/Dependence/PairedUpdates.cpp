@@ -8,6 +8,7 @@
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Matchers.h"
 
 namespace mlir::tir {
@@ -72,6 +73,29 @@ Value stripIndexCast(Value value, Type stored) {
   return op && (widens(op) || narrowsTo(op, stored))
              ? stripIndexCast(op->getOperand(0), stored)
              : value;
+}
+
+/// Whether both are one sum of products, each in `index` or in `stored`.
+bool areSameIndex(Value lhs, Value rhs, Type stored, int depth = 8) {
+  auto unwrap = [&](Value value) {
+    Operation *op = value.getDefiningOp();
+    return op && narrowsTo(op, stored) ? op->getOperand(0) : value;
+  };
+  lhs = unwrap(lhs);
+  rhs = unwrap(rhs);
+  if (isEqualConstantIntOrValue(lhs, rhs) || areComputedAlike(lhs, rhs))
+    return true;
+  Operation *left = lhs.getDefiningOp(), *right = rhs.getDefiningOp();
+  for (Value value : {lhs, rhs})
+    if (!value.getType().isIndex() && value.getType() != stored)
+      return false;
+  return depth > 0 && right &&
+         isa_and_nonnull<arith::AddIOp, arith::SubIOp, arith::MulIOp>(left) &&
+         left->getName() == right->getName() &&
+         llvm::equal(left->getOperands(), right->getOperands(),
+                     [&](Value a, Value b) {
+                       return areSameIndex(a, b, stored, depth - 1);
+                     });
 }
 
 /// Runs the body of a pair, in which the best so far is not a NaN.
@@ -172,8 +196,9 @@ private:
     Value own = stripIndexCast(value, pair.index.getValue().getType());
     if (!pair.newIndex)
       pair.newIndex = own;
-    return areComputedAlike(own, pair.newIndex) ? Held::NewIndex
-                                                : Held::Unknown;
+    return areSameIndex(own, pair.newIndex, pair.index.getValue().getType())
+               ? Held::NewIndex
+               : Held::Unknown;
   }
 
   /// A number that compares as `held` does.
@@ -298,12 +323,8 @@ LogicalResult classify(PairedUpdate &pair) {
     if (runner.run(Ordering::Greater, ofIndex) != (isMaximum ? taken : kept) ||
         runner.run(Ordering::Less, ofIndex) != (isMaximum ? kept : taken))
       return failure();
-    if (!isFloat)
-      continue;
-    auto [value, index] = runner.run(Ordering::Unordered, ofIndex);
-    if (value == Held::Unknown || index == Held::Unknown)
-      return failure();
-    pair.takesNaN |= std::pair(value, index) != kept;
+    if (isFloat && runner.run(Ordering::Unordered, ofIndex) != kept)
+      pair.takesNaN = true;
   }
 
   auto earlier = runner.run(Ordering::Equal, Ordering::Less),

@@ -136,6 +136,9 @@ Value getReshapedSize(memref::ReshapeOp op, int64_t axis) {
     Value at = arith::ConstantIndexOp::create(builder, axis);
     size = builder.createOrFold<memref::LoadOp>(op.getShape(), at);
   }
+  auto widening = size.getDefiningOp<arith::IndexCastOp>();
+  if (widening && size.getType().isInteger(64))
+    return widening.getIn();
   Type index = builder.getIndexType();
   return size.getType() == index
              ? size
