@@ -13,12 +13,14 @@ _MOST_THREADS, _TERMS_EACH = 256, 8
 _CHUNK = 1 << 14
 
 
-def _combine(device: Gpu, parts: Parts, threads: int) -> None:
+def _combine(device: Gpu, nest: Nest, parts: Parts, threads: int) -> None:
     """The threads find the best part and its position together, and one stores the result."""
     sch = device.sch
     for block in parts.best, parts.position:
         sch.set_scope(block, 0, "local")
         device.share(sch.get_loops(block)[-1:], {_TAG: threads})
+    # Or the others would take part in its loops, whose bounds depend on what it stores.
+    device.share([sch.add_unit_loop(nest.block)], {_TAG: threads})
 
 
 def _share_rows(device: Gpu, nest: Nest, axis: int) -> int:
@@ -39,7 +41,7 @@ def _share_rows(device: Gpu, nest: Nest, axis: int) -> int:
     for number in 0, 1:
         sch.set_scope(parts.partial, number, "shared")
     sch.bind(lanes, _TAG)
-    _combine(device, parts, threads)
+    _combine(device, nest, parts, threads)
     return threads
 
 
@@ -62,5 +64,5 @@ def select_along_rows(device: Gpu, subject: Subject) -> Outcome:
     for block in parts.position, nest.block:
         sch.reverse_compute_at(block, outer[-1])
     device.bind_grid(outer)
-    _combine(device, parts, threads)
+    _combine(device, nest, parts, threads)
     return Outcome(f"{threads} threads for each part, and a second kernel to combine them")
