@@ -57,7 +57,7 @@ static std::optional<Polynomial> divideExactly(const Polynomial &dividend,
   return quotient;
 }
 
-Polynomial Polynomials::makeUnknown(Value value, bool isModest,
+Polynomial SizeAlgebra::makeUnknown(Value value, bool isModest,
                                     bool isNonNegative) {
   Polynomial unknown;
   unknown[{static_cast<unsigned>(unknowns.size())}] = 1;
@@ -65,7 +65,7 @@ Polynomial Polynomials::makeUnknown(Value value, bool isModest,
   return unknown;
 }
 
-Polynomial Polynomials::read(Value value) {
+Polynomial SizeAlgebra::read(Value value) {
   if (auto found = known.find(value); found != known.end())
     return found->second;
   Operation *op = value.getDefiningOp();
@@ -84,7 +84,7 @@ Polynomial Polynomials::read(Value value) {
   return known[value] = result;
 }
 
-Polynomial Polynomials::readResult(Operation *op) {
+Polynomial SizeAlgebra::readResult(Operation *op) {
   Value value = op->getResult(0);
   if (std::optional<int64_t> number = getConstantIntValue(value))
     return toPolynomial(*number);
@@ -128,7 +128,7 @@ Polynomial Polynomials::readResult(Operation *op) {
   return makeUnknown(value, true, isMaximum ? isEither : areBoth);
 }
 
-bool Polynomials::isModest(const Polynomial &polynomial) const {
+bool SizeAlgebra::isModest(const Polynomial &polynomial) const {
   return llvm::all_of(polynomial, [&](const auto &term) {
     return llvm::isInt<32>(static_cast<int64_t>(term.second)) &&
            llvm::all_of(term.first,
@@ -136,7 +136,7 @@ bool Polynomials::isModest(const Polynomial &polynomial) const {
   });
 }
 
-bool Polynomials::isNonNegative(const Polynomial &polynomial) const {
+bool SizeAlgebra::isNonNegative(const Polynomial &polynomial) const {
   return isModest(polynomial) &&
          llvm::all_of(polynomial, [&](const auto &term) {
            return static_cast<int64_t>(term.second) > 0 &&
@@ -146,14 +146,14 @@ bool Polynomials::isNonNegative(const Polynomial &polynomial) const {
          });
 }
 
-bool Polynomials::isUnknown(const Polynomial &polynomial, Value value) const {
+bool SizeAlgebra::isUnknown(const Polynomial &polynomial, Value value) const {
   if (polynomial.size() != 1)
     return false;
   const std::vector<unsigned> &monomial = polynomial.begin()->first;
   return monomial.size() == 1 && unknowns[monomial.front()].value == value;
 }
 
-std::optional<bool> Polynomials::decide(arith::CmpIOp cmp) {
+std::optional<bool> SizeAlgebra::decide(arith::CmpIOp cmp) {
   Polynomial lhs = read(cmp.getLhs()), rhs = read(cmp.getRhs());
   auto holdsFor = [&](uint64_t left, uint64_t right) {
     return arith::applyCmpPredicate(cmp.getPredicate(), APInt(8, left),
@@ -175,7 +175,7 @@ std::optional<bool> Polynomials::decide(arith::CmpIOp cmp) {
   return std::nullopt;
 }
 
-Value Polynomials::emit(OpBuilder &builder, Location loc,
+Value SizeAlgebra::emit(OpBuilder &builder, Location loc,
                         const Polynomial &polynomial) {
   auto constant = [&](uint64_t number) -> Value {
     return arith::ConstantIndexOp::create(builder, loc,

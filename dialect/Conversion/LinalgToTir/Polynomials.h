@@ -17,7 +17,7 @@ Polynomial multiply(const Polynomial &lhs, const Polynomial &rhs);
 
 /// Reads the arithmetic on `index` and `i64`. `IndexAnalysis` cannot serve,
 /// since it takes a product of sizes for an unknown.
-class Polynomials {
+class SizeAlgebra {
 public:
   Polynomial read(Value value);
 

@@ -115,7 +115,7 @@ private:
     return op->getResult(0);
   }
 
-  Polynomials sizes;
+  SizeAlgebra sizes;
   std::map<Polynomial, Value> firsts;
   SmallVector<Operation *> restated;
   DenseSet<Value> asserted;

@@ -162,7 +162,7 @@ struct ViewElement {
   /// Only axes that the reshape mixes share a flat index. It mixes none across
   /// a cut that has as many elements before it, or after it, in both shapes.
   void regroup(Value source, MutableArrayRef<Value> outer) {
-    Polynomials sizes;
+    SizeAlgebra sizes;
     auto countSides = [&](Value of, size_t rank) {
       Polynomial one =
           sizes.read(arith::ConstantIndexOp::create(builder, loc, 1));

@@ -29,7 +29,7 @@ def join_row(context: Context, nest: Nest, axis: int) -> tuple[Loop, int]:
     return context.sch.fuse(*nest.loops(run)) if run[1:] else nest.axes[axis].loop, nest.count(run)
 
 
-class Parts(NamedTuple):
+class PairedParts(NamedTuple):
     """The blocks that `rfactor` adds."""
 
     partial: Block
@@ -37,12 +37,12 @@ class Parts(NamedTuple):
     position: Block
 
 
-def factor(context: Context, loop: Loop, axis: int) -> Parts:
+def factor(context: Context, loop: Loop, axis: int) -> PairedParts:
     partial = context.sch.rfactor(loop, axis)
-    return Parts(partial, *context.sch.get_consumers(partial))
+    return PairedParts(partial, *context.sch.get_consumers(partial))
 
 
-def split_into_chunks(context: Context, nest: Nest, terms: int) -> Parts:
+def split_into_chunks(context: Context, nest: Nest, terms: int) -> PairedParts:
     """A partial result for each run of about so many terms."""
     axes = [at for at in nest.reduced if nest.count([at]) > 1 or not nest.axes[at].is_constant]
     loop, step = nest.axes[axes[0]].loop, max(terms // nest.count(axes[1:]), 1)

@@ -39,7 +39,7 @@ def counting_loops(read: Reader, block: tir.BlockOp) -> dict[Atom, tir.ForOp]:
 
 
 @dataclass(eq=False)
-class Stage:
+class SplitBlock:
     """A block, whose iterators are being split into digits."""
 
     block: tir.BlockOp
@@ -81,7 +81,7 @@ class Stage:
                 self.changed.add(op)
 
 
-def _read_stage(block: tir.BlockOp) -> Stage:
+def _read_stage(block: tir.BlockOp) -> SplitBlock:
     read = Reader(inside=block)
     loops, own = counting_loops(read, block), between(own_nest(block), block)
     extents = {atom: read.bounds(loop)[1] for atom, loop in loops.items()}
@@ -98,7 +98,7 @@ def _read_stage(block: tir.BlockOp) -> Stage:
             digits[loop] = [atom]
     accesses = collect(block, "memref.load", "memref.store")
     subscripts = {op: list(map(read.expr, op.indices)) for op in accesses}
-    return Stage(block, subscripts, extents, digits, reduced)
+    return SplitBlock(block, subscripts, extents, digits, reduced)
 
 
 class Unflattening:
@@ -113,7 +113,7 @@ class Unflattening:
         self.shapes: dict[ir.Value, list[Expr]] = {}
         """The new shape of each buffer that gets more axes."""
         self._reader = analysis.reader
-        self._users: dict[ir.Value, list[tuple[Stage, ir.OpView]]] = {}
+        self._users: dict[ir.Value, list[tuple[SplitBlock, ir.OpView]]] = {}
         for stage in self.stages:
             for op in stage.subscripts:
                 self._users.setdefault(op.memref, []).append((stage, op))
@@ -169,7 +169,7 @@ class Unflattening:
         return False
 
 
-def _split_index(stage: Stage, index: Expr, radix: Expr) -> list[Expr]:
+def _split_index(stage: SplitBlock, index: Expr, radix: Expr) -> list[Expr]:
     """Its two digits, unless they need a division that no split of a loop would remove."""
     high, low = DigitSimplifier(stage.extents).split(index, radix)
     added = (a for a in (*high.atoms, *low.atoms) if a not in (*index.atoms, *radix.atoms))

@@ -11,7 +11,6 @@ from tirbridge import script as T
 
 pytestmark = pytest.mark.filterwarnings("error")
 LOOPS = {"cpu": "T.vectorized", "gpusim": "threadIdx.x"}
-LONG = pytest.mark.long
 
 
 def small(target):
@@ -20,7 +19,7 @@ def small(target):
 
 @pytest.mark.parametrize("target", LOOPS)
 @pytest.mark.parametrize("name", [name for name in VIEWS if name != "window"])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_a_block_with_a_view(name, target):
     sch = tb.auto_schedule(through(name), target)
     assert LOOPS[target] in sch.func.script()
@@ -30,7 +29,7 @@ def test_a_block_with_a_view(name, target):
     np.testing.assert_array_equal(y, expected)
 
 
-@LONG
+@pytest.mark.long
 @pytest.mark.parametrize("target", LOOPS)
 @pytest.mark.parametrize("layer", [mlp(32, 64), attention(2, 16)], ids=["mlp", "attention"])
 def test_a_layer_with_dynamic_reshapes(layer, target):
@@ -47,7 +46,7 @@ def test_a_layer_with_dynamic_reshapes(layer, target):
 @pytest.mark.parametrize("target", LOOPS)
 @pytest.mark.parametrize("columns", [300, 5, "n"])
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.sampled(19)
+@pytest.mark.sampled(31)
 def test_an_argmax_keeps_its_bits(form, columns, target):
     function = paired(form, columns=columns)
     sch = tb.auto_schedule(function, target)
@@ -96,7 +95,7 @@ def f(X: T.Buffer({shape}), At: T.Buffer({results}, "int64")):
         ((3, 90001), [1]),
     ],
 )
-@pytest.mark.sampled(13)
+@pytest.mark.sampled(24)
 def test_an_argmin_on_any_axis_is_numpys(shape, axes, is_symbolic, target):
     sizes = tuple("abc"[: len(shape)]) if is_symbolic else shape
     sch = tb.auto_schedule(argmin(sizes, axes), small(target))

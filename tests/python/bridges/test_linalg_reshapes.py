@@ -19,13 +19,14 @@ def run(kernel, inputs, shape):
     return result
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("layer", [mlp(8, 12), attention(2, 4)], ids=["mlp", "attention"])
 def test_a_layer_has_two_symbols_no_check_and_at_last_no_division(layer):
     text, reference = layer
     sch = tb.Schedule(imported(text))
     script = sch.func.script()
     assert "n1" in script
-    assert not any(word in script for word in ("n2", "assert", "Select", "copy"))
+    assert not any(word in script for word in ("n2", "assert", "Select", "copy", "fill"))
     sch.unflatten("root")
     assert not any(word in sch.func.script() for word in ("//", "%", "* n"))
     kernel = tb.compile(sch)
@@ -56,7 +57,7 @@ def reshaping(source, *shape):
         ([4, 6], [3, 8], (4, 6)),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_a_reshape_is_numpys(source, shape, given, is_result):
     f, y = reshaping(source, *shape)
     function = imported(f.finish(y if is_result else f.structured("abs", [y], y[1])))

@@ -48,3 +48,18 @@ def test_an_operator_that_needs_the_runtime_of_tvm_is_refused_by_name(name):
     operator, callee = EXTERNAL[name]
     with pytest.raises(tb.ScriptError, match=f"external function `{callee}"):
         tb.from_tvm(build(operator)[0])
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("axis", [None, 1])
+@pytest.mark.parametrize("keeps_last", [False, True])
+def test_an_argmax_takes_lanes(keeps_last, axis):
+    x = te.placeholder((6, 70), name="x")
+    at = topi.argmax(x, axis=axis, select_last_index=keeps_last)
+    sch = tb.auto_schedule(tb.from_tvm(te.create_prim_func([x, at])))
+    assert "best of each lane:" in sch.explain()
+    given = np.random.default_rng(0).integers(0, 9, (6, 70)).astype("float32")
+    rows = given.reshape(1, -1) if axis is None else given
+    expected = rows.shape[1] - 1 - rows[:, ::-1].argmax(1) if keeps_last else rows.argmax(1)
+    tb.compile(sch)(given, found := np.zeros(() if axis is None else 6, "int32"))
+    np.testing.assert_array_equal(found.ravel(), expected)

@@ -18,6 +18,7 @@ def in_lanes(function, lanes=4):
     return sch
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_keeps_its_bits(form):
     function = paired(form)
@@ -27,7 +28,7 @@ def test_each_form_keeps_its_bits(form):
     assert_same_bits(function, tb.compile(sch), [awkward_rows(n) for n in (0, 1, 3, 11)])
 
 
-@pytest.mark.sampled(17)
+@pytest.mark.sampled(60)
 @pytest.mark.parametrize("index", ["int32", "int64", "index"])
 @pytest.mark.parametrize("dtype", ["float16", "float64", "int8", "uint8", "int64"])
 @pytest.mark.parametrize("form", ["if", "last", "least", "topi"])
@@ -37,7 +38,7 @@ def test_types(form, dtype, index):
     assert_same_bits(function, tb.compile(in_lanes(function, 16)), rows)
 
 
-@pytest.mark.sampled(13)
+@pytest.mark.sampled(36)
 @pytest.mark.parametrize("start", [None, "0.0", "float('nan')", "X[vi, 0]"])
 @pytest.mark.parametrize("form", FORMS)
 def test_any_start(form, start):
@@ -45,7 +46,7 @@ def test_any_start(form, start):
     assert_same_bits(function, tb.compile(in_lanes(function)), map(awkward_rows, (1, 9)))
 
 
-@pytest.mark.sampled(13)
+@pytest.mark.sampled(26)
 @pytest.mark.parametrize("factors", [(0,), (1,), (0, 2), (2, 0)])
 @pytest.mark.parametrize("form", FORMS)
 def test_any_loop_and_parts_of_parts(form, factors):
@@ -65,6 +66,7 @@ def test_the_result_is_numpys():
     np.testing.assert_array_equal(best, x.max(1))
 
 
+@pytest.mark.long
 def test_a_masked_argmax_of_a_whole_array_with_indices_from_a_table():
     @T.prim_func
     def masked(X: T.Buffer((7, 9)), Ids: T.Buffer((7, 9), "int32"), At: T.Buffer((), "int32")):

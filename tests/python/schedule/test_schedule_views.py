@@ -15,6 +15,7 @@ def run(program, x, shape):
 
 
 @pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.sampled(3)
 def test_a_view_folds_into_the_subscript(name):
     sch = tb.Schedule(through(name))
     sch.fold_views("copy")
@@ -78,6 +79,7 @@ def test_one_block_leaves_shared_scratch_alone():
         (24, "vk // 3 // 2, vk // 3 % 2 * 3 + vk % 3", [4, 2, 3]),
     ],
 )
+@pytest.mark.sampled(2)
 def test_only_a_reshape_that_comes_out_even_splits_a_loop(extent, subscript, loops):
     function = T.from_source(f"""
 @T.prim_func

@@ -3,7 +3,7 @@
 from tirbridge.auto.gpu.device import Gpu, power_above
 from tirbridge.auto.gpu.launches import kernel_rule
 from tirbridge.auto.gpu.rows import row_axis
-from tirbridge.auto.pairs import Parts, factor, join_row, split_into_chunks
+from tirbridge.auto.pairs import PairedParts, factor, join_row, split_into_chunks
 from tirbridge.auto.protocol import DeclinedError, Outcome, Subject
 from tirbridge.schedule.computation import Nest
 
@@ -13,7 +13,7 @@ _MOST_THREADS, _TERMS_EACH = 256, 8
 _CHUNK = 1 << 14
 
 
-def _combine(device: Gpu, nest: Nest, parts: Parts, threads: int) -> None:
+def _combine(device: Gpu, nest: Nest, parts: PairedParts, threads: int) -> None:
     """The threads find the best part and its position together, and one stores the result."""
     sch = device.sch
     for block in parts.best, parts.position:

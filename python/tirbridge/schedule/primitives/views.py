@@ -38,7 +38,7 @@ from tirbridge.schedule.handles import Block
 from tirbridge.schedule.rewrite import before, loop_nest, move_here, rebuild, redirect, sweep
 from tirbridge.schedule.scratch import allocate
 from tirbridge.schedule.step import Step, label
-from tirbridge.schedule.unflattening import Stage, Unflattening, counting_loops
+from tirbridge.schedule.unflattening import SplitBlock, Unflattening, counting_loops
 
 # The name of the location of an assertion that raises `BoundsError`.
 _BOUNDS_CHECK = "bounds check"
@@ -218,7 +218,7 @@ def unflatten(step: Step, block: Block | str) -> None:
         sweep(each)
 
 
-def _split_stage(step: Step, stage: Stage, renewed: dict[ir.Value, ir.Value]) -> tir.BlockOp:
+def _split_stage(step: Step, stage: SplitBlock, renewed: dict[ir.Value, ir.Value]) -> tir.BlockOp:
     block, old = stage.block, stage.block.iterators
     # An op's hash changes with its operands.
     changed = [(op, each) for op, each in stage.subscripts.items() if op in stage.changed]
