@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import tirbridge as tb
@@ -54,9 +55,9 @@ def test_an_operator_that_needs_the_runtime_of_tvm_is_refused_by_name(name):
 @pytest.mark.parametrize("axis", [None, 1])
 @pytest.mark.parametrize("keeps_last", [False, True])
 def test_an_argmax_takes_lanes(keeps_last, axis):
-    x = te.placeholder((6, 70), name="x")
-    at = topi.argmax(x, axis=axis, select_last_index=keeps_last)
-    sch = tb.auto_schedule(tb.from_tvm(te.create_prim_func([x, at])))
+    x = tvm.te.placeholder((6, 70), name="x")
+    at = pytest.importorskip("tvm.topi").argmax(x, axis=axis, select_last_index=keeps_last)
+    sch = tb.auto_schedule(tb.from_tvm(tvm.te.create_prim_func([x, at])))
     assert "best of each lane:" in sch.explain()
     given = np.random.default_rng(0).integers(0, 9, (6, 70)).astype("float32")
     rows = given.reshape(1, -1) if axis is None else given
