@@ -1,4 +1,7 @@
 #include "Bindings/Optimize.h"
+#include "Bindings/NarrowAccesses.h"
+#include "Bindings/NibbleTables.h"
+#include "Bindings/TileRegisters.h"
 
 #include "llvm/Analysis/AliasAnalysis.h"
 #include "llvm/Analysis/InstructionSimplify.h"
@@ -112,44 +115,6 @@ static void prepareSharedMemory(llvm::Module &module) {
       global.setInitializer(nullptr);
       global.setLinkage(llvm::GlobalValue::ExternalLinkage);
     }
-  }
-}
-
-/// Makes selects and masked accesses move `bfloat` as integers. Back ends would
-/// widen each element to `float`, and call a function to round it back.
-static void moveBFloatsAsBits(llvm::Function &function) {
-  auto holdsBFloats = [](const llvm::Value *value) {
-    return value->getType()->getScalarType()->isBFloatTy();
-  };
-  for (llvm::Instruction &step :
-       llvm::make_early_inc_range(llvm::instructions(function))) {
-    auto *call = llvm::dyn_cast<llvm::IntrinsicInst>(&step);
-    bool isMasked =
-        call &&
-        llvm::is_contained(
-            {llvm::Intrinsic::masked_load, llvm::Intrinsic::masked_store,
-             llvm::Intrinsic::masked_gather, llvm::Intrinsic::masked_scatter},
-            call->getIntrinsicID());
-    if (!(isMasked || llvm::isa<llvm::SelectInst>(step)) ||
-        llvm::none_of(step.operand_values(), holdsBFloats))
-      continue;
-
-    llvm::IRBuilder<> builder(&step);
-    auto toBits = [&](const llvm::Value *value) {
-      llvm::Type *type = value->getType();
-      return holdsBFloats(value) ? type->getWithNewType(builder.getInt16Ty())
-                                 : type;
-    };
-    llvm::SmallVector<llvm::Value *> operands;
-    for (llvm::Value *operand : call ? call->args() : step.operands())
-      operands.push_back(builder.CreateBitCast(operand, toBits(operand)));
-    llvm::Value *moved =
-        call ? builder.CreateIntrinsic(toBits(call), call->getIntrinsicID(),
-                                       operands)
-             : builder.CreateSelect(operands[0], operands[1], operands[2]);
-    if (holdsBFloats(&step))
-      step.replaceAllUsesWith(builder.CreateBitCast(moved, step.getType()));
-    step.eraseFromParent();
   }
 }
 
@@ -294,5 +259,9 @@ void tirbridge::optimize(llvm::Module &module, llvm::TargetMachine &machine,
        llvm::to_vector(llvm::make_pointer_range(module)))
     outlineStages(*function);
   runPipeline(module, machine, cancellation);
-  llvm::for_each(module, moveBFloatsAsBits);
+  for (llvm::Function &function : module) {
+    keepTilesInRegisters(function);
+    lookUpNibbles(function, machine);
+    lowerNarrowAccesses(function, machine);
+  }
 }

@@ -144,6 +144,7 @@ static void lowerLoops(OpPassManager &passes, unsigned vectorBits,
   passes.addPass(createUnrollPass());
   simplify(passes);
   passes.addPass(createTransposeGathersPass());
+  passes.addPass(createShuffleAccessesPass());
 
   passes.addPass(createLowerLoopsPass());
   passes.addPass(createPromoteAccumulatorsPass());

@@ -124,6 +124,9 @@ const char *tirbridge_check_gpu(int32_t ordinal, int64_t capability);
 [[noreturn]] void tirbridge_fail_bounds(const char *message, int64_t index,
                                         int64_t extent);
 
+/// Lets the process use the tile registers of AMX, or else ends the call.
+void tirbridge_request_tiles();
+
 /// Whether an inspector has passed the `width` numbers at `key`, and a note
 /// that it has. Its `memory` starts as `2 + kRemembered * width` zeros.
 bool tirbridge_has_passed(int64_t *memory, const int64_t *key, int64_t width);

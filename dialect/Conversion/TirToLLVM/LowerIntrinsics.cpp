@@ -17,9 +17,15 @@ int64_t getBits(Type type) {
   return (vector ? vector.getNumElements() : 1) * getElementBits(type);
 }
 
-/// `declared`, if it is a number or a vector with the width of `given`.
+constexpr int64_t kTileBits = 16 * 64 * 8;
+
+/// `declared`, if it is a number, a vector or a tile of AMX with the width of
+/// `given`.
 Type reconcile(llvm::Type *declared, Type given) {
   Builder builder(given.getContext());
+  if (declared->isX86_AMXTy())
+    return getBits(given) == kTileBits ? builder.getType<LLVM::LLVMX86AMXType>()
+                                       : Type();
   llvm::Type *scalar = declared->getScalarType();
   Type element;
   if (scalar->isIntegerTy())
@@ -74,8 +80,17 @@ struct LowerIntrinsic : OpRewritePattern<IntrinsicOp> {
     FailureOr<SmallVector<Type>> types = getDeclaredTypes(op, llvmContext);
     if (failed(types))
       return rewriter.notifyMatchFailure(op, "LLVM has no such intrinsic");
-    auto cast = [&](Value value, Type type) {
-      return rewriter.createOrFold<LLVM::BitcastOp>(op.getLoc(), type, value);
+    auto cast = [&](Value value, Type type) -> Value {
+      // LLVM folds these into loads and stores of tiles, and through loops.
+      bool toTile = isa<LLVM::LLVMX86AMXType>(type);
+      if (!toTile && !isa<LLVM::LLVMX86AMXType>(value.getType()))
+        return rewriter.createOrFold<LLVM::BitcastOp>(op.getLoc(), type, value);
+      StringAttr name =
+          rewriter.getStringAttr(toTile ? "llvm.x86.cast.vector.to.tile"
+                                        : "llvm.x86.cast.tile.to.vector");
+      return LLVM::CallIntrinsicOp::create(rewriter, op.getLoc(), type, name,
+                                           ValueRange(value))
+          .getResult(0);
     };
     SmallVector<Value> arguments;
     for (auto [argument, type] : llvm::zip(op.getArguments(), *types))

@@ -108,6 +108,20 @@ bool isShortAndChecked(scf::ForOp loop) {
          });
 }
 
+void requestTiles(func::FuncOp function, SymbolTable &symbols) {
+  WalkResult search = function.walk([](LLVM::CallIntrinsicOp call) {
+    return llvm::any_of(call.getResultTypes(),
+                        llvm::IsaPred<LLVM::LLVMX86AMXType>)
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  if (!search.wasInterrupted())
+    return;
+  auto builder = OpBuilder::atBlockBegin(&function.front());
+  callRuntime(builder, function.getLoc(), symbols, "tirbridge_request_tiles",
+              {});
+}
+
 struct FuseWherePossible : OpRewritePattern<math::FmaOp> {
   using Base::Base;
 
@@ -140,8 +154,10 @@ struct LowerToRuntime : impl::LowerToRuntimePassBase<LowerToRuntime> {
     });
     RewritePatternSet patterns(context);
     patterns.add<FailCall>(context, symbols).add<FuseWherePossible>(context);
-    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
       addPolls(function, symbols);
+      requestTiles(function, symbols);
+    }
     if (failed(applyPatterns(getOperation(), std::move(patterns))))
       return signalPassFailure();
 

@@ -5,10 +5,10 @@ def VectorizePass : TirPass<"tir-vectorize"> {
   let details = [{
     Cuts the loop into strips of one register, and masks the last. Conditions
     that differ between lanes become masks, and a bounds check tests all
-    lanes at once. Reversed accesses, and unmasked
-    loads with a stride of up to 4, use shuffles. Other accesses that are not
-    contiguous become gathers and scatters. Scratch allocated in the body gets
-    a copy for each lane. A loop that holds an op with no vector form, or an
+    lanes at once. Reversed accesses use shuffles. Other accesses that are not
+    contiguous become gathers and scatters, with constant offsets if the lanes
+    lie at fixed distances. Scratch allocated in the body gets a copy for each
+    lane. A loop that holds an op with no vector form, or an
     inner loop whose bounds differ between lanes, stays a scalar loop.
   }];
   let whyNotUpstream = [{
@@ -68,6 +68,18 @@ def TransposeGathersPass : TirPass<"tir-transpose-gathers"> {
   let details = [{
     Gathers with one constant stride that start at consecutive elements read a
     rectangle. Its rows are loaded whole and shuffled, which takes a quarter of
-    the time. An unrolled loop around a vectorized one makes such gathers.
+    the time. An unrolled loop around a vectorized one makes such gathers. A
+    column may be several narrow elements wide, up to 64 bits.
+  }];
+}
+
+def ShuffleAccessesPass : TirPass<"tir-shuffle-accesses"> {
+  let summary = "Replace gathers and scatters with constant offsets by plain accesses and shuffles";
+  let details = [{
+    A gather becomes a few contiguous loads if each serves two lanes or more,
+    as for `X[3 * i]` or `W[i // 8]`. No load passes the first or the last
+    element that a lane reads. Scatters that together fill consecutive elements
+    become one interleaved store. Any other access goes element by element if it
+    has at most 4 lanes, or elements of under 32 bits.
   }];
 }

@@ -1,9 +1,8 @@
 // Replaces the gathers of neighbouring columns by loads of rows, and shuffles.
 
 #include "Analysis/Buffers.h"
+#include "Transforms/Cpu/LaneOffsets.h"
 #include "Transforms/Cpu/Passes.h"
-
-#include "mlir/IR/Matchers.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_TRANSPOSEGATHERSPASS
@@ -12,100 +11,137 @@ namespace mlir::tir {
 namespace {
 
 /// Fewer columns are gathered as quickly as their rows are put together.
-constexpr size_t kFewestColumns = 4;
+constexpr int64_t kFewestColumns = 4;
 /// More rows than this would not stay in registers.
-constexpr size_t kMostColumns = 16;
+constexpr int64_t kMostColumns = 16;
+/// A shuffle is cheapest when no element leaves its segment of this many bits.
+constexpr int64_t kSegmentBits = 128;
 
-/// A gather of `rows` elements, `stride` apart. Any further lanes are zero.
+/// A gather of `rows` cells, `stride` elements apart, each of which is `cell`
+/// consecutive elements. Any further lanes are zero.
 struct Column {
   vector::GatherOp op;
-  int64_t stride, rows;
+  LaneOffsets lanes;
+  int64_t cell, stride, rows;
+
+  int64_t getCapacity() const { return lanes.type.getNumElements() / cell; }
 };
 
-/// How many of the first lanes are on, if that is constant and no other is.
-std::optional<int64_t> countLanes(Value mask, int64_t lanes) {
-  if (matchPattern(mask, m_One()))
-    return lanes;
-  if (auto prefix = mask.getDefiningOp<vector::ConstantMaskOp>())
-    return prefix.getMaskDimSizes().front();
-  auto prefix = mask.getDefiningOp<vector::CreateMaskOp>();
-  return prefix ? getConstantIntValue(prefix.getOperand(0)) : std::nullopt;
-}
-
 std::optional<Column> readColumn(vector::GatherOp op) {
-  VectorType type = op.getVectorType();
-  auto buffer = dyn_cast<MemRefType>(op.getBaseType());
-  DenseIntElementsAttr offsets;
-  if (type.getRank() != 1 || type.isScalable() ||
-      !llvm::isPowerOf2_64(type.getNumElements()) ||
-      type.getNumElements() < 2 || !buffer || buffer.getRank() != 1 ||
-      !buffer.getLayout().isIdentity() ||
-      !isDistinctBuffer(getRootBuffer(op.getBase())) ||
-      !matchPattern(op.getIndices(), m_Constant(&offsets)) ||
-      !(matchPattern(op.getPassThru(), m_Zero()) ||
-        matchPattern(op.getPassThru(), m_PosZeroFloat())))
+  std::optional<LaneOffsets> lanes = readLaneOffsets(op);
+  if (!lanes || lanes->type.getElementType().isIndex())
     return std::nullopt;
-  int64_t stride = offsets.getValues<APInt>()[1].getSExtValue();
-  for (auto [lane, offset] : llvm::enumerate(offsets))
-    if (offset.getSExtValue() != static_cast<int64_t>(lane) * stride)
+  ArrayRef<std::optional<int64_t>> offsets = lanes->offsets;
+  int64_t count = offsets.size() - llvm::count(offsets, std::nullopt), cell = 1;
+  while (cell < count && offsets[cell] == cell)
+    ++cell;
+  if (cell >= count || !offsets[cell] || count % cell != 0 ||
+      !llvm::isPowerOf2_64(cell) ||
+      cell * lanes->type.getElementTypeBitWidth() > 64)
+    return std::nullopt;
+  int64_t stride = *offsets[cell];
+  for (int64_t lane = 0; lane < count; ++lane)
+    if (offsets[lane] != lane / cell * stride + lane % cell)
       return std::nullopt;
-  int64_t rows = countLanes(op.getMask(), type.getNumElements()).value_or(0);
-  if (rows < 1 || rows > type.getNumElements())
+  // Rows this close are better loaded several at once.
+  if (stride > 0 && stride <= kFewestColumns * cell)
     return std::nullopt;
-  return Column{op, stride, rows};
+  return Column{op, *lanes, cell, stride, count / cell};
 }
 
-/// The even or the odd elements of `low` and then of `high`.
-Value takeAlternate(OpBuilder &builder, Value low, Value high, int64_t parity) {
+Value shuffleBy(OpBuilder &builder, Value low, Value high,
+                function_ref<int64_t(int64_t lane, int64_t lanes)> pick) {
   int64_t lanes = cast<VectorType>(low.getType()).getNumElements();
   return vector::ShuffleOp::create(
       builder, low.getLoc(), low, high,
       llvm::map_to_vector(llvm::seq(lanes),
-                          [&](int64_t lane) { return 2 * lane + parity; }));
+                          [&](int64_t lane) { return pick(lane, lanes); }));
 }
 
-/// `columns` start at consecutive elements, and are a power of two in number.
-void transpose(RewriterBase &rewriter, ArrayRef<Column> columns) {
-  auto [first, stride, rows] = columns.front();
-  Location loc = first.getLoc();
-  VectorType type = first.getVectorType();
-  auto rowType = VectorType::get(columns.size(), type.getElementType());
-  rewriter.setInsertionPoint(first);
-  SmallVector<Value> parts;
-  for (int64_t row = 0; row < type.getNumElements(); ++row) {
-    if (row >= rows) {
-      parts.push_back(arith::ConstantOp::create(rewriter, loc,
-                                                rewriter.getZeroAttr(rowType)));
-      continue;
-    }
-    Value start = arith::AddIOp::create(
-        rewriter, loc, first.getOffsets().front(),
-        arith::ConstantIndexOp::create(rewriter, loc, row * stride));
-    parts.push_back(
-        vector::LoadOp::create(rewriter, loc, rowType, first.getBase(), start));
-  }
-  // Join the rows into whole vectors, which then hold the rectangle in order.
-  for (int64_t width = columns.size(); parts.size() > columns.size();) {
-    width *= 2;
-    for (size_t at = 0; 2 * at < parts.size(); ++at)
-      parts[at] = vector::ShuffleOp::create(rewriter, loc, parts[2 * at],
-                                            parts[2 * at + 1],
-                                            llvm::to_vector(llvm::seq(width)));
-    parts.truncate(parts.size() / 2);
-  }
-  // Each round moves one bit of the column from the bottom of an element's
-  // position to the top.
-  for (size_t sorted = 1; sorted < columns.size(); sorted *= 2) {
+/// `parts` hold, in order, rows of as many segments as there are parts. Returns
+/// the first segment of each row, then the second, and so on.
+SmallVector<Value> sortSegments(OpBuilder &builder, SmallVector<Value> parts,
+                                int64_t segment) {
+  for (size_t sorted = 1; sorted < parts.size(); sorted *= 2) {
     SmallVector<Value> next;
     for (int64_t parity : {0, 1})
       for (size_t at = 0; at < parts.size(); at += 2)
-        next.push_back(
-            takeAlternate(rewriter, parts[at], parts[at + 1], parity));
+        next.push_back(shuffleBy(
+            builder, parts[at], parts[at + 1], [&](int64_t lane, int64_t) {
+              return (lane / segment * 2 + parity) * segment + lane % segment;
+            }));
     parts = next;
   }
-  for (auto [column, part] : llvm::zip(columns, parts))
-    rewriter.replaceOp(column.op, part);
+  return parts;
 }
+
+/// Transposes the rectangle of `segment` rows that lies, in order, in one
+/// segment of all the `parts`, for each segment at once.
+SmallVector<Value> transposeSegments(OpBuilder &builder,
+                                     SmallVector<Value> parts,
+                                     int64_t segment) {
+  // Each round moves one bit of the row from the top of a cell's position to
+  // the bottom.
+  for (int64_t sorted = 1; sorted < segment; sorted *= 2) {
+    SmallVector<Value> next;
+    for (size_t at = 0, half = parts.size() / 2; at < half; ++at)
+      for (int64_t from : {int64_t(0), segment / 2})
+        next.push_back(shuffleBy(builder, parts[at], parts[at + half],
+                                 [&](int64_t lane, int64_t lanes) {
+                                   int64_t within = lane % segment;
+                                   return lane % 2 * lanes + lane - within +
+                                          from + within / 2;
+                                 }));
+    parts = next;
+  }
+  return parts;
+}
+
+/// `columns` start at consecutive cells, and are a power of two in number.
+void transpose(RewriterBase &rewriter, ArrayRef<Column> columns) {
+  const Column &first = columns.front();
+  VectorType type = first.lanes.type;
+  Location loc = first.op->getLoc();
+  rewriter.setInsertionPoint(first.op);
+  int64_t bits = first.cell * type.getElementTypeBitWidth();
+  auto width = static_cast<int64_t>(columns.size());
+  auto rowType = VectorType::get(width, rewriter.getIntegerType(bits));
+  auto loadRow = [&](int64_t row) -> Value {
+    if (row >= first.rows)
+      return arith::ConstantOp::create(rewriter, loc,
+                                       rewriter.getZeroAttr(rowType));
+    return rewriter.createOrFold<vector::BitCastOp>(
+        loc, rowType,
+        first.lanes.load(rewriter, row * first.stride, width * first.cell));
+  };
+
+  // Each square of `segment` rows goes to one segment of `side` vectors.
+  int64_t capacity = first.getCapacity();
+  int64_t segment = std::min(capacity, kSegmentBits / bits);
+  int64_t side = std::min(width, segment), together = segment / side;
+  SmallVector<SmallVector<Value>> squares(width / side);
+  for (int64_t line = 0; line < side; ++line) {
+    SmallVector<Value> rows, parts;
+    for (int64_t top = 0; top < capacity; top += segment)
+      for (int64_t row = 0; row < together; ++row)
+        rows.push_back(loadRow(top + line * together + row));
+    for (ArrayRef<Value> rest = rows; !rest.empty();
+         rest = rest.drop_front(capacity / width))
+      parts.push_back(concatenate(rewriter, rest.take_front(capacity / width)));
+    parts = sortSegments(rewriter, parts, segment);
+    for (auto [square, part] : llvm::zip(squares, parts))
+      square.push_back(part);
+  }
+  SmallVector<Value> results;
+  for (SmallVector<Value> &square : squares)
+    for (Value column : transposeSegments(rewriter, square, segment))
+      results.push_back(
+          rewriter.createOrFold<vector::BitCastOp>(loc, type, column));
+  for (auto [column, result] : llvm::zip(columns, results))
+    rewriter.replaceOp(column.op, result);
+}
+
+using ColumnRun = SmallVector<Column, 0>;
 
 /// The gathers of one block that could all happen where the first does.
 class Runs {
@@ -116,40 +152,30 @@ public:
       if (std::optional<Column> column =
               gather ? readColumn(gather) : std::nullopt)
         add(*column);
-      else if (!open.empty() && !isMemoryEffectFree(&op))
+      else
         closeBefore(op);
     }
     llvm::append_range(closed, open);
   }
 
-  SmallVector<SmallVector<Column>, 0> closed;
+  SmallVector<ColumnRun> closed;
 
 private:
-  void add(Column column) {
-    IndexExpr start = analysis.read(column.op.getOffsets().front());
-    for (SmallVector<Column> &run : open) {
-      Column &last = run.back();
-      if (last.op.getBase() == column.op.getBase() &&
-          last.op.getType() == column.op.getType() &&
-          last.stride == column.stride && last.rows == column.rows &&
-          analysis.read(last.op.getOffsets().front()) + 1 == start)
+  void add(const Column &column) {
+    IndexExpr start = analysis.read(column.lanes.start);
+    for (ColumnRun &run : open) {
+      const LaneOffsets &last = run.back().lanes;
+      if (last.buffer == column.lanes.buffer &&
+          last.offsets == column.lanes.offsets &&
+          analysis.read(last.start) + column.cell == start)
         return run.push_back(column);
     }
     open.push_back({column});
   }
 
   void closeBefore(Operation &op) {
-    std::optional<SmallVector<MemoryEffects::EffectInstance>> effects =
-        getEffectsRecursively(&op);
-    llvm::erase_if(open, [&](SmallVector<Column> &run) {
-      auto mayChange = [&](const MemoryEffects::EffectInstance &effect) {
-        Value root =
-            effect.getValue() ? getRootBuffer(effect.getValue()) : nullptr;
-        return isa<MemoryEffects::Write>(effect.getEffect()) &&
-               (!root || !isDistinctBuffer(root) ||
-                root == getRootBuffer(run.front().op.getBase()));
-      };
-      bool ends = !effects || llvm::any_of(*effects, mayChange);
+    llvm::erase_if(open, [&](ColumnRun &run) {
+      bool ends = mayTouch(&op, run.front().lanes.buffer, /*orRead=*/false);
       if (ends)
         closed.push_back(run);
       return ends;
@@ -157,23 +183,20 @@ private:
   }
 
   IndexAnalysis analysis;
-  SmallVector<SmallVector<Column>, 0> open;
+  SmallVector<ColumnRun> open;
 };
 
 struct TransposeGathers : impl::TransposeGathersPassBase<TransposeGathers> {
   void runOnOperation() override {
-    SmallVector<SmallVector<Column>, 0> runs;
+    SmallVector<ColumnRun> runs;
     getOperation()->walk([&](Block *block) {
       if (!block->getOps<vector::GatherOp>().empty())
         llvm::append_range(runs, Runs(*block).closed);
     });
     IRRewriter rewriter(&getContext());
     for (ArrayRef<Column> run : runs) {
-      size_t lanes =
-          vector::GatherOp(run.front().op).getVectorType().getNumElements();
-      auto next = [&] {
-        return llvm::bit_floor(std::min({run.size(), lanes, kMostColumns}));
-      };
+      size_t most = std::min(run.front().getCapacity(), kMostColumns);
+      auto next = [&] { return llvm::bit_floor(std::min(run.size(), most)); };
       for (; next() >= kFewestColumns; run = run.drop_front(next()))
         transpose(rewriter, run.take_front(next()));
     }

@@ -13,9 +13,6 @@ using namespace mlir::tir;
 /// The most elements of scratch that each lane may have a copy of.
 constexpr int64_t kMostLaneScratch = 1 << 14;
 
-/// Up to this stride, whole loads and shuffles beat a gather.
-constexpr int64_t kMostShuffledStride = 4;
-
 /// Vectors of other widths are packed differently from arrays.
 static bool hasVectorAccess(MemRefType type) {
   Type element = type.getElementType();
@@ -140,9 +137,15 @@ private:
 
   /// The vector 0, stride, 2 * stride, ...
   Value steps(Type type, int64_t stride) {
+    return constants(
+        type, llvm::map_to_vector(llvm::seq(lanes),
+                                  [&](int64_t lane) { return lane * stride; }));
+  }
+
+  Value constants(Type type, ArrayRef<int64_t> numbers) {
     SmallVector<Attribute> values;
-    for (int64_t lane = 0; lane < lanes; ++lane)
-      values.push_back(builder.getIntegerAttr(type, lane * stride));
+    for (int64_t number : numbers)
+      values.push_back(builder.getIntegerAttr(type, number));
     return arith::ConstantOp::create(
         builder, loc, DenseElementsAttr::get(widen(type), values));
   }
@@ -173,12 +176,59 @@ private:
     return isLinear ? expr.getStride(variable) : std::nullopt;
   }
 
+  /// `expr`, with `position` for the variable.
+  IndexExpr evaluate(const IndexExpr &expr, const IndexExpr &position) {
+    IndexExpr sum = expr.constant;
+    for (auto [atom, factor] : expr.terms) {
+      IndexExpr term(atom);
+      if (atom->value == variable) {
+        term = position;
+      } else if (atom->kind != Atom::Leaf) {
+        IndexExpr lhs = evaluate(atom->lhs, position);
+        IndexExpr rhs = evaluate(atom->rhs, position);
+        term = atom->kind == Atom::Div   ? analysis.div(lhs, rhs.constant)
+               : atom->kind == Atom::Mod ? analysis.mod(lhs, rhs.constant)
+               : atom->kind == Atom::Min ? analysis.min(lhs, rhs)
+                                         : analysis.max(lhs, rhs);
+      }
+      sum = sum + term * factor;
+    }
+    return sum;
+  }
+
+  /// An index in lane 0, and how far each lane's is from that.
+  struct Spread {
+    IndexExpr first;
+    SmallVector<int64_t> offsets;
+  };
+
+  /// Fails unless the distances are constant, as they are for `i // 8` when
+  /// lane 0 has a multiple of 8.
+  std::optional<Spread> getSpread(Value index) {
+    IndexExpr expr = analysis.read(index);
+    if (expr.overflowed || !expr.allValues([&](Value value) {
+          return value == variable || !varying.contains(value);
+        }))
+      return std::nullopt;
+    std::optional<int64_t> stride = expr.getStride(variable);
+    IndexExpr start = analysis.read(scalars.lookup(variable));
+    Spread spread{stride ? expr : evaluate(expr, start), {}};
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      IndexExpr gap = stride ? IndexExpr(*stride) * lane
+                             : evaluate(expr, start + lane) - spread.first;
+      if (!gap.getConstant() || !llvm::isInt<32>(gap.constant))
+        return std::nullopt;
+      spread.offsets.push_back(gap.constant);
+    }
+    return spread;
+  }
+
   /// Where each lane finds its element: at `base + offsets[lane]`, or with no
   /// offsets, in consecutive elements from `base`.
   struct Address {
     Value base, offsets;
-    /// 0 if the offsets follow no rule.
-    int64_t stride = 0;
+    /// Whether the consecutive elements start with the last lane's.
+    bool isReversed = false;
   };
 
   /// Interleaves a copy of the buffer for each lane.
@@ -203,35 +253,21 @@ private:
   Address getAddress(Value buffer, Value index) {
     if (varying.contains(buffer))
       return getAddressInScratch(index);
-    std::optional<int64_t> stride = getStride(analysis.read(index));
-    if (!stride || std::abs(*stride) > INT32_MAX / lanes)
+    std::optional<Spread> spread = getSpread(index);
+    if (!spread)
       return {constant(0), getVector(index)};
-    Value base = analysis.emit(builder, loc, analysis.read(index), &scalars);
-    if (*stride == 1)
+    Value base = analysis.emit(builder, loc, spread->first, &scalars);
+    auto hasStride = [&](int64_t stride) {
+      return llvm::all_of(llvm::seq(lanes), [&](int64_t lane) {
+        return spread->offsets[lane] == lane * stride;
+      });
+    };
+    if (hasStride(1))
       return {base, nullptr};
-    if (*stride != -1)
-      return {base, steps(builder.getI32Type(), *stride), *stride};
+    if (!hasStride(-1))
+      return {base, constants(builder.getI32Type(), spread->offsets)};
     Value back = constant(lanes - 1);
-    return {arith::SubIOp::create(builder, loc, base, back), nullptr, -1};
-  }
-
-  /// Reads nothing past the last lane's element, which may end the buffer.
-  Value loadAndShuffle(VectorType type, Value buffer, Value base,
-                       int64_t stride) {
-    Value loaded;
-    for (int64_t part = 0; part < stride; ++part) {
-      int64_t first = std::min(part * lanes, (lanes - 1) * (stride - 1));
-      Value start = arith::AddIOp::create(builder, loc, base, constant(first));
-      Value next = vector::LoadOp::create(builder, loc, type, buffer, start);
-      SmallVector<int64_t> picks;
-      for (int64_t lane = 0; lane < lanes; ++lane) {
-        int64_t at = lane * stride - first;
-        picks.push_back(at >= 0 && at < lanes ? lanes + at : lane);
-      }
-      loaded = vector::ShuffleOp::create(builder, loc, loaded ? loaded : next,
-                                         next, picks);
-    }
-    return loaded;
+    return {arith::SubIOp::create(builder, loc, base, back), nullptr, true};
   }
 
   /// The one address of all lanes may be invalid if no lane is on.
@@ -262,15 +298,12 @@ private:
       return emitLoadIfAny(load, mask);
     VectorType type = widen(load.getType());
     Value buffer = scalars.lookupOrDefault(load.getMemRef());
-    auto [base, offsets, stride] =
+    auto [base, offsets, reversed] =
         getAddress(load.getMemRef(), load.getIndices()[0]);
     Value zero =
         arith::ConstantOp::create(builder, loc, builder.getZeroAttr(type));
     Value loaded;
-    bool reversed = stride == -1;
-    if (!mask && stride > 1 && stride <= std::min(kMostShuffledStride, lanes))
-      loaded = loadAndShuffle(type, buffer, base, stride);
-    else if (offsets)
+    if (offsets)
       loaded = vector::GatherOp::create(builder, loc, type, buffer, base,
                                         offsets, orAll(mask), zero);
     else if (mask)
@@ -285,9 +318,9 @@ private:
   void emitStore(memref::StoreOp store, Value mask) {
     Value buffer = scalars.lookupOrDefault(store.getMemRef());
     Value value = getVector(store.getValue());
-    auto [base, offsets, stride] =
+    auto [base, offsets, reversed] =
         getAddress(store.getMemRef(), store.getIndices()[0]);
-    if (stride == -1) {
+    if (reversed) {
       value = reverse(value);
       mask = reverse(mask);
     }
@@ -432,7 +465,7 @@ private:
       builder.clone(op, scalars);
       return;
     }
-    if (emitPrefixMask(op))
+    if (emitPrefixMask(op) || emitSpreadDivision(op))
       return;
 
     OperationState state(loc, op.getName());
@@ -442,6 +475,20 @@ private:
       state.types.push_back(widen(type));
     state.addAttributes(op.getAttrDictionary().getValue());
     vectors.map(op.getResults(), builder.create(state)->getResults());
+  }
+
+  /// A quotient or a remainder is then a scalar plus a constant vector.
+  bool emitSpreadDivision(Operation &op) {
+    Value result = op.getResult(0);
+    std::optional<Spread> spread =
+        isa<FloorDivOp, FloorModOp>(op) ? getSpread(result) : std::nullopt;
+    if (!spread)
+      return false;
+    Value first = analysis.emit(builder, loc, spread->first, &scalars);
+    vectors.map(result, arith::AddIOp::create(
+                            builder, loc, splat(first),
+                            constants(result.getType(), spread->offsets)));
+    return true;
   }
 
   /// A bound on the variable needs no vector of 64-bit indices.

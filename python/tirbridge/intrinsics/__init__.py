@@ -2,13 +2,16 @@
 
 from functools import cache
 
-from tirbridge.intrinsics import arm, cuda, x86
+from tirbridge.intrinsics import amx, arm, cuda, x86
 from tirbridge.script.program import PrimFunc
 
 _ENTRIES = x86.ENTRIES | arm.ENTRIES | cuda.ENTRIES
 
 NAMES = tuple(_ENTRIES)
-"""Of two entries that do the same work, the faster comes first."""
+"""The entries to choose from. Of two that do the same work, the faster comes first."""
+
+UNPROVEN = tuple(amx.ENTRIES)
+"""Entries that have never run on hardware or on its emulator, and so are only used by name."""
 
 ALIASES = x86.ALIASES | arm.ALIASES
 """The entry that each of TVM's names stands for."""
@@ -17,5 +20,5 @@ ALIASES = x86.ALIASES | arm.ALIASES
 @cache
 def find(name: str) -> tuple[PrimFunc, PrimFunc] | None:
     """The description and the implementation of an entry, which are read on first use."""
-    build = _ENTRIES.get(ALIASES.get(name, name))
+    build = (_ENTRIES | amx.ENTRIES).get(ALIASES.get(name, name))
     return None if build is None else build()

@@ -13,11 +13,16 @@ Accumulate = Callable[[Any, Any, Any], Any]
 
 
 def dot_product(
-    features: Sequence[str], lanes: int, dtypes: tuple[str, str, str], accumulate: Accumulate
+    features: Sequence[str],
+    lanes: int,
+    dtypes: tuple[str, str, str],
+    accumulate: Accumulate,
+    read_b: Callable[[Any], Any] = lambda b: b,
 ) -> tuple[PrimFunc, PrimFunc]:
     """`C[i] += A[k] * B[i, k]`, where `A` and each row of `B` fill one lane of 32 bits.
 
-    `accumulate` gets all of `C`, all of `B`, and `A` repeated to the length of `B`.
+    `accumulate` gets all of `C`, all of `B`, and `A` repeated to the length of `B`. `read_b`
+    is applied to each element of `B` first.
     """
     a_type, b_type, c_type = dtypes
     depth = 32 // bits_of(a_type)
@@ -31,7 +36,7 @@ def dot_product(
         for i, k in T.grid(lanes, depth):
             with T.block("update"):
                 vi, vk = T.axis.remap("SR", [i, k])
-                C[vi] = C[vi] + T.Cast(c_type, A[vk]) * T.Cast(c_type, B[vi, vk])
+                C[vi] = C[vi] + T.Cast(c_type, A[vk]) * T.Cast(c_type, read_b(B[vi, vk]))
 
     a_word, a_vector = f"{a_type}x{depth}", f"{a_type}x{lanes * depth}"
     b_vector, c_vector = f"{b_type}x{lanes * depth}", f"{c_type}x{lanes}"
@@ -46,7 +51,7 @@ def dot_product(
         T.func_attr(attributes)
         word = T.reinterpret("int32", A.vload([0], a_word))
         a = T.reinterpret(a_vector, T.broadcast(word, lanes))
-        b = B.vload([0, 0], b_vector)
+        b = read_b(B.vload([0, 0], b_vector))
         C.vstore([0], accumulate(C.vload([0], c_vector), a, b))
 
     return desc, impl

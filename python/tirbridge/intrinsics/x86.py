@@ -33,6 +33,19 @@ def _vnni(feature: str, lanes: int, a_type: str) -> tuple[PrimFunc, PrimFunc]:
     return dot_product([feature], lanes, (a_type, "int8", "int32"), accumulate)
 
 
+def _shifted_vnni(feature: str, lanes: int) -> tuple[PrimFunc, PrimFunc]:
+    """`A * (B + 128)`, which is what is left of a signed product after `shift_operand`."""
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}"
+
+    def accumulate(c: Any, a: Any, b: Any) -> Any:
+        return T.call_llvm_pure_intrin(f"int32x{lanes}", name, c, b, a)
+
+    def shift(b: Any) -> Any:
+        return T.Cast("uint8", b ^ -128)
+
+    return dot_product([feature], lanes, ("int8", "int8", "int32"), accumulate, shift)
+
+
 def _widened_bytes(feature: str, lanes: int, a_type: str) -> tuple[PrimFunc, PrimFunc]:
     """Multiplies in 16 bits, since `vpmaddubsw` on the bytes themselves would saturate."""
     words = f"int16x{2 * lanes}"
@@ -79,8 +92,10 @@ def _widened_bfloat16(features: list[str], lanes: int) -> tuple[PrimFunc, PrimFu
 ENTRIES: dict[str, Callable[[], tuple[PrimFunc, PrimFunc]]] = {
     "x86.avx512vnni.u8s8": partial(_vnni, "avx512vnni", 16, "uint8"),
     "x86.avx512vnni.s8s8": partial(_vnni, "avx512vnni", 16, "int8"),
+    "x86.avx512vnni.s8s8.shifted": partial(_shifted_vnni, "avx512vnni", 16),
     "x86.avxvnni.u8s8": partial(_vnni, "avxvnni", 8, "uint8"),
     "x86.avxvnni.s8s8": partial(_vnni, "avxvnni", 8, "int8"),
+    "x86.avxvnni.s8s8.shifted": partial(_shifted_vnni, "avxvnni", 8),
     "x86.avx512bw.u8s8": partial(_widened_bytes, "avx512bw", 16, "uint8"),
     "x86.avx512bw.s8s8": partial(_widened_bytes, "avx512bw", 16, "int8"),
     "x86.avx2.u8s8": partial(_widened_bytes, "avx2", 8, "uint8"),

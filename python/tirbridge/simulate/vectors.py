@@ -8,7 +8,7 @@ from mlir import ir
 
 from tirbridge.ir.attributes import case_of
 from tirbridge.ir.dtypes import MOST_LANES, bits_of
-from tirbridge.ir.structure import name_of
+from tirbridge.ir.structure import constant_of, name_of
 from tirbridge.simulate.instructions import find_instruction
 from tirbridge.simulate.scalars import (
     Formula,
@@ -62,7 +62,12 @@ def _intrinsic(op: ir.OpView) -> Formula:
     if (instruction := find_instruction(name)) is None:
         advice = "compile the function" if name.startswith("llvm.") else "use a GPU target"
         raise CannotRunError(f"the interpreter has no model of {name!r:.80}; {advice}")
-    bits, kinds = _size(op.result.type), [operand.type for operand in op.operands]
+    skipped, given = len(instruction.shape), list(op.operands)
+    if tuple(map(constant_of, given[:skipped])) != instruction.shape:
+        raise CannotRunError(
+            f"the interpreter models `{name}` only with the shape {instruction.shape}"
+        )
+    bits, kinds = _size(op.result.type), [operand.type for operand in given[skipped:]]
     if bits not in instruction.widths or list(map(_size, kinds)) != [bits] * instruction.arity:
         wanted = " or ".join(map(str, instruction.widths))
         raise CannotRunError(
@@ -72,7 +77,9 @@ def _intrinsic(op: ir.OpView) -> Formula:
     packers, unpack = list(map(_packer, kinds)), _unpacker(op.result.type)
 
     def run(*operands: Any) -> Any:
-        registers = (pack(x).to_bytes(bits // 8, "little") for pack, x in zip(packers, operands))
+        registers = (
+            pack(x).to_bytes(bits // 8, "little") for pack, x in zip(packers, operands[skipped:])
+        )
         return unpack(int.from_bytes(instruction.run(*registers), "little"))
 
     return run

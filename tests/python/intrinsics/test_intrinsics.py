@@ -51,10 +51,12 @@ ENTRIES = {
     "arm.sdot": Entry(S8S8, 4, r"\bsdot\s", *DOTPROD),
     "arm.udot": Entry(U8U8, 4, r"\budot\s", *DOTPROD),
     "arm.udot.s32": Entry(U8S32, 4, r"\budot\s", *DOTPROD),
+    "arm.usdot": Entry(U8S8, 4, r"\b(us|su)dot\s", "i8mm", "neoverse-v1", "neoverse-n1"),
     "arm.neon.s8s8": Entry(S8S8, 4, r"\bmla\s", "neon", "cortex-a53", None),
+    "arm.bfdot": Entry(BF16, 4, r"\bbfdot\s", "bf16", "neoverse-v1", "neoverse-n1"),
 }
 INTEGER_NAMES = [name for name, entry in ENTRIES.items() if entry.dtypes != BF16]
-FLOAT_NAMES = [name for name, entry in ENTRIES.items() if entry.dtypes == BF16]
+FLOAT_NAMES = [name for name, entry in ENTRIES.items() if entry.dtypes == BF16 and "x86" in name]
 ROWS, COLUMNS, DEPTH = 8, 32, 8
 
 each_runner = pytest.mark.parametrize("runner", ["model", "machine"])
@@ -159,6 +161,15 @@ def test_integer_sums_are_exact_and_wrap(name, runner):
         assert_same(run_dense(name, runner, *operands), expected)
 
 
+@pytest.mark.parametrize("name", ["x86.avx512vnni.s8s8", "x86.avxvnni.s8s8"])
+def test_a_shifted_entry_adds_128_to_b(name):
+    lanes, (a, b, c) = ENTRIES[name].lanes, next(integer_cases(S8S8))
+    a, b, c = a[0, :4].copy(), b[:lanes, :4].copy(), c[0, :lanes]
+    for function in intrinsics.find(f"{name}.shifted"):
+        tb.interpret(function)(a, b, got := c.copy())
+        assert_same(got, c + (b.astype("int32") + 128) @ a)
+
+
 def flush(values):
     return np.where(np.abs(values) < 2.0**-126, values * 0, values)
 
@@ -207,6 +218,18 @@ def test_bfloat16_infinities_nan_and_denormals(name, runner):
     assert_same(run_dense(name, runner, *operands), expected)
 
 
+@pytest.mark.parametrize("spread", [1, pytest.param(70, marks=pytest.mark.long)])
+def test_bfdot_rounds_to_odd_as_its_model_does(spread):
+    rng = np.random.default_rng(0)
+    operands = random_floats(
+        lambda s: rng.standard_normal(s) * 2.0 ** rng.uniform(-spread, spread, s)
+    )
+    model = run_dense("arm.bfdot", "model", *operands)
+    if spread == 1:
+        assert_same(model, run_dense("arm.bfdot", "description", *operands), rtol=1e-4)
+    assert_same(run_dense("arm.bfdot", "machine", *operands), model)
+
+
 @pytest.mark.parametrize("name", ENTRIES)
 def test_the_assembly_has_the_instruction(name):
     assert re.search(ENTRIES[name].instruction, compiled(name).source("asm"))
@@ -249,7 +272,8 @@ def test_an_entry_prints_and_reads_back(name):
 
 
 def test_these_are_all_the_entries_for_cpus_in_order_of_preference():
-    assert [name for name in intrinsics.NAMES if not name.startswith("cuda.")] == list(ENTRIES)
+    names = [name for name in intrinsics.NAMES if not name.startswith("cuda.")]
+    assert [name for name in names if not name.endswith(".shifted")] == list(ENTRIES)
     assert intrinsics.find("x86") is None
 
 

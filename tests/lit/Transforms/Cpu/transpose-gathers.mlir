@@ -1,7 +1,9 @@
-// RUN: tir-opt %s --tir-to-upstream="vector-bits=128" | FileCheck %s
+// RUN: tir-opt %s --tir-to-upstream="vector-bits=128" | FileCheck %s --check-prefix=WHOLE
 // RUN: tir-opt %s --tir-flatten-buffers --tir-simplify-indices --tir-vectorize=vector-bits=128 \
 // RUN:   --tir-unroll --tir-simplify-indices --cse --tir-transpose-gathers | FileCheck %s
 
+// WHOLE-LABEL: @turns
+// WHOLE-COUNT-4: vector.load {{.*}} vector<4xf32>
 // CHECK-LABEL: @turns
 // CHECK-NOT: vector.gather
 // CHECK-COUNT-4: vector.load {{.*}} vector<4xf32>
