@@ -32,17 +32,39 @@ def _share(machine: Machine, nest: Nest, axes: list[int]) -> None:
     machine.parallelize(nest, nest.loops(axes), [nest.axes[at].size for at in axes])
 
 
-def _interleave(machine: Machine, nest: Nest, lane: int) -> None:
-    """Fill the words of a dot product's operand, in the order in which they lie."""
-    sch, output = machine.sch, nest.outputs[0]
-    others = [at for at in nest.spatial if at != lane]
+def _interleave(machine: Machine, nest: Nest, part: int, word: int) -> None:
+    """Fill the operand of a dot product, whose words lie along `word` and are made of `part`."""
+    sch, output, size = machine.sch, nest.outputs[0], nest.axes[part].size
+    others = [at for at in nest.spatial if at not in (part, word)]
     others.sort(key=lambda at: -abs(output.stride(at) or output.size))
-    if [*others, lane] != nest.spatial:
-        sch.reorder(*nest.loops([*others, lane]))
-    # LLVM interleaves a few rows with shuffles, where a vector loop gathers each element.
-    is_straight = all(use.stride(lane) == 1 for use in nest.inputs)
-    (sch.vectorize if is_straight else sch.unroll)(nest.axes[lane].loop)
-    _share(machine, nest, others[:-1])
+    parts, words = nest.loops([part, word])
+    is_straight = all(use.stride(part) == 1 for use in nest.inputs)
+    along = [
+        at
+        for at in (word, *others)
+        if all(use.stride(at) == size and max(use.symbolic, default=0) == 0 for use in nest.inputs)
+    ]
+    if all(use.stride(word) == 1 for use in nest.inputs):
+        # The lowering joins the stores of the few rows into one, if each is a single vector.
+        lanes = min(machine.target.vector_bits // (8 * _WORD) * size // 2, nest.axes[word].size)
+        vectors, words = sch.split(words, [None, lanes])
+        sch.reorder(*nest.loops(others), vectors, parts, words)
+        sch.unroll(parts)
+        sch.vectorize(words)
+    elif is_straight and along and along[0] != word:
+        # The words are whole in the input too, and are transposed in squares.
+        others.remove(along[0])
+        side = min(machine.target.vector_bits // (8 * _WORD), _BAND)
+        bands, rows = sch.split(words, [None, min(side, nest.axes[word].size)])
+        length = min(side, nest.axes[along[0]].size)
+        steps, columns = sch.split(nest.axes[along[0]].loop, [None, length])
+        sch.reorder(*nest.loops(others), bands, steps, columns, rows, parts)
+        sch.vectorize(sch.fuse(rows, parts))
+        sch.unroll(columns)
+    else:
+        sch.reorder(*nest.loops(others), words, parts)
+        (sch.vectorize if is_straight else sch.unroll)(parts)
+    _share(machine, nest, others)
 
 
 def _transpose(machine: Machine, nest: Nest, lane: int, crossing: int) -> None:
@@ -71,7 +93,7 @@ def finish_copy(machine: Machine, copy: Block, is_small: bool = False) -> None:
     is_short = nest.axes[lane].is_constant and size * output.width < LINE and not is_small
     after = [at for at in others if is_short and output.stride(at) == size]
     if after and size * output.width <= _WORD:
-        return _interleave(machine, nest, lane)
+        return _interleave(machine, nest, lane, after[-1])
     if (crossing := crossing_axis(nest, lane)) is not None:
         return _transpose(machine, nest, lane, crossing)
     loops, sizes = nest.loops(others), [nest.axes[at].size for at in others]

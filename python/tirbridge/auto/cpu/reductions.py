@@ -8,6 +8,7 @@ from itertools import islice, takewhile
 
 from tirbridge.auto.axes import contiguous_run
 from tirbridge.auto.cpu.copies import finish_copy
+from tirbridge.auto.cpu.elementwise import schedule_elementwise
 from tirbridge.auto.cpu.emit import Emitted, emit
 from tirbridge.auto.cpu.instructions import (
     intrinsic_instructions,
@@ -18,6 +19,7 @@ from tirbridge.auto.cpu.instructions import (
 from tirbridge.auto.cpu.machine import LEAST_PARALLEL_WORK, Machine
 from tirbridge.auto.cpu.plan import CpuPlan, Instruction
 from tirbridge.auto.cpu.planner import Planner
+from tirbridge.auto.cpu.signed_bytes import shift_factor
 from tirbridge.auto.normalize import fuse_groups, has_own_loops, separate_groups
 from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, apply_first, attempt, rule
 from tirbridge.errors import ScheduleError
@@ -187,7 +189,18 @@ def emit_first(
 @rule("register tiling")
 def tile_reduction(machine: Machine, subject: Subject) -> Outcome:
     epilogue = find_epilogue(subject.nest, subject.others)
-    plan, emitted = emit_first(_prepare(machine, subject.nest), machine, epilogue)
+    planner, sums = _prepare(machine, subject.nest), []
+    if planner.best:
+        arguments = machine, planner.nest, planner.best[1].tile.instruction
+        sums = next(iter(attempt(machine.sch, shift_factor, *arguments)), [])
+    if sums:
+        planner = plan_for(machine, machine.read(planner.nest.block))
+    plan, emitted = emit_first(planner, machine, epilogue)
+    # Only now do the constants that they read have their layouts.
+    for nest in map(machine.read, sums):
+        apply_first(
+            machine, [tile_reduction if nest.reduced else schedule_elementwise], Subject(nest)
+        )
     return Outcome(plan, (epilogue,) if epilogue and emitted.has_epilogue else ())
 
 
