@@ -10,7 +10,7 @@
 // CHECK-COUNT-8: vector.shuffle
 // CHECK-NOT: vector.gather
 // EXAMPLE: --tir-flatten-buffers --tir-simplify-indices --tir-vectorize=vector-bits=128 --tir-unroll --tir-simplify-indices --cse --tir-transpose-gathers
-// EXCERPT: vector\.(load|shuffle|store)
+// EXCERPT: vector\.(gather|load|shuffle)
 func.func @turns(%X: memref<4x100xf32>, %Y: memref<4x4xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
