@@ -11,7 +11,7 @@
 namespace {
 
 constexpr size_t kAlignment = 64;
-constexpr size_t kMostKeptBuffers = 16;
+constexpr size_t kMostKeptBuffers = 64;
 constexpr size_t kMostKeptBytes = size_t(128) << 20;
 
 struct ScratchBuffer {

@@ -20,6 +20,10 @@ constexpr int64_t kLeastStrideBytes = 1024;
 constexpr int64_t kLeastBufferBytes = 1 << 20;
 /// A longer row might leave that cache before it is used.
 constexpr int64_t kMostRowBytes = 64 << 10;
+/// Two panels must fit in that cache, and a model's weights are never there.
+constexpr int64_t kMostPanelBytes = 384 << 10, kLeastWeightBytes = 256 << 10;
+/// The passes over one panel during which the next is fetched.
+constexpr int64_t kPasses = 4;
 
 /// What the accesses of an innermost loop touch in one flat buffer:
 /// `width` elements, from an `index` that grows by `stride` in each iteration.
@@ -91,13 +95,14 @@ SmallVector<Sweep> findSweeps(IndexAnalysis &analysis, scf::ForOp loop) {
   return sweeps;
 }
 
-bool isLargeParameter(const Sweep &sweep, Operation *outer) {
+bool isLargeParameter(const Sweep &sweep, Operation *outer,
+                      int64_t leastBytes = kLeastBufferBytes) {
   MemRefType type = sweep.buffer.getType();
   Value root = getRootBuffer(sweep.buffer);
   return isDefinedOutside(sweep.buffer, outer) &&
          (isa<BlockArgument>(root) || isConstantBuffer(root)) &&
          (!type.hasStaticShape() ||
-          type.getNumElements() >= kLeastBufferBytes / sweep.getBytes(1));
+          type.getNumElements() >= leastBytes / sweep.getBytes(1));
 }
 
 /// Makes each iteration of `loop` fetch `sweeps` into the second-level cache.
@@ -255,6 +260,68 @@ struct FetchNextRows : OpRewritePattern<scf::ForOp> {
   }
 };
 
+/// Where the tiles of a matmul all read one panel of packed weights, the first
+/// waits for memory and the others leave it idle. So each fetches a part of the
+/// next panel.
+struct FetchNextPanel : OpRewritePattern<scf::ForOp> {
+  using Base::Base;
+
+  static int64_t getTrips(scf::ForOp loop) {
+    return getConstantIntValue(loop.getUpperBound()).value_or(INT64_MAX);
+  }
+
+  static std::optional<Sweep> findPart(PatternRewriter &rewriter,
+                                       IndexAnalysis &analysis, scf::ForOp loop,
+                                       Sweep sweep) {
+    auto strideOf = [&](scf::ForOp each) {
+      return sweep.index.getStride(each.getInductionVar());
+    };
+    // The loops that walk through the panel, then those that walk it again.
+    int64_t length = sweep.width;
+    IndexExpr offset(0), part(0);
+    scf::ForOp outer = loop, passes;
+    for (; outer && strideOf(outer) == length && length % kPasses == 0;
+         outer = outer->getParentOfType<scf::ForOp>()) {
+      if (getTrips(outer) > kMostPanelBytes / sweep.getBytes(length))
+        return std::nullopt;
+      IndexExpr step = analysis.read(outer.getInductionVar());
+      offset = offset + step * length;
+      part = part + step * (length / kPasses);
+      length *= getTrips(outer);
+    }
+    for (; outer && strideOf(outer) == 0;
+         outer = outer->getParentOfType<scf::ForOp>())
+      if (!passes || getTrips(passes) < std::min(kPasses, getTrips(outer)))
+        passes = outer;
+    if (!passes || length == sweep.width ||
+        sweep.getBytes(length) < 4 * kLeastStrideBytes ||
+        !isLargeParameter(sweep, passes, kLeastWeightBytes))
+      return std::nullopt;
+
+    Location loc = loop.getLoc();
+    rewriter.setInsertionPoint(loop);
+    Value pass = arith::RemUIOp::create(
+        rewriter, loc, passes.getInductionVar(),
+        arith::ConstantIndexOp::create(rewriter, loc, kPasses));
+    sweep.index = sweep.index - offset + length + part +
+                  analysis.read(pass) * (length / kPasses);
+    sweep.width /= kPasses;
+    return sweep;
+  }
+
+  LogicalResult matchAndRewrite(scf::ForOp loop,
+                                PatternRewriter &rewriter) const override {
+    IndexAnalysis analysis;
+    for (const Sweep &sweep : findSweeps(analysis, loop))
+      if (sweep.isRead && sweep.isVector &&
+          sweep.getBytes(sweep.width) >= 2 * kLineBytes &&
+          sweep.getBytes(sweep.width) <= kPasses * kMostLines * kLineBytes / 2)
+        if (auto part = findPart(rewriter, analysis, loop, sweep))
+          return fetchIn(rewriter, analysis, loop, *part);
+    return rewriter.notifyMatchFailure(loop, "it rereads no panel");
+  }
+};
+
 struct Prefetch : impl::PrefetchPassBase<Prefetch> {
   using PrefetchPassBase::PrefetchPassBase;
 
@@ -264,6 +331,7 @@ struct Prefetch : impl::PrefetchPassBase<Prefetch> {
     ahead.add<FetchNextRows>(&getContext());
     // A loop that has its prefetches would match again.
     walkAndApplyPatterns(getOperation(), std::move(ahead));
+    walkPatterns<FetchNextPanel>(getOperation());
     walkPatterns<FetchForSiblings<scf::ForOp>,
                  FetchForSiblings<scf::ParallelOp>>(getOperation());
   }

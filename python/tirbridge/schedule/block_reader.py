@@ -232,7 +232,9 @@ def read_nest(sch: Schedule, block: Block | str, sizes: Mapping[str, int] = {}) 
             max((at + 1 for at, loop in enumerate(own) if loop.kind != "serial"), default=0) :
         ]
         reducing = {atom for each in analysis.iterators(op, "reduce") for atom in each.atoms}
-        axes, values, symbols = [], {}, set[str]()
+        iterators = _read_iterators(analysis, op, handles, own)
+        moved = {each.loop: each.name for each in iterators}
+        axes, values = [], {}
         for at, loop in enumerate(own):
             _, extent, stride = analysis.reader.bounds(loop)
             (counter,) = analysis.variable(loop).terms
@@ -241,9 +243,12 @@ def read_nest(sch: Schedule, block: Block | str, sizes: Mapping[str, int] = {}) 
                 value_name(loop.induction_variable) or f"i{at}",
                 expected_value(count, sizes),
             )
-            axes.append(NestLoop(name, size, not count.terms, counter in reducing, handles[loop]))
+            symbols = frozenset(a.name for a in count.atoms if a.kind in ("size", "scalar"))
+            is_reduce = counter in reducing
+            # Steps call the loops that they make ax0, ax1 and so on.
+            name = moved.get(handles[loop], name) if name.startswith("ax") else name
+            axes.append(NestLoop(name, size, not count.terms, is_reduce, handles[loop], symbols))
             values[counter] = variable(at).expr * (stride.number or 1)
-            symbols |= {atom.name for atom in count.atoms if atom.kind in ("size", "scalar")}
         accesses, ops = analysis.accesses_in(op), list(ops_in(op))
         inner = [each for each in ops if each.regions and each != op]
         holds_loops = any(isinstance(each, tir.BlockOp) or may_repeat(each) for each in inner)
@@ -260,8 +265,7 @@ def read_nest(sch: Schedule, block: Block | str, sizes: Mapping[str, int] = {}) 
             bool(op.init),
             block,
             op.block_name.value,
-            _read_iterators(analysis, op, handles, own),
-            frozenset(symbols),
+            iterators,
             any(name_of(each) == "scf.if" for each in inner),
             sum(map(_weigh, ops)),
             _depth(accesses),

@@ -31,6 +31,8 @@ class NestLoop(Axis):
     """A loop that runs nothing but the block."""
 
     loop: Loop
+    symbols: frozenset[str]
+    """The symbolic sizes that its extent depends on."""
 
 
 class IterVar(NamedTuple):
@@ -207,8 +209,6 @@ class Nest(Computation):
     block: Block
     name: str
     iterators: tuple[IterVar, ...]
-    symbols: frozenset[str]
-    """The symbolic sizes that its loops depend on."""
     is_conditional: bool
     weight: int
     """Roughly the instructions of one instance."""
@@ -223,6 +223,10 @@ class Nest(Computation):
     def is_plain(self) -> bool:
         """Whether its loops are serial, and it holds no loop, no block and only plain accesses."""
         return self.complication is None
+
+    @property
+    def symbols(self) -> set[str]:
+        return {symbol for axis in self.axes for symbol in axis.symbols}
 
     @property
     def work(self) -> int:

@@ -45,7 +45,9 @@ class Planner:
         self._machine, self.nest, self.model = machine, nest, CostModel(machine, nest)
         self._instructions = list(instructions)
         self._moving = [at for at in nest.spatial if nest.axes[at].size > 1]
-        self._is_shared = not nest.is_nested and nest.work >= LEAST_PARALLEL_WORK
+        self._is_shared = not nest.is_nested and (
+            nest.work >= LEAST_PARALLEL_WORK or bool(nest.symbols)
+        )
 
     def _ends_with(self, use: Use, axis: int) -> bool:
         """Whether the iterations that round `axis` up would read the padding of a layout."""
@@ -234,15 +236,16 @@ class Planner:
         summed = [at for at, term in enumerate(terms) if term.axes.intersection(nest.reduced)]
         panels = [at for at in summed if tile.column in terms[at].axes]
         order = self._output_order()
+        units = [at for at in order if nest.axes[at].size == 1 and nest.axes[at].is_constant]
         far = [
             axis
             for axis in order
             if axis == tile.column
-            or nest.axes[axis].size == 1
+            or axis in units
             or any(use.dimension_of(axis) is not None for at in panels for use in terms[at].uses)
         ]
         batch = [at for at in far if at != tile.column and all(at in terms[n].axes for n in summed)]
-        batch = [at for at in far if at in batch or (nest.axes[at].size == 1 and at != tile.column)]
+        batch = [at for at in far if at in batch or (at in units and at != tile.column)]
         columns, rows = [at for at in far if at not in batch], [at for at in order if at not in far]
 
         def levels(axes: Sequence[int]) -> list[Level]:
@@ -261,7 +264,10 @@ class Planner:
         cuts = [[], *([Level(deepest or 0, each)] for each in depths)]
         if not (is_packed and nest.is_nested):
             yield levels(order), 0
-        for block, cut in product(self._blocks(tile, next(iter(rows), None), tasks(far)), cuts):
+        for block, cut in product(
+            self._blocks(tile, next((at for at in rows if at in self._moving), None), tasks(far)),
+            cuts,
+        ):
             outer = [*levels(batch), *block, *levels(columns), *cut]
             if rows or cut or is_packed:
                 yield [*outer, *levels(rows)], len(outer)

@@ -15,6 +15,7 @@ from tirbridge.schedule.handles import Block
 _PROBES = 2048, 128, 32, 16, 8, 4, 2, 1
 """The sizes at which plans are compared. Any size above the first is like it."""
 _MOST_VERSIONS = 4
+_ENOUGH_ROWS = 32
 # A plan serves a size if it is within this of the best there.
 _MOST_REGRET = 1.12
 # The cycles of a call, beside which the smallest kernels all take the same time.
@@ -75,29 +76,66 @@ def _find_ranges(machine: Machine, sums: list[Block], symbol: str) -> list[tuple
     return found
 
 
-def _split(machine: Machine, nests: list[Nest]) -> Iterator[tuple[Machine, list[Block]]]:
+def _is_batch(nests: list[Nest], symbol: str) -> bool:
+    """Whether the size only repeats work that is already enough to plan for."""
+    return all(
+        [axis.symbols for axis in nest.axes if symbol in axis.symbols] == [nest.axes[0].symbols]
+        and not nest.axes[0].is_reduce
+        and nest.count(_rows_within(nest)) >= _ENOUGH_ROWS
+        for nest in nests
+        if symbol in nest.symbols
+    )
+
+
+def _rows_within(nest: Nest) -> list[int]:
+    """The spatial axes that could take the place of the first in a register tile."""
+    others = nest.spatial[1:]
+    return (
+        [at for at in others if nest.role(at) == nest.role(0)] if _has_rows_first(nest) else others
+    )
+
+
+def _has_rows_first(nest: Nest) -> bool:
+    """Whether it is a product in which all steps of the first axis use the same weights."""
+    summed = [use for use in nest.inputs if use.axes.intersection(nest.reduced)]
+    return len(summed) > 1 and any(0 not in use.axes for use in summed)
+
+
+def _split(
+    machine: Machine, nests: list[Nest], symbols: list[str]
+) -> Iterator[tuple[Machine, list[Block]]]:
     """The last version comes first, since it chooses the layouts of the constants."""
-    blocks = [nest.block for nest in nests]
-    later: list[tuple[Machine, list[Block]]] = []
+    sch, blocks = machine.sch, [nest.block for nest in nests]
+    batches = [each for each in symbols if each not in machine.ranges and _is_batch(nests, each)]
+    machine = replace(machine, sizes={**machine.sizes, **dict.fromkeys(batches, 1)})
     sums = [nest for nest in nests if nest.reduced and nest.is_plain and not nest.is_nested]
-    for symbol in sorted({symbol for nest in sums for symbol in nest.symbols}):
+    later: list[Iterator[tuple[Machine, list[Block]]]] = []
+    for symbol in (each for each in symbols if each not in batches):
         least, most = machine.ranges.get(symbol, (1, _PROBES[0]))
-        if least == most:
+        own = [nest for nest in sums if symbol in nest.symbols]
+        if least == most or not own:
             continue
-        own = [nest.block for nest in sums if symbol in nest.symbols]
-        _, *smaller = _find_ranges(machine, own, symbol)
+        _, *smaller = _find_ranges(machine, [nest.block for nest in own], symbol)
         smaller = smaller[: max(_MOST_VERSIONS - 1 - len(later), 1)][::-1]
+        # With one row in each, as in decoding, the members of a batch must be the rows.
+        single = replace(machine, sizes={**dict.fromkeys(batches, _PROBES[0]), symbol: 1})
+        products = [single.read(nest.block) for nest in own if batches]
+        products = [nest for nest in products if _has_rows_first(nest)]
+        rows = [each for each in batches if least <= 1 and not _is_batch(products, each)]
+        if rows:
+            smaller = [(1, 1), *(each for each in smaller if each[0] > 1)]
         bounds = [bound for bound, _ in smaller]
-        sch = machine.sch
         for copies in attempt(sch, sch.version, blocks, symbol, bounds) if smaller else ():
             for at, (bound, size) in enumerate(smaller):
-                mine = copies[at * len(blocks) : (at + 1) * len(blocks)]
-                later.append((_at(machine, symbol, size), mine))
-                for block in mine:
-                    machine.report(machine.read(block), "version", f"for {symbol} up to {bound}")
+                here, mine = _at(machine, symbol, size), copies[at * len(blocks) :][: len(blocks)]
+                copied = list(map(here.read, mine))
+                for nest in copied:
+                    machine.report(nest, "version", f"for {symbol} up to {bound}")
+                later.append(_split(here, copied, rows if bound == 1 else []))
         machine = _at(machine, symbol, most)
     yield machine, blocks
-    yield from later
+    for each in later:
+        yield from each
 
 
 def make_versions(machine: Machine, blocks: list[Block]) -> Iterator[tuple[Machine, list[Block]]]:
@@ -107,4 +145,4 @@ def make_versions(machine: Machine, blocks: list[Block]) -> Iterator[tuple[Machi
         yield machine, blocks
         return
     for segment in _segments(nests):
-        yield from _split(machine, segment)
+        yield from _split(machine, segment, sorted({s for nest in segment for s in nest.symbols}))
