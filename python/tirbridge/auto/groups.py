@@ -1,6 +1,6 @@
 """Finds the stages that work on the same rows, and so can share their outer loops."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from tirbridge.schedule.computation import Nest, Use
@@ -43,7 +43,11 @@ def _follow(producer: Nest, readers: list[tuple[Use, dict[int, int]]], axis: int
     return next(own, None)
 
 
-def find_groups(nests: list[Nest], done: Collection[Block] = ()) -> list[FusionGroup]:
+def find_groups(
+    nests: list[Nest],
+    done: Collection[Block] = (),
+    may_join: Callable[[Nest, FusionGroup], bool] = lambda nest, group: True,
+) -> list[FusionGroup]:
     """Every plain stage that is not `done` is in one group, which may have no other member."""
     groups: list[FusionGroup] = []
     home: dict[Nest, FusionGroup] = {}
@@ -60,6 +64,7 @@ def find_groups(nests: list[Nest], done: Collection[Block] = ()) -> list[FusionG
         if (
             group
             and is_private
+            and may_join(nest, group)
             and len(group.members) < _MOST_STAGES
             and all(home.get(n) is group for n in users)
         ):
@@ -75,3 +80,16 @@ def find_groups(nests: list[Nest], done: Collection[Block] = ()) -> list[FusionG
         home[nest] = FusionGroup(nest, shared, [(nest, {at: at for at in shared})])
         groups.append(home[nest])
     return groups
+
+
+def find_epilogue(nest: Nest, nests: tuple[Nest, ...]) -> Nest | None:
+    """The only reader of a reduction's results, if it takes each once."""
+    (output, *others) = nest.outputs
+    readers = [
+        n for n in nests if n.block != nest.block and any(u.name == output.name for u in n.inputs)
+    ]
+    if others or output.is_parameter or len(readers) != 1 or not nest.reduced:
+        return None
+    (reader,) = readers
+    is_once = reader.count() == nest.count(nest.spatial) and not reader.reduced
+    return reader if is_once and reader.is_plain and not reader.outputs[1:] else None

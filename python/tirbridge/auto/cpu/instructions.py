@@ -24,7 +24,7 @@ def vector_instructions(nest: Nest, lanes: int) -> Iterator[Instruction]:
     yield from (Instruction(((at, lanes),)) for at in moving[::-1])
     if all(at in use.axes for at in moving for use in nest.outputs):
         for at, chains in product(nest.reduced, _CHAINS):
-            if nest.axes[at].size >= (4 * chains if chains > 1 else 2) * lanes:
+            if nest.axes[at].size >= (4 * chains if chains > 1 else 1) * lanes:
                 yield Instruction(((at, chains * lanes),))
 
 

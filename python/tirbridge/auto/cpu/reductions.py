@@ -20,6 +20,7 @@ from tirbridge.auto.cpu.machine import LEAST_PARALLEL_WORK, Machine
 from tirbridge.auto.cpu.plan import CpuPlan, Instruction
 from tirbridge.auto.cpu.planner import Planner
 from tirbridge.auto.cpu.signed_bytes import shift_factor
+from tirbridge.auto.groups import find_epilogue
 from tirbridge.auto.normalize import fuse_groups, has_own_loops, separate_groups
 from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, apply_first, attempt, rule
 from tirbridge.errors import ScheduleError
@@ -34,19 +35,6 @@ _SHORT, _DEEP = 128, 16384
 _LEAST_REUSE = 16
 # With more padding than this, a dot product takes whole groups of axes instead of one of each.
 _MOST_WASTE = 1.2
-
-
-def find_epilogue(nest: Nest, nests: tuple[Nest, ...]) -> Nest | None:
-    """The only reader of a reduction's results, if it takes each once."""
-    (output, *others) = nest.outputs
-    readers = [
-        n for n in nests if n.block != nest.block and any(u.name == output.name for u in n.inputs)
-    ]
-    if others or output.is_parameter or len(readers) != 1 or not nest.reduced:
-        return None
-    (reader,) = readers
-    is_once = reader.count() == nest.count(nest.spatial) and not reader.reduced
-    return reader if is_once and reader.is_plain and not reader.outputs[1:] else None
 
 
 def find_intrinsic(machine: Machine, nest: Nest) -> IntrinsicInfo | None:

@@ -2,17 +2,17 @@
 
 from tirbridge.auto.cpu.elementwise import schedule_elementwise
 from tirbridge.auto.cpu.fusion import fuse
+from tirbridge.auto.cpu.grouping import group_stages
 from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.pairs import rules_for_pair
 from tirbridge.auto.cpu.reductions import (
-    find_epilogue,
     is_long_sum,
     share_long_sum,
     share_results,
     tile_reduction,
 )
 from tirbridge.auto.cpu.versions import make_versions
-from tirbridge.auto.groups import FusionGroup, find_groups
+from tirbridge.auto.groups import FusionGroup, find_epilogue
 from tirbridge.auto.inlining import inline_producers
 from tirbridge.auto.pairs import is_paired
 from tirbridge.auto.protocol import Rule, Subject, apply_first, attempt
@@ -30,13 +30,6 @@ def _rules_for(machine: Machine, nest: Nest) -> list[Rule[Machine]]:
 
 def _schedule_group(machine: Machine, group: FusionGroup) -> None:
     nests = tuple(nest for nest, _ in reversed(group.members))
-    heavy = [at for at, nest in enumerate(nests) if nest.is_contraction]
-    if len(heavy) == 1 and heavy[0]:
-        # A lone contraction gains more from a free hand than from finding its input in the cache.
-        for part in (nests[: heavy[0]], nests[heavy[0] :]):
-            for each in reversed(find_groups(list(part))):
-                _schedule_group(machine, each)
-        return
     is_chain = sum(not find_epilogue(nest, nests) for nest in nests) > 1
     fused = attempt(machine.sch, fuse, machine, group) if is_chain else []
     absorbed: set[Block] = set()
@@ -53,5 +46,5 @@ def _schedule_group(machine: Machine, group: FusionGroup) -> None:
 
 def schedule_for_cpu(machine: Machine, blocks: list[Block]) -> None:
     for version, own in make_versions(machine, inline_producers(machine, blocks)):
-        for group in reversed(find_groups(list(map(version.read, own)))):
+        for group in group_stages(list(map(version.read, own))):
             _schedule_group(version, group)

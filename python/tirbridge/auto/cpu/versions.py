@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tirbridge.auto.cpu.cost import CostModel
+from tirbridge.auto.cpu.grouping import group_stages
 from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.plan import CpuPlan
 from tirbridge.auto.cpu.reductions import plan_for
-from tirbridge.auto.groups import find_groups
 from tirbridge.auto.protocol import attempt
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
@@ -25,7 +25,7 @@ _CALL = 2000
 def _segments(nests: list[Nest]) -> Iterator[list[Nest]]:
     """The shortest runs of stages that hold whole fusion groups."""
     ends = list(range(len(nests)))
-    for group in find_groups(nests):
+    for group in group_stages(nests):
         places = [nests.index(nest) for nest, _ in group.members]
         ends[min(places)] = max(places)
     start = end = 0
