@@ -1,14 +1,19 @@
 """What a caller of the rules knows about a function's arguments."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tirbridge.analysis.reader import Reader
 from tirbridge.errors import ScheduleError
 from tirbridge.ir.structure import body_of, is_buffer, is_written, value_name
-from tirbridge.schedule.computation import Nest
 from tirbridge.script.program import Module, PrimFunc, to_laid_out
+
+# A hit in the cache imports this file.
+if TYPE_CHECKING:
+    from tirbridge.schedule.computation import Nest
 
 Sizes = Mapping[str, int | tuple[int, int]]
 
