@@ -278,7 +278,7 @@ struct FetchNextPanel : OpRewritePattern<scf::ForOp> {
     };
     // The loops that walk through the panel, then those that walk it again.
     int64_t length = sweep.width;
-    IndexExpr offset(0), part(0);
+    IndexExpr offset, part;
     scf::ForOp outer = loop, passes;
     for (; outer && strideOf(outer) == length && length % kPasses == 0;
          outer = outer->getParentOfType<scf::ForOp>()) {
