@@ -39,8 +39,8 @@ gpu-kit: $(BUILT) .venv/group-test
 
 bench: $(BUILT) .venv/group-bench
 	@# OPENBLAS_CORETYPE would hold NumPy to an older CPU's kernels.
-	@# The suite runs even if the first misses a target, and a miss in either fails.
-	unset OPENBLAS_CORETYPE; $(BIN)/python tests/benchmarks/run.py; first=$$?; $(BIN)/python tests/benchmarks/suite.py && exit $$first
+	@# Each runs even if an earlier one misses a target, and a miss in any fails.
+	unset OPENBLAS_CORETYPE; missed=0; for name in run suite sizes; do $(BIN)/python tests/benchmarks/$$name.py || missed=1; done; exit $$missed
 
 lint: style tidy
 

@@ -123,8 +123,14 @@ def OutlineParallelPass : TirPass<"tir-outline-parallel", "ModuleOp",
   let summary = "Run each `scf.parallel` on the runtime's threads";
   let details = [{
     The body becomes a function over a range of iterations, which
-    `tirbridge_parallel_for` calls.
+    `tirbridge_parallel_for` calls. Where the amount of work depends on symbolic
+    sizes, each call first estimates it from the trip counts, and runs a small
+    loop on the calling thread. A loop of constant work always goes to the
+    threads, as does one whose work depends on data, a `while` or a call.
   }];
+  let options = [
+    Option<"leastWork", "least-work", "int64_t", "8192",
+           "The fewest scalar or vector ops that are worth waking a thread for">];
 }
 
 def LowerConstantsPass

@@ -135,10 +135,14 @@ static void lowerLoops(OpPassManager &passes, unsigned vectorBits,
   simplify(passes);
   passes.addPass(createMergeVectorAccessesPass());
 
+  // Splitting at a symbolic edge would copy a whole nest for each of its axes.
+  passes.addPass(createClampLoopsPass({/*onlySymbolic=*/true}));
   passes.addPass(createSplitTailsPass());
   simplify(passes);
   passes.addPass(createTightenLoopsPass());
+  passes.addPass(createClampLoopsPass());
   simplify(passes);
+  passes.addPass(createSpecializeTilesPass({vectorBits}));
 
   passes.addPass(createVectorizePass({vectorBits}));
   passes.addPass(createUnrollPass());

@@ -3,6 +3,7 @@
 #include "Analysis/Buffers.h"
 #include "Conversion/Passes.h"
 #include "Conversion/TirToLLVM/RuntimeCalls.h"
+#include "Conversion/TirToLLVM/WorkEstimate.h"
 
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -14,8 +15,8 @@ namespace mlir::tir {
 namespace {
 
 struct OutlineLoop : OpRewritePattern<scf::ParallelOp> {
-  OutlineLoop(MLIRContext *context, SymbolTable &symbols)
-      : OpRewritePattern(context), symbols(symbols) {}
+  OutlineLoop(MLIRContext *context, SymbolTable &symbols, int64_t leastWork)
+      : OpRewritePattern(context), symbols(symbols), leastWork(leastWork) {}
 
   LogicalResult matchAndRewrite(scf::ParallelOp loop,
                                 PatternRewriter &rewriter) const override {
@@ -61,6 +62,21 @@ struct OutlineLoop : OpRewritePattern<scf::ParallelOp> {
     LLVM::StoreOp::create(rewriter, loc, packed, closure);
     Value count = arith::IndexCastOp::create(rewriter, loc, word,
                                              loop.getUpperBound()[0]);
+    if (Value work = emitWorkEstimate(rewriter, loop)) {
+      Value least = arith::ConstantOp::create(
+          rewriter, loc,
+          rewriter.getFloatAttr(work.getType(),
+                                static_cast<double>(leastWork)));
+      Value isSmall = arith::CmpFOp::create(
+          rewriter, loc, arith::CmpFPredicate::OLT, work, least);
+      auto branch =
+          scf::IfOp::create(rewriter, loc, isSmall, /*withElseRegion=*/true);
+      rewriter.setInsertionPoint(branch.thenYield());
+      func::CallOp::create(rewriter, loc, task,
+                           ValueRange{closure, loop.getLowerBound()[0],
+                                      loop.getUpperBound()[0]});
+      rewriter.setInsertionPoint(branch.elseYield());
+    }
     callRuntime(rewriter, loc, symbols, "tirbridge_parallel_for",
                 {getAddress(rewriter, loc, task), closure, count});
     rewriter.eraseOp(loop);
@@ -136,12 +152,15 @@ struct OutlineLoop : OpRewritePattern<scf::ParallelOp> {
   }
 
   SymbolTable &symbols;
+  int64_t leastWork;
 };
 
 struct OutlineParallel : impl::OutlineParallelPassBase<OutlineParallel> {
+  using OutlineParallelPassBase::OutlineParallelPassBase;
+
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    if (failed(applyPatterns<OutlineLoop>(getOperation(), symbols)))
+    if (failed(applyPatterns<OutlineLoop>(getOperation(), symbols, leastWork)))
       signalPassFailure();
   }
 };

@@ -308,12 +308,46 @@ struct ForwardMaskedStore : OpRewritePattern<vector::MaskedLoadOp> {
   }
 };
 
+/// LLVM keeps scratch in registers only if no store to it has a mask.
+struct BlendMaskedStore : OpRewritePattern<vector::MaskedStoreOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(vector::MaskedStoreOp op,
+                                PatternRewriter &rewriter) const override {
+    auto alloc = op.getBase().getDefiningOp<AllocOp>();
+    if (!alloc || isShared(alloc) || !alloc.getType().hasStaticShape() ||
+        !alloc.getType().getLayout().isIdentity() || !getAccess(op))
+      return rewriter.notifyMatchFailure(op, "not of flat scratch");
+    auto prefix = op.getMask().getDefiningOp<vector::CreateMaskOp>();
+    if (!prefix || getConstantIntValue(prefix.getOperand(0)))
+      return rewriter.notifyMatchFailure(op, "other rows may share its lanes");
+    // Other threads may own the lanes that are off.
+    for (Operation *up = op; up->getBlock() != alloc->getBlock();)
+      if (up = up->getParentOp(); !isa<scf::ForOp, scf::IfOp>(up))
+        return rewriter.notifyMatchFailure(op, "the scratch may be shared");
+    int64_t first = getConstantIntValue(op.getIndices()[0]).value_or(-1);
+    if (first < 0 || first > alloc.getType().getNumElements() -
+                                 op.getVectorType().getNumElements())
+      return rewriter.notifyMatchFailure(op, "its lanes may leave the scratch");
+    Location loc = op.getLoc();
+    Value old = vector::LoadOp::create(rewriter, loc, op.getVectorType(),
+                                       op.getBase(), op.getIndices());
+    rewriter.replaceOpWithNewOp<vector::StoreOp>(
+        op,
+        arith::SelectOp::create(rewriter, loc, op.getMask(),
+                                op.getValueToStore(), old),
+        op.getBase(), op.getIndices());
+    return success();
+  }
+};
+
 struct PromoteAccumulators
     : impl::PromoteAccumulatorsPassBase<PromoteAccumulators> {
   void runOnOperation() override {
     if (failed(
             applyPatterns<PromoteBuffer, ForwardMaskedStore>(getOperation())))
-      signalPassFailure();
+      return signalPassFailure();
+    walkPatterns<BlendMaskedStore>(getOperation());
   }
 };
 

@@ -13,6 +13,7 @@ namespace mlir::tir {
 namespace {
 
 constexpr uint64_t kMostGuessedElements = 1 << 24;
+constexpr int64_t kMostBoundedExtent = 128;
 
 struct ShrinkAllocation : OpRewritePattern<AllocOp> {
   using Base::Base;
@@ -44,6 +45,13 @@ struct ShrinkAllocation : OpRewritePattern<AllocOp> {
     for (auto [axis, size] : llvm::enumerate(sizes)) {
       std::optional<Span> span =
           getAccessedSpan(analysis, alloc, axis, isAvailable);
+      // In a version for small sizes, the bound on a size spares a heap call.
+      if (isa<Value>(size) && !(span && span->count.getConstant())) {
+        IndexAnalysis bounds(alloc);
+        int64_t most = bounds.maximum(bounds.read(size)).value_or(0);
+        if (most > 0 && most <= kMostBoundedExtent)
+          span = Span{0, most};
+      }
       // Declared strides need a constant shape.
       if (span && !span->count.getConstant() &&
           !alloc.getType().getLayout().isIdentity())

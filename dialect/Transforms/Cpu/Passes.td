@@ -20,6 +20,43 @@ def VectorizePass : TirPass<"tir-vectorize"> {
            "The width of a vector register">];
 }
 
+def ClampLoopsPass : TirPass<"tir-clamp-loops"> {
+  let summary = "End each loop at its last iteration that has an effect";
+  let details = [{
+    If every effect in a loop, at any depth, stands behind a comparison that
+    fails from some iteration on, the extent becomes a minimum. The comparisons
+    that this decides are dropped. Fused stages may each have their own branch,
+    and unrolled loops are clamped too. A serial or parallel loop that runs at
+    most once becomes a branch.
+  }];
+  let options = [
+    Option<"onlySymbolic", "only-symbolic", "bool", "false",
+           "Leave the nests whose guards compare only loop variables and constants">];
+}
+
+def SpecializeTilesPass : TirPass<"tir-specialize-tiles"> {
+  let summary = "Give a register tile with a ragged edge a copy for each size of that edge";
+  let details = [{
+    A tile is a run of loop nests whose unrolled or vectorized loops share an
+    extent that varies below a small bound. Full tiles get a copy with constant
+    extents. For the others, a branch outside the reduction loop chooses a copy
+    by the count of rows and of vectors, so that the accumulators stay in
+    registers and only the last vector has a mask. A tile that is short on both
+    edges rounds its vectors up to a power of two. These copies do not unroll
+    the reduction, and share one rolled copy of a long epilogue. Where the
+    reduction loop itself makes an extent vary, its last iteration is peeled.
+  }];
+  let whyNotUpstream = [{
+    `--scf-for-loop-specialization` makes one copy of one loop, for its largest
+    extent.
+  }];
+  let options = [
+    Option<"vectorBits", "vector-bits", "unsigned", "256",
+           "The width of a vector register">,
+    Option<"budget", "budget", "int64_t", "20000",
+           "How many ops, counted after unrolling, the copies of one tile may have">];
+}
+
 def PrefetchPass : TirPass<"tir-prefetch"> {
   let summary = "Ask early for memory that hardware would fetch too late";
   let details = [{

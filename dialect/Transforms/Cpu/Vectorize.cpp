@@ -1,7 +1,8 @@
 // Turns vectorized loops into vector ops.
 
-#include "Analysis/IndexAnalysis.h"
+#include "Analysis/Buffers.h"
 #include "Transforms/Cpu/Passes.h"
+#include "Transforms/Cpu/Tiles.h"
 #include "Transforms/Cpu/VectorizeBody.h"
 
 namespace mlir::tir {
@@ -10,9 +11,6 @@ namespace mlir::tir {
 
 namespace {
 
-/// A loop of at most this many strips is emitted without a loop, so that a
-/// register tile has fixed addresses.
-constexpr int64_t kMostInlineStrips = 16;
 /// LLVM takes long over more, when it must gather or mask them one by one.
 constexpr int64_t kMostInlineLanes = 1024;
 
@@ -28,6 +26,26 @@ int64_t countCopies(ForOp loop) {
   return std::min<int64_t>(std::clamp<int64_t>(extent, 1, INT32_MAX) *
                                countCopies(outer),
                            INT32_MAX);
+}
+
+/// Whether the nearest loop around `loop` that will stay is a reduction's.
+bool liesInReduction(ForOp loop) {
+  auto outer = dyn_cast<ForOp>(loop->getParentOp());
+  if (!outer)
+    return false;
+  return outer.getKind() == ForKind::Unrolled ? liesInReduction(outer)
+                                              : isAccumulating(outer);
+}
+
+/// Whether `loop` updates scratch that fixed addresses would keep in registers.
+bool updatesSmallScratch(ForOp loop) {
+  return holdsOp(loop, [&](Operation *op) {
+    auto load = dyn_cast<memref::LoadOp>(op);
+    return load && isSmallScratch(load.getMemRef()) &&
+           llvm::any_of(load.getMemRef().getUsers(), [&](Operation *user) {
+             return isa<memref::StoreOp>(user) && loop->isAncestor(user);
+           });
+  });
 }
 
 struct VectorizeLoop : OpRewritePattern<ForOp> {
@@ -72,7 +90,10 @@ struct VectorizeLoop : OpRewritePattern<ForOp> {
       rewriter.setInsertionPoint(
           scf::IfOp::create(rewriter, loc, any).thenYield());
     };
-    int64_t lanes = getLanes(loop);
+    // A chain of updates in an inner loop needs others to overlap with.
+    bool holdsLoop = holdsOp(
+        loop, [&](Operation *op) { return op != loop && isa<ForOp>(op); });
+    int64_t lanes = getLanes(loop, holdsLoop ? 4 * bits : bits);
     auto emitLast = [&](const IndexExpr &first, const IndexExpr &count) {
       int64_t limit = std::min(analysis.maximum(count).value_or(lanes), lanes);
       if (limit < 1)
@@ -85,10 +106,18 @@ struct VectorizeLoop : OpRewritePattern<ForOp> {
     };
 
     enterIfPositive(extent);
-    if (most && *most <= std::min(lanes * kMostInlineStrips,
-                                  std::max(lanes, kMostInlineLanes))) {
-      for (int64_t first = 0; first < *most; first += lanes)
+    bool isShort = most && *most <= std::min(lanes * kMostInlineStrips,
+                                             std::max(lanes, kMostInlineLanes));
+    int64_t least = std::max<int64_t>(analysis.minimum(extent).value_or(1), 1);
+    // A branch would keep the accumulators of a reduction in memory.
+    bool takesAll = isShort && ((least - 1) / lanes == (*most - 1) / lanes ||
+                                liesInReduction(loop));
+    if (takesAll || (isShort && updatesSmallScratch(loop))) {
+      for (int64_t first = 0; first < *most; first += lanes) {
+        if (!takesAll && first > 0)
+          enterIfPositive(extent - first);
         emitLast(first, extent - first);
+      }
     } else {
       IndexExpr strips = analysis.div(extent, lanes);
       IndexExpr rest = analysis.mod(extent, lanes);
@@ -111,30 +140,6 @@ struct VectorizeLoop : OpRewritePattern<ForOp> {
     }
     rewriter.eraseOp(loop);
     return success();
-  }
-
-  /// As many of the widest element as fill a register. A 64-bit value that is
-  /// only computed takes two registers, rather than leave the others half
-  /// empty.
-  int64_t getLanes(ForOp loop) const {
-    unsigned widest = 8, registers = 1;
-    loop.getBody()->walk([&](Operation *op) {
-      // A chain of updates in an inner loop needs others to overlap with.
-      if (isa<ForOp>(op))
-        registers = 4;
-      Type type;
-      if (auto store = dyn_cast<memref::StoreOp>(op))
-        type = store.getValue().getType();
-      else if (op->getNumResults() == 1)
-        type = op->getResult(0).getType();
-      if (!type || !type.isIntOrFloat() || isa<arith::IndexCastOp>(op))
-        return;
-      unsigned width = type.getIntOrFloatBitWidth();
-      if (!isa<memref::LoadOp, memref::StoreOp>(op))
-        width = std::min(width, 32U);
-      widest = std::max({widest, width, isa<FloatType>(type) ? 32U : 0U});
-    });
-    return llvm::PowerOf2Ceil(std::max(registers * bits / widest, 2U));
   }
 
   unsigned bits;

@@ -91,7 +91,7 @@ def test_it_follows_the_number_of_threads(library):
     text = """
 import os
 import tirbridge as tb
-a, counts = np.ones((64, 16), "float32"), []
+a, counts = np.ones((4096, 16), "float32"), []
 tb.set_num_threads(1)
 kernel = tb.load(sys.argv[1])
 for count in (None, 5):

@@ -1,9 +1,12 @@
 """The rule for a block with no reduction: vectors along its output, and threads outside."""
 
+from dataclasses import replace
+
 from tirbridge.auto.axes import contiguous_run, crossing_axis, output_axis
 from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, rule
 from tirbridge.errors import ScheduleError
+from tirbridge.schedule.block_reader import read_nest
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Loop
 
@@ -23,13 +26,24 @@ def transposing(
     return split(nest.axes[lane].loop, [None, rows]), split(along, [None, columns])
 
 
+def _symbolic_run(machine: Machine, nest: Nest, lane: int) -> list[int]:
+    """`contiguous_run`, for rows that may be short whatever their expected length."""
+    # Strides that agree for unrelated sizes like these agree as formulas.
+    odd = {name: 1009 + 210 * at for at, name in enumerate(sorted(nest.symbols))}
+    probe = read_nest(machine.sch, nest.block, odd)
+    axes = tuple(replace(axis, is_constant=True) for axis in probe.axes)
+    return contiguous_run(replace(probe, axes=axes), lane, nest.spatial)
+
+
 @rule("element-wise")
 def schedule_elementwise(machine: Machine, subject: Subject) -> Outcome:
     sch, nest = machine.sch, subject.nest
     if (lane := output_axis(nest)) is None:
         raise DeclinedError("it computes a single element")
     run, lanes = [lane], machine.lanes(nest)
-    if not nest.is_conditional and (
+    if not (nest.is_conditional or nest.is_nested or nest.axes[lane].is_constant):
+        run = _symbolic_run(machine, nest, lane)
+    elif not nest.is_conditional and (
         nest.axes[lane].size % lanes or nest.axes[lane].size < 4 * lanes
     ):
         run = contiguous_run(nest, lane, nest.spatial)
@@ -41,7 +55,9 @@ def schedule_elementwise(machine: Machine, subject: Subject) -> Outcome:
     if run[1:]:
         vector = sch.fuse(*nest.loops(run))
 
-    crossing = crossing_axis(nest, lane)
+    crossing, longest = crossing_axis(nest, lane), length
+    if not all(nest.axes[at].is_constant for at in run):
+        longest = max(length, machine.tasks * _CHUNK)
     if crossing is not None and not run[1:]:
         at = others.index(crossing)
         (bands, vector), (steps, columns) = transposing(machine, nest, lane, loops[at], sizes[at])
@@ -54,9 +70,9 @@ def schedule_elementwise(machine: Machine, subject: Subject) -> Outcome:
         sch.unroll(columns)
         sizes[at] = -(-sizes[at] // (count * lanes))
         loops, sizes = [*loops, bands], [*sizes, -(-length // (count * lanes))]
-    elif not nest.is_nested and nest.count(others) < machine.tasks and length >= 4 * _CHUNK:
+    elif not nest.is_nested and nest.count(others) < machine.tasks and longest >= 4 * _CHUNK:
         chunk, vector = sch.split(vector, [None, _CHUNK])
-        loops, sizes = [*loops, chunk], [*sizes, -(-length // _CHUNK)]
+        loops, sizes = [*loops, chunk], [*sizes, -(-longest // _CHUNK)]
     parts = ["transposed in squares"] * (crossing is not None and not run[1:])
     refusal = None
     try:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import takewhile
 
-from tirbridge.auto.cpu.machine import LEAST_PARALLEL_WORK, Machine
+from tirbridge.auto.cpu.machine import Machine, has_work_to_share
 from tirbridge.auto.groups import FusionGroup, find_groups
 from tirbridge.auto.protocol import attempt
 from tirbridge.schedule.computation import Nest
@@ -95,7 +95,7 @@ def fuse(machine: Machine, group: FusionGroup) -> tuple[list[Loop], list[int]] |
     for nest, _ in group.members[:0:-1]:
         machine.report(nest, "fusion", f"computed in the loops of `{root.name}`, {taken} at a time")
     sizes = [sch.get(loop).extent for loop in outer]
-    is_large = sum(nest.work for nest, _ in group.members) >= LEAST_PARALLEL_WORK
+    is_large = has_work_to_share([nest for nest, _ in group.members])
     return (
         (outer, [machine.tasks if isinstance(n, str) else n for n in sizes])
         if is_large

@@ -13,6 +13,12 @@ LEAST_PARALLEL_WORK = 1 << 17
 _TASKS_EACH = 8
 
 
+def has_work_to_share(nests: Sequence[Nest]) -> bool:
+    """With a symbolic size the kernel decides, in each call, whether to wake the threads."""
+    work = sum(nest.work for nest in nests)
+    return work >= LEAST_PARALLEL_WORK or any(nest.symbols for nest in nests)
+
+
 @dataclass(frozen=True)
 class Machine(Context):
     """One function being scheduled for one CPU."""
@@ -29,8 +35,7 @@ class Machine(Context):
 
     def parallelize(self, nest: Nest, loops: Sequence[Loop], sizes: Sequence[int]) -> bool:
         """Fuse as few of these nested loops as give each thread work, and make that parallel."""
-        is_worth = not nest.is_nested and nest.work >= LEAST_PARALLEL_WORK
-        return is_worth and self.share(loops, sizes)
+        return not nest.is_nested and has_work_to_share([nest]) and self.share(loops, sizes)
 
     def share(self, loops: Sequence[Loop], sizes: Sequence[int]) -> bool:
         """The same, whatever the amount of work."""
