@@ -315,7 +315,7 @@ struct FetchNextPanel : OpRewritePattern<scf::ForOp> {
     for (const Sweep &sweep : findSweeps(analysis, loop))
       if (sweep.isRead && sweep.isVector &&
           sweep.getBytes(sweep.width) >= 2 * kLineBytes &&
-          sweep.getBytes(sweep.width) <= kPasses * kMostLines * kLineBytes / 2)
+          sweep.getBytes(sweep.width) <= 32 * kLineBytes)
         if (auto part = findPart(rewriter, analysis, loop, sweep))
           return fetchIn(rewriter, analysis, loop, *part);
     return rewriter.notifyMatchFailure(loop, "it rereads no panel");

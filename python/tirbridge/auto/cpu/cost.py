@@ -304,7 +304,8 @@ class CostModel:
         ahead = [self._pack(kernel, pack, loops) for pack in plan.packs if not pack.depth]
 
         cores, tasks = self._target.num_cores, loops.visits[plan.threads]
-        shared = alone * cores * -(-tasks // cores) / tasks
+        # Cores never run at quite the same speed, so the last task is always waited for.
+        shared = alone * cores * (-(-tasks // cores) + 0.1 * (tasks > 1)) / tasks
         return (alone + shared) / 2 + sum(ahead) + _FORKED * (1 + len(ahead)) * (tasks > 1)
 
     def _loop_overhead(self, plan: CpuPlan, summed: list[int], visits: list[float]) -> float:

@@ -16,8 +16,9 @@ _PROBES = 2048, 128, 32, 16, 8, 4, 2, 1
 """The sizes at which plans are compared. Any size above the first is like it."""
 _MOST_VERSIONS = 4
 _ENOUGH_ROWS = 32
-# A plan serves a size if it is within this of the best there.
-_MOST_REGRET = 1.12
+# A plan serves a size if it is within this of the best there. The model knows nothing of fusion,
+# which evens out the differences between large sizes.
+_MOST_REGRET, _MOST_REGRET_IF_LARGE, _LARGE = 1.12, 1.25, 128
 # The cycles of a call, beside which the smallest kernels all take the same time.
 _CALL = 2000
 
@@ -62,9 +63,10 @@ def _find_ranges(machine: Machine, sums: list[Block], symbol: str) -> list[tuple
             if planner.best:
                 cycles, own[block] = planner.best
             best += cycles
+        regret = _MOST_REGRET if size < _LARGE else _MOST_REGRET_IF_LARGE
         if not found:
             found, first, plans = [(size, size)], own, own
-        elif last > _MOST_REGRET * best and len(found) < _MOST_VERSIONS:
+        elif last > regret * best and len(found) < _MOST_VERSIONS:
             own, bound = plans | own, size
             for between in (size + (above - size) * n // 4 for n in (1, 2, 3)):
                 there = _at(machine, symbol, between)
