@@ -1,6 +1,7 @@
 #include "Bindings/Optimize.h"
 #include "Bindings/NarrowAccesses.h"
 #include "Bindings/NibbleTables.h"
+#include "Bindings/OldCpus.h"
 #include "Bindings/TileRegisters.h"
 
 #include "llvm/Analysis/AliasAnalysis.h"
@@ -255,6 +256,7 @@ void tirbridge::optimize(llvm::Module &module, llvm::TargetMachine &machine,
     return runPipeline(module, machine, cancellation);
   }
   annotate(module);
+  expandMissingInstructions(module, machine);
   for (llvm::Function *function :
        llvm::to_vector(llvm::make_pointer_range(module)))
     outlineStages(*function);

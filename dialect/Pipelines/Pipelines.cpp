@@ -109,10 +109,10 @@ static std::unique_ptr<Pass> flatten(bool keepGlobal) {
 /// Before any folding, so that constants get the same results as variables.
 static void settleArithmetic(OpPassManager &passes, bool isCpu) {
   passes.addPass(createLegalizeArithmeticPass());
-  passes.addPass(createApproximateMathPass({/*keepAfn=*/!isCpu}));
   // Most GPUs are slow at `f64`, and libdevice is inlined anyway.
   if (isCpu)
     passes.addPass(createApproximateInDoublePass());
+  passes.addPass(createApproximateMathPass({/*isGpu=*/!isCpu}));
 }
 
 /// Everything up to `scf` loops, with divisions lowered.
@@ -155,6 +155,7 @@ static void lowerLoops(OpPassManager &passes, unsigned vectorBits,
   passes.addPass(createPrefetchPass());
   passes.addPass(createLowerDivisionsPass());
   passes.addPass(createLowerIntrinsicsPass());
+  passes.addPass(createExpandMathPass());
 }
 
 /// Everything up to host functions that launch the kernels of a `gpu.module`.

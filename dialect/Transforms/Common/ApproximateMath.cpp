@@ -12,13 +12,8 @@ namespace {
 /// What differs between f32 and f64. Each polynomial interpolates the function
 /// named beside it at Chebyshev nodes, and lists its highest power first.
 struct Format {
-  double leastNormal;
   /// exp is 0 or infinite beyond this magnitude.
   double expLimit;
-  /// ln 2 in two parts, of which the first times an exponent is exact.
-  double ln2High, ln2Low;
-  /// (e^r - 1 - r) / r^2, for |r| <= ln(2) / 2.
-  SmallVector<double> exp;
   /// (2 atanh(s) / s - 2) / z, for z = s^2 <= (3 - 2 sqrt(2))^2.
   SmallVector<double> log;
   /// (tanh(x) / x - 1) / z, for z = x^2 <= 0.625^2.
@@ -32,11 +27,7 @@ struct Format {
 
 const Format &getFormat(bool isDouble) {
   static const Format kSingle{
-      0x1p-126,
       110,
-      0.693359375,
-      -2.1219444005469057e-4,
-      {0.00139262508, 0.00836323288, 0.0416665542, 0.166665767, 0.5},
       {0.295809859, 0.399887577, 0.666666851},
       {-0.00609671417, 0.020997179, -0.0538509096, 0.133327697, -0.333333289},
       {7.87587506e-05, -0.000801686429, 0.00518908742, -0.026854212,
@@ -45,14 +36,7 @@ const Format &getFormat(bool isDouble) {
        -0.00255922064, 0.00162583274, 0.00544943679, -0.00105049304,
        -0.0479083122, 0.0606513054, 0.178045699, -0.523319028, 0.396609632}};
   static const Format kDouble{
-      0x1p-1022,
       750,
-      0.6931471803691238,
-      1.9082149292705877e-10,
-      {2.09147553258932e-09, 2.5105312729622103e-08, 2.755727347871858e-07,
-       2.755725517000089e-06, 2.480158732567746e-05, 0.0001984126987500228,
-       0.0013888888888883711, 0.008333333333326084, 0.04166666666666667,
-       0.1666666666666667, 0.5},
       {0.14617807153417325, 0.15331611722055008, 0.1818289243253687,
        0.22222211089379496, 0.28571428626253836, 0.3999999999989889,
        0.666666666666667},
@@ -80,28 +64,18 @@ public:
 
   Value exp(Value x) {
     auto [result, exponent] = splitExp(within(x, format.expLimit));
-    // Two factors, so that subnormal results and infinity come out right.
-    Value half = make<arith::ShRSIOp>(exponent, bits(1));
-    for (Value part : {half, make<arith::SubIOp>(exponent, half)})
-      result = multiply(result, powerOfTwo(part));
-    return result;
+    return scale(result, exponent);
   }
 
   /// n ln 2 + ln m, where x = 2^n m and m is within sqrt(2) of 1.
   Value log(Value x) {
-    auto ifSubnormal = [&](double yes, double no) {
-      return choose(Predicate::OLT, x, format.leastNormal, number(yes),
-                    number(no));
-    };
-    auto [n, f] =
-        splitExponent(multiply(x, ifSubnormal(std::ldexp(1, fractionBits), 1)));
-    n = subtract(n, ifSubnormal(fractionBits, 0));
+    auto [n, f] = splitAnyExponent(x);
 
     // ln m = 2 atanh(s), and 2 s = f - s f.
     Value s = divide(f, add(f, number(2))), z = multiply(s, s);
     Value small = fma(z, evaluate(format.log, z), negate(f));
-    Value result = fma(n, number(format.ln2Low), fma(s, small, f));
-    return finishLogarithm(x, fma(n, number(format.ln2High), result));
+    Value result = fma(n, ln2Low(), fma(s, small, f));
+    return finishLogarithm(x, fma(n, ln2High(), result));
   }
 
   Value tanh(Value x) {
@@ -120,8 +94,8 @@ public:
     Value near = fma(size, evaluate(format.erfNear, z), size);
     if (element.isF64()) {
       Value t = divide(one, fma(size, number(0.5), one));
-      Value scale = evaluate(format.erfFar, subtract(t, number(0.5)));
-      far = fma(negate(exp(negate(z))), scale, one);
+      Value factor = evaluate(format.erfFar, subtract(t, number(0.5)));
+      far = fma(negate(exp(negate(z))), factor, one);
     } else {
       Value root = evaluate(format.erfFar, subtract(size, one));
       far = fma(negate(root), root, one);
@@ -135,10 +109,9 @@ private:
   std::pair<Value, Value> splitExp(Value x) {
     Value shifted = fma(x, number(llvm::numbers::log2e), magic());
     Value n = subtract(shifted, magic());
-    Value r =
-        fma(n, number(-format.ln2Low), fma(n, number(-format.ln2High), x));
-    return {add(fma(multiply(r, r), evaluate(format.exp, r), r), number(1)),
-            make<arith::SubIOp>(toBits(shifted), toBits(magic()))};
+    Value r = fma(n, -ln2Low(), fma(n, -ln2High(), x));
+    return {add(fma(multiply(r, r), evaluate(getExpSeries(), r), r), number(1)),
+            getRounded(shifted)};
   }
 
   const Format &format;
@@ -165,9 +138,9 @@ struct Approximate : OpRewritePattern<Op> {
   bool keepAfn;
 };
 
-/// MLIR would fold a call of libdevice with the host's C library, once
-/// unrolling has made its operand constant. It does not fold `fma(x, 1, -0)`,
-/// and LLVM later reduces that to `x`.
+/// The other functions are expanded later, or left to libdevice. MLIR would
+/// fold them with the host's C library, once unrolling has made their operands
+/// constant. It does not fold `fma(x, 1, -0)`, and LLVM reduces that to `x`.
 struct KeepFromFolding : RewritePattern {
   explicit KeepFromFolding(MLIRContext *context)
       : RewritePattern(MatchAnyOpTypeTag(), 1, context) {}
@@ -177,8 +150,9 @@ struct KeepFromFolding : RewritePattern {
     using namespace math;
     if (!isa<SinOp, CosOp, TanOp, Exp2Op, ExpM1Op, Log2Op, Log10Op, Log1pOp,
              PowFOp, SinhOp, CoshOp, AsinOp, AcosOp, AtanOp, Atan2Op, AsinhOp,
-             AcoshOp, AtanhOp, CbrtOp, ErfcOp>(op))
-      return rewriter.notifyMatchFailure(op, "libdevice does not compute it");
+             AcoshOp, AtanhOp, CbrtOp, ErfcOp>(op) ||
+        isa<TensorType>(op->getOperand(0).getType()))
+      return rewriter.notifyMatchFailure(op, "folding does it no harm");
     Value x = op->getOperand(0);
     MathBuilder formulas(rewriter, op->getLoc(), x.getType());
     Value one = formulas.number(1), zero = formulas.number(-0.0);
@@ -196,11 +170,10 @@ struct ApproximateMath : impl::ApproximateMathPassBase<ApproximateMath> {
     patterns.add<Approximate<math::ExpOp, &Approximations::exp>,
                  Approximate<math::LogOp, &Approximations::log>,
                  Approximate<math::TanhOp, &Approximations::tanh>>(
-        &getContext(), keepAfn);
+        &getContext(), /*keepAfn=*/isGpu);
     patterns.add<Approximate<math::ErfOp, &Approximations::erf>>(
         &getContext(), /*keepAfn=*/false);
-    if (keepAfn)
-      patterns.add<KeepFromFolding>(&getContext());
+    patterns.add<KeepFromFolding>(&getContext());
     // The greedy driver would first fold constants, with the C library.
     walkAndApplyPatterns(getOperation(), std::move(patterns));
   }

@@ -19,6 +19,15 @@ Type withSingleElements(Type type) {
   return withElements(type, Float32Type::get(type.getContext()));
 }
 
+LogicalResult splitSincos(math::SincosOp op, PatternRewriter &rewriter) {
+  Location loc = op.getLoc();
+  Value x = op.getOperand();
+  Value sine = math::SinOp::create(rewriter, loc, x, op.getFastmath());
+  Value cosine = math::CosOp::create(rewriter, loc, x, op.getFastmath());
+  rewriter.replaceOp(op, {sine, cosine});
+  return success();
+}
+
 /// Recomputes any arithmetic on 16-bit floats in `f32`.
 struct ComputeInSingle : RewritePattern {
   explicit ComputeInSingle(MLIRContext *context)
@@ -141,6 +150,7 @@ struct LegalizeArithmetic
     : impl::LegalizeArithmeticPassBase<LegalizeArithmetic> {
   // The results match the patterns again, so each set gets one walk.
   void runOnOperation() override {
+    walkWith(getOperation(), splitSincos);
     walkPatterns<ComputeInSingle>(getOperation());
     walkPatterns<SaturateCast<arith::FPToSIOp>, SaturateCast<arith::FPToUIOp>,
                  LimitShift<arith::ShLIOp>, LimitShift<arith::ShRSIOp>,

@@ -166,7 +166,7 @@ def LegalizeArithmeticPass : TirPass<"tir-legalize-arithmetic"> {
   let details = [{
     Computes `f16` and `bf16` in `f32`, rounding after each op. Makes casts
     from floats saturate, with NaN giving 0, and makes a shift by the width or
-    more shift everything out.
+    more shift everything out. Splits `sincos` into `sin` and `cos`.
   }];
 }
 
@@ -175,11 +175,11 @@ def ApproximateMathPass : TirPass<"tir-approximate-math"> {
   let details = [{
     Scalars and vectors of `f32` and `f64` use the same polynomials, so a
     schedule cannot change a result. Unlike upstream's approximations, these
-    cover `f64` and subnormal numbers. With `keep-afn`, which is for GPUs, the
-    functions that libdevice computes are also kept from being folded.
+    cover `f64` and subnormal numbers. The other functions, which a CPU expands
+    later and a GPU leaves to libdevice, are kept from being folded.
   }];
   let options = [
-    Option<"keepAfn", "keep-afn", "bool", "false",
+    Option<"isGpu", "gpu", "bool", "false",
            "Leave scalar `f32` ops with the flag `afn` to a GPU's instructions">];
 }
 

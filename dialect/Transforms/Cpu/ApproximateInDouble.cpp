@@ -55,9 +55,6 @@ public:
     return narrow(divide(above, sine(x, /*isAhead=*/true)));
   }
 
-  Value exp2(Value x) {
-    return narrow(expPlus(multiply(widen(x), number(llvm::numbers::ln2)), 0));
-  }
   Value expm1(Value x) {
     // The sum would lose the sign of zero.
     return make<math::CopySignOp>(narrow(expPlus(widen(x), -1)), x);
@@ -73,37 +70,12 @@ public:
     return single.finishLogarithm(single.add(x, single.number(1)), result);
   }
 
-  /// Every case is a select, so that a constant exponent keeps only its own,
-  /// and still gets the result of a variable one.
   Value pow(Value x, Value y) {
-    Value size = make<math::AbsFOp>(x), one = single.number(1);
-    Value wide = widen(size), logarithm = finishLogarithm(wide, log(wide));
+    Value wide = widen(absolute(x)),
+          logarithm = finishLogarithm(wide, log(wide));
     Value result = narrow(expPlus(multiply(widen(y), logarithm), 0));
     Value cube = narrow(multiply(multiply(wide, wide), wide));
-    for (auto [exponent, exact] : {std::pair{-1.0, divide(one, size)},
-                                   {0.0, one},
-                                   {0.5, make<math::SqrtOp>(size)},
-                                   {1.0, size},
-                                   {2.0, multiply(size, size)},
-                                   {3.0, cube}})
-      result = single.choose(Predicate::OEQ, y, exponent, exact, result);
-    // 1 to the power of NaN or infinity is 1, and all else gives that anyway.
-    Value isUnit = make<arith::AndIOp>(
-        single.test(Predicate::OEQ, size, 1),
-        single.test(Predicate::UEQ, make<math::AbsFOp>(y), INFINITY));
-    result = make<arith::SelectOp>(isUnit, one, result);
-
-    auto isBroken = [&](Value value) {
-      return make<arith::CmpFOp>(Predicate::UNE, make<math::FloorOp>(value),
-                                 value);
-    };
-    Value isOdd = isBroken(multiply(y, single.number(0.5)));
-    Value whole =
-        make<arith::SelectOp>(isOdd, make<math::CopySignOp>(result, x), result);
-    Value broken =
-        single.choose(Predicate::OLT, x, 0, single.number(NAN), result);
-    broken = single.choose(Predicate::OEQ, x, -INFINITY, result, broken);
-    return make<arith::SelectOp>(isBroken(y), broken, whole);
+    return single.finishPower(x, y, result, cube);
   }
 
 private:
@@ -179,14 +151,38 @@ struct ComputeInDouble : OpRewritePattern<Op> {
   }
 };
 
+/// LLVM's `powi` calls a library, has no vector form, and loses a digit for
+/// each one that the exponent has.
+LogicalResult convertExponent(math::FPowIOp op, PatternRewriter &rewriter) {
+  Type type = op.getType(), element = getElementTypeOrSelf(type);
+  if (isa<TensorType>(type) || !(element.isF32() || element.isF64()))
+    return rewriter.notifyMatchFailure(op, "no formula for the type");
+  Type wide = withElements(type, rewriter.getF64Type());
+  MathBuilder formulas(rewriter, op.getLoc(), wide);
+  Value x = op.getLhs(), n = op.getRhs();
+  if (element.isF32())
+    x = formulas.make<arith::ExtFOp>(wide, x);
+  Value power = formulas.make<math::PowFOp>(
+      formulas.absolute(x), formulas.make<arith::SIToFPOp>(wide, n));
+  // The conversion would make a huge exponent even.
+  Type flag = withElements(type, rewriter.getI1Type());
+  Value isOdd =
+      n.getType() == flag ? n : formulas.make<arith::TruncIOp>(flag, n);
+  power = formulas.select(isOdd, formulas.withSignOf(x, power), power);
+  rewriter.replaceOp(op, element.isF32()
+                             ? formulas.make<arith::TruncFOp>(type, power)
+                             : power);
+  return success();
+}
+
 struct ApproximateInDouble
     : impl::ApproximateInDoublePassBase<ApproximateInDouble> {
   void runOnOperation() override {
+    walkWith(getOperation(), convertExponent);
     // The greedy driver would first fold constants, with the C library.
     walkPatterns<ComputeInDouble<math::SinOp, &DoubleApproximations::sin>,
                  ComputeInDouble<math::CosOp, &DoubleApproximations::cos>,
                  ComputeInDouble<math::TanOp, &DoubleApproximations::tan>,
-                 ComputeInDouble<math::Exp2Op, &DoubleApproximations::exp2>,
                  ComputeInDouble<math::ExpM1Op, &DoubleApproximations::expm1>,
                  ComputeInDouble<math::Log2Op, &DoubleApproximations::log2>,
                  ComputeInDouble<math::Log10Op, &DoubleApproximations::log10>,

@@ -93,10 +93,24 @@ def ReassociatePass : TirPass<"tir-reassociate"> {
 def ApproximateInDoublePass : TirPass<"tir-approximate-in-double"> {
   let summary = "Expand `sin`, `pow` and their like on `f32` into arithmetic on `f64`";
   let details = [{
-    It takes `sin`, `cos`, `tan`, `exp2`, `expm1`, `log2`, `log10`, `log1p` and
+    It takes `sin`, `cos`, `tan`, `expm1`, `log2`, `log10`, `log1p` and
     `powf`, which would otherwise call the C library for each lane. The formulas
     have no branch and no table, and hold for every argument. Scalars and vectors
-    use the same ones.
+    use the same ones. `fpowi` becomes `powf` on `f64`.
+  }];
+}
+
+def ExpandMathPass : TirPass<"tir-expand-math"> {
+  let summary = "Expand the math functions that would still call the C library";
+  let details = [{
+    It takes the inverse and the hyperbolic functions, `exp2`, `erfc`, `cbrt` and
+    `arith.remf` on `f32` and `f64`, and on `f64` what
+    `--tir-approximate-in-double` takes on `f32`. Scalars and vectors use the
+    same formulas. The pass runs after `--tir-vectorize`, so that one branch can
+    spare a whole vector the work for a huge argument.
+  }];
+  let whyNotUpstream = [{
+    Its approximations cover only `f32`, and not every argument.
   }];
 }
 

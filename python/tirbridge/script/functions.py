@@ -270,8 +270,10 @@ def _hypot(x: Value, y: Value) -> Value:
     size, one = binary("+", absolute(x), absolute(y)), conform(1.0, x.dtype)
     scale = select(binary("<", size, 1 / edge), conform(step, x.dtype), one)
     scale = select(binary(">", size, edge), conform(1 / step, x.dtype), scale)
-    x, y = x * scale, y * scale
-    length: Value = _sqrt(x * x + y * y) / scale
+    sides, x, y = (x, y), x * scale, y * scale
+    # An infinite side outweighs a NaN.
+    is_infinite = binary("|", *(binary("==", absolute(side), math.inf) for side in sides))
+    length: Value = select(is_infinite, conform(math.inf, x.dtype), _sqrt(x * x + y * y) / scale)
     return length
 
 

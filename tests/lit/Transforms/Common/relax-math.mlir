@@ -1,5 +1,5 @@
 // RUN: tir-opt %s --tir-relax-math | FileCheck %s
-// RUN: tir-opt %s --tir-relax-math --tir-approximate-math=keep-afn | FileCheck %s
+// RUN: tir-opt %s --tir-relax-math --tir-approximate-math=gpu | FileCheck %s
 
 // CHECK: arith.mulf %arg0, %arg1 fastmath<nnan,contract>
 // CHECK: math.exp %{{.*}} fastmath<arcp,contract,afn>
