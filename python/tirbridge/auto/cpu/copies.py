@@ -6,8 +6,10 @@ from tirbridge.auto.axes import contiguous_run, crossing_axis, output_axis
 from tirbridge.auto.cpu.elementwise import transposing
 from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.terms import LINE, divisors
+from tirbridge.auto.protocol import DeclinedError, attempt
+from tirbridge.layout.algebra import positions_in
 from tirbridge.schedule.computation import Nest
-from tirbridge.schedule.handles import Block
+from tirbridge.schedule.handles import Block, Loop
 
 # So many lines are read side by side, so that both sides of a copy go in runs.
 _BAND = 16
@@ -67,8 +69,11 @@ def _interleave(machine: Machine, nest: Nest, part: int, word: int) -> None:
     _share(machine, nest, others)
 
 
-def _transpose(machine: Machine, nest: Nest, lane: int, crossing: int) -> None:
-    """Each vector's rows are read to their end before the next ones are begun."""
+def _transpose(machine: Machine, nest: Nest, lane: int, crossing: int) -> Loop:
+    """Each vector's rows are read to their end before the next ones are begun.
+
+    Returns the loop around one square.
+    """
     sch, others = machine.sch, [at for at in nest.spatial if at != lane]
     run = contiguous_run(nest, crossing, others, nest.inputs[:1])
     run = run if nest.axes[crossing].size % machine.lanes(nest) else [crossing]
@@ -81,6 +86,38 @@ def _transpose(machine: Machine, nest: Nest, lane: int, crossing: int) -> None:
     sch.vectorize(vector)
     sch.unroll(columns)
     _share(machine, nest, rest)
+    return steps
+
+
+def _unpacking_axis(nest: Nest, lane: int) -> int | None:
+    """The axis along which an input that `lane` crosses has several values in each element."""
+    crossed = (use for use in nest.inputs if abs(use.stride(lane) or 0) > 4)
+    pairs = ((use, at) for use in crossed for at in use.axes_in(slice(-1, None)))
+    return next((at for use, at in pairs if divisors(use, at) and nest.axes[at].size > 1), None)
+
+
+def _unpack_and_transpose(machine: Machine, nest: Nest, along: int) -> None:
+    """Unpack each square along the rows of the input, into scratch that is then transposed."""
+    sch, output = machine.sch, nest.outputs[0]
+    drain = sch.reindex(nest.block, ("write", 0))
+    own = machine.read(nest.block).outputs[0]
+    last = max(
+        (at for at, index in enumerate(own.indices) if along in positions_in(index)), default=0
+    )
+    order = sorted(range(len(own.shape)), key=lambda at: at == last)
+    if order != sorted(order):
+        sch.transform_layout(drain, own.name, lambda *i: [i[at] for at in order])
+    turned = _split_into_tiles(machine, drain)
+    if (vector := output_axis(turned)) is None or (
+        crossing := crossing_axis(turned, vector)
+    ) is None:
+        raise DeclinedError(f"its copy to `{output.name}` is not a transpose")
+    steps = _transpose(machine, turned, vector, crossing)
+    sch.compute_at(nest.block, steps)
+    unpack = machine.read(nest.block)
+    if (vector := output_axis(unpack)) is not None:
+        sch.reorder(*unpack.loops(sorted(unpack.spatial, key=lambda at: at == vector)))
+        sch.vectorize(unpack.axes[vector].loop)
 
 
 def finish_copy(machine: Machine, copy: Block, is_small: bool = False) -> None:
@@ -88,14 +125,19 @@ def finish_copy(machine: Machine, copy: Block, is_small: bool = False) -> None:
     sch, nest = machine.sch, _split_into_tiles(machine, copy)
     if (lane := output_axis(nest)) is None:
         return
+    along = _unpacking_axis(nest, lane)
+    if along is not None and attempt(sch, _unpack_and_transpose, machine, nest, along):
+        return
     output, size = nest.outputs[0], nest.axes[lane].size
     others = [at for at in nest.spatial if at != lane]
     is_short = nest.axes[lane].is_constant and size * output.width < LINE and not is_small
     after = [at for at in others if is_short and output.stride(at) == size]
     if after and size * output.width <= _WORD:
-        return _interleave(machine, nest, lane, after[-1])
+        _interleave(machine, nest, lane, after[-1])
+        return
     if (crossing := crossing_axis(nest, lane)) is not None:
-        return _transpose(machine, nest, lane, crossing)
+        _transpose(machine, nest, lane, crossing)
+        return
     loops, sizes = nest.loops(others), [nest.axes[at].size for at in others]
     if after and after[0] != others[-1]:
         at = others.index(after[0])
@@ -110,4 +152,3 @@ def finish_copy(machine: Machine, copy: Block, is_small: bool = False) -> None:
             sch.unroll(axis.loop)
     if not is_small:
         machine.parallelize(nest, loops, sizes)
-    return None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice, takewhile
 
@@ -184,11 +185,10 @@ def tile_reduction(machine: Machine, subject: Subject) -> Outcome:
     if sums:
         planner = plan_for(machine, machine.read(planner.nest.block))
     plan, emitted = emit_first(planner, machine, epilogue)
-    # Only now do the constants that they read have their layouts.
+    # They take the constants in the layouts that the product has chosen.
     for nest in map(machine.read, sums):
-        apply_first(
-            machine, [tile_reduction if nest.reduced else schedule_elementwise], Subject(nest)
-        )
+        rules = [tile_reduction if nest.reduced else schedule_elementwise]
+        apply_first(replace(machine, constants=set()), rules, Subject(nest))
     return Outcome(plan, (epilogue,) if epilogue and emitted.has_epilogue else ())
 
 

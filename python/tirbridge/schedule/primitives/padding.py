@@ -206,7 +206,9 @@ def _neutral_fills(
     loads = {access.op.result: access for access in reads(accesses)}
     is_sum = update.reducer in ("arith.addf", "arith.addi")
     factors = [loads.get(value) for value in (_factors(terms[0]) if is_sum else terms)]
-    # Every factor must be padding, since zero times infinity is not zero.
+    if update.reducer == "arith.addi" and any(factors):
+        factors = [load for load in factors if load]
+    # Every float factor must be padding, since zero times infinity is not zero.
     fills = {}
     for load in factors:
         if not load or load.buffer == stores[0].buffer:
