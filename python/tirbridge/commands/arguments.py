@@ -2,13 +2,14 @@
 
 import tokenize
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 import tirbridge as tb
+from tirbridge.commands.hints import read_options
 from tirbridge.runtime.arrays import Array, allocate, evaluate, fill, numpy_type, symbols_of
 from tirbridge.runtime.calls import Parameter, Signature
 
@@ -75,9 +76,13 @@ class CallArguments:
     def __init__(self, kernel: tb.Kernel, options: Namespace, needs_inputs: bool) -> None:
         assert kernel._signature is not None
         self.kernel, self.signature = kernel, kernel._signature
-        parameters = self.signature.parameters
+        hints, parameters = read_options(options), self.signature.parameters
         self.given = assign(options.arguments, parameters, "parameter")
-        self.sizes = read_sizes(options.size, self.signature)
+        self.files = [self.given.get(each.name) for each in parameters if each.is_buffer]
+        _check_sizes(hints.numbers, self.signature)
+        self.sizes = hints.numbers
+        self._bind(hints.constants)
+        parameters = self.signature.parameters
         values: dict[str, Any] = {}
         for each in parameters:
             if each.name in self.given:
@@ -93,6 +98,28 @@ class CallArguments:
             for each in parameters
         ]
 
+    def _bind(self, constants: Sequence[str]) -> None:
+        """Pack those that have a value. Any other stays a parameter, of its packed shape."""
+        parameters = {each.name: each for each in self.signature.parameters}
+        for name in (name for name in constants if name not in parameters):
+            listed = ", ".join(parameters)
+            raise tb.Error(f"no parameter is named {name!r:.60}; the parameters are {listed}")
+        names = [name for name in constants if name in self.given]
+        if not names:
+            return
+        values = {name: read_value(parameters[name], self.given[name]) for name in names}
+        with reporting_failures():
+            self.kernel = self.kernel.with_constants(**values)
+        assert self.kernel._signature is not None
+        self.signature = self.kernel._signature
+        for name in names:
+            for symbol, size in self.kernel._constants[self.signature.name][name].sizes.items():
+                self._settle(symbol, size, name)
+
+    def _settle(self, symbol: str, size: int, name: str) -> None:
+        if (known := self.sizes.setdefault(symbol, size)) != size:
+            raise tb.Error(f"`{symbol}` is {known}, but {self.given[name]} makes it {size}")
+
     def _learn(self, parameter: Parameter, value: Any) -> None:
         name, shape = parameter.name, self.signature.shapes.get(parameter.name)
         if shape is not None and len(shape) != value.ndim:
@@ -100,9 +127,8 @@ class CallArguments:
             raise tb.Error(f"`{name}` must have rank {len(shape)}, but {got}")
         pairs = [(name, value)] if isinstance(value, int) else []
         for symbol, size in zip(shape, value.shape) if shape else pairs:
-            if isinstance(symbol, str) and self.sizes.setdefault(symbol, size) != size:
-                known = self.sizes[symbol]
-                raise tb.Error(f"`{symbol}` is {known}, but {self.given[name]} makes it {size}")
+            if isinstance(symbol, str):
+                self._settle(symbol, size, name)
 
     def _place(self, parameter: Parameter, contents: Array | None) -> Array:
         name = parameter.name
@@ -135,15 +161,9 @@ def reporting_failures() -> Iterator[None]:
         raise tb.Error(str(error)) from None
 
 
-def read_sizes(words: Sequence[str], signature: Signature) -> dict[str, int]:
+def _check_sizes(sizes: Iterable[str], signature: Signature) -> None:
     known = symbols_of(["", *(size for shape in signature.shapes.values() for size in shape)])
-    sizes = {}
-    for entry in (entry for word in words for entry in word.split(",")):
-        name, _, number = (part.strip() for part in entry.partition("="))
-        if not number.isdecimal() or len(number) > 18:
-            raise tb.Error(f"--size takes a name and a whole number, as in n=64, not {entry!r:.60}")
-        if name not in known:
-            listed = ", ".join(sorted(known)) or "none"
-            raise tb.Error(f"`{signature.name}` has no size {name!r:.60}; it has {listed}")
-        sizes[name] = int(number)
-    return sizes
+    scalars = {each.name for each in signature.parameters if not each.is_buffer}
+    for name in (name for name in sizes if name not in known | scalars):
+        listed = ", ".join(sorted(known)) or "none"
+        raise tb.Error(f"`{signature.name}` has no size {name!r:.60}; it has {listed}")

@@ -29,6 +29,23 @@ def _add_program(parser: ArgumentParser, others: str) -> None:
     parser.add_argument("file", help=f"a script, or MLIR in tir or linalg; {others}")
     parser.add_argument("--function", help="the one function to take from the file")
     parser.add_argument("--target", help='such as "cpu -mcpu=haswell" or "cuda -arch=sm_90"')
+    parser.add_argument(
+        "--size",
+        action="append",
+        default=[],
+        metavar="NAME=N[:M]",
+        help="a symbolic size, or the range to schedule it for; repeat it, or use commas",
+    )
+    parser.add_argument(
+        "--constant",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="an input that is packed once, in any layout; repeat it, or use commas",
+    )
+    parser.add_argument(
+        "--explain", action="store_true", help="say on standard error how each stage was scheduled"
+    )
 
 
 def _add_build(parser: ArgumentParser) -> None:
@@ -51,13 +68,6 @@ def _add_call(parser: ArgumentParser, others: str = "or an exported library") ->
         default=[],
         metavar="[NAME=]VALUE",
         help="a .npy file for a buffer, or a number for a scalar",
-    )
-    parser.add_argument(
-        "--size",
-        action="append",
-        default=[],
-        metavar="NAME=N",
-        help="a symbolic size that no input gives; repeat it, or use commas",
     )
     parser.add_argument("--threads", type=int, help="how many threads run parallel loops")
 

@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 
 import tirbridge as tb
+from tirbridge.commands.hints import check_without_rules
 from tirbridge.commands.programs import compile_program, find_same_file, read_file, read_program
 from tirbridge.runtime.files import write_atomically
 
@@ -33,6 +34,7 @@ def main(options: Namespace) -> None:
         raise tb.Error(
             f"{output} is the {'input' if same == options.file else 'trace'}; write to another file"
         )
+    check_without_rules(options, is_called=False)
     options.target = options.target or ("cuda" if form == "ptx" else "cpu")
     module = read_program(read_file(options.file), options)
     if form in ("tir", "script"):

@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Collection, Iterable
 
 import tirbridge as tb
+from tirbridge.commands.hints import check_without_rules, read_options
 
 _MOST_BYTES = 256 << 20
 
@@ -81,7 +82,15 @@ def read_program(data: bytes, options: Namespace) -> "tb.Module":
         except tb.ScheduleError as error:
             raise tb.Error(f"{options.trace}: {error}") from None
         module = schedule.mod
-    return tb.auto_schedule(module, options.target or "cpu").mod if options.auto else module
+    if not options.auto:
+        return module
+    hints = read_options(options)
+    sch = tb.auto_schedule(
+        module, options.target or "cpu", sizes=hints.sizes or None, constants=tuple(hints.constants)
+    )
+    if options.explain:
+        print(sch.explain(), file=sys.stderr)
+    return sch.mod
 
 
 def compile_program(program: "tb.Module | tb.PrimFunc", options: Namespace) -> "tb.Kernel":
@@ -96,6 +105,7 @@ def compile_program(program: "tb.Module | tb.PrimFunc", options: Namespace) -> "
 
 def load_kernel(options: Namespace) -> "tb.Kernel":
     """One function, of a program or of an exported library."""
+    check_without_rules(options, is_called=True)
     data = read_file(options.file)
     if data.startswith(b"\x7fELF") or options.file.endswith(".so"):
         for option in ("trace", "auto", "target", "debug", "no-check-bounds", "fast-math"):

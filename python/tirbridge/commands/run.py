@@ -21,13 +21,12 @@ def _choose_files(call: CallArguments, options: Namespace) -> dict[str, str]:
     folder, named = (options.output[0], []) if is_folder else ("", options.output)
     files = {e.name: os.path.join(folder, quote(e.name, safe="") + ".npy") for e in outputs}
     files |= assign(named, outputs, "output")
-    inputs = [call.given.get(each.name) for each in call.signature.parameters if each.is_buffer]
     places: dict[str, str] = {}
     for name, path in files.items():
         real = os.path.realpath(path)
         if find_same_file(path, [options.file, options.trace]):
             raise tb.Error(f"{path} holds the program; write `{name}` to another file with -o")
-        if find_same_file(path, inputs) and not options.overwrite:
+        if find_same_file(path, call.files) and not options.overwrite:
             raise tb.Error(f"{path} is an input; add -o {name}=FILE.npy, or --overwrite")
         if not is_file_in_folder(path):
             raise tb.Error(f"cannot write `{name}` to {path!r}, which is not a file in a folder")

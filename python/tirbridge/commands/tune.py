@@ -6,15 +6,16 @@ import sys
 from argparse import Namespace
 
 import tirbridge as tb
-from tirbridge.commands.arguments import assign, read_sizes, read_value
+from tirbridge.commands.arguments import assign, read_value
 from tirbridge.commands.bench import spell_seconds
+from tirbridge.commands.hints import read_options
 from tirbridge.commands.programs import choose_function, read_file, read_program, set_threads
 from tirbridge.compiler.signatures import signature_with_packings
 from tirbridge.runtime.files import is_file_in_folder, write_atomically
 from tirbridge.script.program import to_laid_out
 from tirbridge.tuning.run import Run
 from tirbridge.tuning.trials import rank_winners
-from tirbridge.tuning.tuner import tune_functions
+from tirbridge.tuning.tuner import replay_into, tune_functions
 
 
 def _check_outputs(options: Namespace, inputs: list[str]) -> None:
@@ -48,6 +49,9 @@ def main(options: Namespace) -> None:
     given = assign(options.arguments, signature.parameters, "parameter")
     parameters = [each for each in signature.parameters if each.name in given]
     _check_outputs(options, [given[each.name] for each in parameters if each.is_buffer])
+    hints = read_options(options)
+    for name in hints.numbers.keys() & hints.ranges.keys():
+        raise tb.Error(f"give `{name}` either a number or a range to tune for")
     set_threads(options)
     try:
         sch, (run,) = tune_functions(
@@ -57,7 +61,8 @@ def main(options: Namespace) -> None:
             options.database,
             trials=options.trials,
             seed=options.seed,
-            sizes=read_sizes(options.size, signature),
+            sizes=hints.sizes,
+            constants=hints.constants,
             inputs={each.name: read_value(each, given[each.name]) for each in parameters},
             plot=options.plot,
         )
@@ -65,12 +70,13 @@ def main(options: Namespace) -> None:
         raise tb.Error(str(error)) from None
     if len(module) > 1:
         # So that the trace applies to the file, with `--function` or without.
-        steps, sch = sch.trace, tb.Schedule(module)
-        sch.work_on(function.name)
-        steps.apply_to_schedule(sch)
+        own, sch = sch, tb.Schedule(module)
+        replay_into(sch, function.name, own)
     text = json.dumps(sch.trace.as_json()) + "\n"
     if options.output == "-":
         sys.stdout.write(text)
     else:
         write_atomically(options.output, text.encode())
+    if options.explain:
+        print(sch.explain(), file=sys.stderr)
     print(_summarize(run), file=sys.stderr)

@@ -135,7 +135,7 @@ class Database:
         with self._reporting():
             self._connection.execute(
                 f"INSERT INTO trials ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})",
-                (*key, json.dumps(values[0]), *values[1:]),
+                (*key, json.dumps([each[:3] for each in trial.decisions]), *values[1:]),
             )
 
     def close(self) -> None:

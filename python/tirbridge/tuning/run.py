@@ -4,46 +4,73 @@ import itertools
 import os
 import pickle
 import time
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 
 from tirbridge.auto.cache import rules_key
-from tirbridge.errors import Error
-from tirbridge.schedule.schedule import Schedule
+from tirbridge.auto.hints import Hints
+from tirbridge.errors import Error, warn_caller
+from tirbridge.schedule.report import Verdict
 from tirbridge.script.program import PrimFunc
 from tirbridge.target.target import Target
 from tirbridge.tuning.database import Database, Key
 from tirbridge.tuning.keys import function_key, target_key
 from tirbridge.tuning.processes import Answer, Task, perform, release
+from tirbridge.tuning.sampling import arguments_key
 from tirbridge.tuning.search import Search
-from tirbridge.tuning.trials import Proposal, Trial, follow, rank_winners, restore
+from tirbridge.tuning.space import Candidate, Space
+from tirbridge.tuning.trials import Proposal, Trial, rank_winners
 from tirbridge.tuning.worker import Job, Reference
 from tirbridge.tuning.workload import Workload
 
 _MOST_LOSSES = 8
 
 
+def _find_release_trials(
+    function: PrimFunc, key: Key, workload: Workload, hints: Hints, store: Database
+) -> list[Trial]:
+    """Those of release 0.1.0, which had no hints in its keys, and printed constants into them."""
+    key = key._replace(arguments=workload.key())
+    has_others = hints.constants or any(least < most for _, least, most in hints.sizes)
+    if has_others or not store.has_other_functions(key):
+        return []
+    if stored := store.read(key):
+        return stored
+    return store.read(key._replace(function=function_key(function, prints_constants=True)))
+
+
 class Run:
     def __init__(
-        self, function: PrimFunc, target: Target, threads: int, workload: Workload, store: Database
+        self,
+        function: PrimFunc,
+        target: Target,
+        threads: int,
+        hints: Hints,
+        workloads: Sequence[Workload],
+        store: Database,
     ) -> None:
-        self.function, self._target, self._store = function, target, store
-        self._key = Key(function_key(function), target_key(target, threads), workload.key())
+        self.function, self._store = function, store
+        top = workloads[0]
+        names = {*top.sizes, *(each.name for each in top.signature.parameters)}
+        hints = Hints(
+            tuple(each for each in hints.sizes if each[0] in names),
+            tuple(name for name in hints.constants if name in names),
+        )
+        arguments = arguments_key(workloads, hints)
+        self._key = Key(function_key(function), target_key(target, threads), arguments)
+        self._space = Space(function, target, hints, [each.sizes for each in workloads])
+        self._rules = self._space.follow(Proposal())
+        self._baseline = function_key(self._rules.sch.func)
+        plain, ruled = pickle.dumps(function), pickle.dumps(self._rules.sch.func)
+        self._job = Job(plain, ruled, target, threads, hints, workloads)
         stored = store.read(self._key)
-        if not stored and store.has_other_functions(self._key):
-            former = self._key._replace(function=function_key(function, prints_constants=True))
-            if stored := store.read(former):
-                self._key = former
-        self._rules, self._decisions = follow(function, target, Proposal())
-        self._baseline = function_key(self._rules.func)
-        plain, ruled = pickle.dumps(function), pickle.dumps(self._rules.func)
-        self._job = Job(plain, ruled, target, threads, workload)
         self.trials = [each for each in stored if each.baseline == self._baseline]
         """Those whose ratios are to today's rules."""
-        older = [t for t in stored if t.baseline != self._baseline and t.status == "confirmed"]
+        older = [each for each in stored if each.baseline != self._baseline]
+        older = older or _find_release_trials(function, self._key, top, hints, store)
+        older = [each for each in older if each.status == "confirmed"]
         self._inherited = rank_winners([t for t in older if t.baseline == older[-1].baseline])[:1]
         self.count = 0
         """The programs that this run has tried."""
@@ -53,11 +80,22 @@ class Run:
     def ratio(self) -> float:
         return next((each.ratio or 1.0 for each in rank_winners(self.trials)), 1.0)
 
-    def best(self) -> Schedule:
+    def best(self) -> Candidate:
         for trial in rank_winners(self.trials) if self.trials else self._inherited:
-            if sch := restore(self.function, self._target, trial):
-                return sch
+            if winner := self._space.restore(trial):
+                detail = self._describe(winner, trial)
+                verdict = Verdict(self.function.name, "the whole function", "tuning", True, detail)
+                winner.sch._verdicts.append(verdict)
+                return winner
         return self._rules
+
+    def _describe(self, winner: Candidate, trial: Trial) -> str:
+        whose = "the rules" if trial.baseline == self._baseline else "an earlier release's rules"
+        speed = f"measured at {1 / (trial.ratio or 1):.2f}x the speed of {whose}"
+        if winner.is_replayed:
+            return f"{speed}; the rules no longer offer it, so its stored trace was replayed"
+        changed = ", ".join(f"`{each.name}`" for each in winner.decisions if each.taken)
+        return f"{speed}, with other options for {changed}" if changed else speed
 
     def _record(self, trial: Trial, source: Proposal | Trial, search: Search) -> None:
         trial.baseline = self._baseline
@@ -75,12 +113,12 @@ class Run:
         self.count += trial.status != "repeat"
 
     def _warn(self, message: str) -> None:
-        warnings.warn(f"tuning `{self.function.name}`: {message}", stacklevel=5)
+        warn_caller(f"tuning `{self.function.name}`: {message}")
 
     def _resume(self, seed: int) -> tuple[Search, list[Proposal | Trial]]:
         """The search as it was left, and the candidates that go ahead of it."""
         search = Search(seed)
-        search.tell(Trial(self._decisions, ratio=1.0))
+        search.tell(Trial(self._rules.decisions, ratio=1.0))
         for trial in self.trials:
             if trial.rules == rules_key():
                 search.tell(trial)
@@ -154,7 +192,7 @@ class Run:
                 report()
             self.is_exhausted = time.monotonic() < end and not queue and search.ask() is None
             if queue and not self._job.reference:
-                self._warn("the time ran out before the unscheduled function gave its result")
+                self._warn("the time ran out before any candidate could be checked")
         except BrokenExecutor as error:
             raise Error(f"the executor broke after {self.count} trials: {error!s:.200}") from error
         finally:

@@ -4,7 +4,7 @@ import math
 import operator
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
@@ -12,7 +12,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tirbridge.errors import DeviceError, Error
+from tirbridge.auto.hints import Hints, Sizes, read_hints
+from tirbridge.errors import DeviceError, Error, warn_caller
 from tirbridge.runtime.threads import get_num_threads
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.script.program import Module, PrimFunc, to_laid_out
@@ -22,6 +23,7 @@ from tirbridge.tuning.database import Database
 from tirbridge.tuning.plot import check_plot, write_plot
 from tirbridge.tuning.processes import check_hardware
 from tirbridge.tuning.run import Run
+from tirbridge.tuning.sampling import sample_workloads
 from tirbridge.tuning.workload import Workload
 
 Path = str | os.PathLike[str]
@@ -40,7 +42,8 @@ def tune(
     *,
     trials: int | None = None,
     seed: int = 0,
-    sizes: Mapping[str, int] | None = None,
+    sizes: Sizes | None = None,
+    constants: Iterable[str] = (),
     inputs: Mapping[str, Any] | None = None,
     timeout: float = 10,
     progress: bool = True,
@@ -48,31 +51,36 @@ def tune(
 ) -> Schedule:
     """Search the choices of `auto_schedule` for `seconds`, or for `trials` new programs.
 
-    The result is the rules' own, unless a candidate gave the unscheduled function's result and was
-    confirmed to be faster. A later run resumes from the `database`, and `seconds=0` only reads it.
-    Candidates run with these symbolic `sizes`, and on random values for parameters that `inputs`
-    does not name. One that takes `timeout` seconds more than can be expected counts as hung.
+    The result is the rules' own, unless a candidate gave the right result and was confirmed to be
+    faster. A later run resumes from the `database`, and `seconds=0` only reads it.
+
+    `sizes` and `constants` are as for `auto_schedule`. A size with a range, or with no hint, is
+    timed at several values, and a winner is about as fast as the rules or faster at each.
+    Candidates run on random values for parameters that `inputs` does not name. One that takes
+    `timeout` seconds more than can be expected counts as hung.
     """
-    options = trials, seed, sizes or {}, inputs or {}, timeout, progress, plot
+    options = trials, seed, sizes, constants, inputs or {}, timeout, progress, plot
     return tune_functions(func, Target(target), seconds, database, executor, *options)[0]
 
 
 def _plan_workloads(
-    functions: Module, sizes: Mapping[str, int], inputs: Mapping[str, Any]
-) -> list[Workload]:
-    if not isinstance(sizes, Mapping) or not isinstance(inputs, Mapping):
-        raise TypeError("`sizes` and `inputs` are dicts, by name")
-    for name, size in sizes.items():
-        if operator.index(size) < 0:
-            raise Error(f"the size {name!r:.60} cannot be {size}")
-    workloads = [Workload(function, sizes, inputs) for function in functions.values()]
-    symbols = {name for each in workloads for name in each.symbols}
-    parameters = {p.name for each in workloads for p in each.signature.parameters}
-    for what, given, known in (("size", sizes, symbols), ("parameter", inputs, parameters)):
-        for name in given.keys() - known:
-            listed = ", ".join(sorted(known)) or "none"
-            raise Error(f"there is no {what} {name!r:.60}; the {what}s are {listed:.200}")
+    functions: Module, hints: Hints, inputs: Mapping[str, Any]
+) -> list[list[Workload]]:
+    if not isinstance(inputs, Mapping):
+        raise TypeError("`inputs` is a dict, by name")
+    workloads = [sample_workloads(function, hints, inputs) for function in functions.values()]
+    known = {p.name for each in workloads for p in each[0].signature.parameters}
+    for name in inputs.keys() - known:
+        listed = ", ".join(sorted(known)) or "none"
+        raise Error(f"there is no parameter {name!r:.60}; the parameters are {listed:.200}")
     return workloads
+
+
+def replay_into(sch: Schedule, name: str, own: Schedule) -> None:
+    """Give a function of `sch` the steps of a schedule of it alone, and their explanation."""
+    sch.work_on(name)
+    own.trace.apply_to_schedule(sch)
+    sch._verdicts += own._verdicts
 
 
 def _show(bar: "tqdm[Any]", start: float, runs: Sequence[Run], run: Run) -> None:
@@ -90,7 +98,8 @@ def tune_functions(
     executor: Executor | None = None,
     trials: int | None = None,
     seed: int = 0,
-    sizes: Mapping[str, int] = {},
+    sizes: Sizes | None = None,
+    constants: Iterable[str] = (),
     inputs: Mapping[str, Any] = {},
     timeout: float = 10,
     progress: bool = True,
@@ -115,13 +124,14 @@ def tune_functions(
         check_plot(os.fspath(plot))
         if database is not None and os.path.realpath(plot) == os.path.realpath(database):
             raise Error(f"{plot} is the database; write the plot to another file")
-    workloads = _plan_workloads(functions, sizes, inputs)
+    hints = read_hints(functions, sizes, constants)
+    workloads = _plan_workloads(functions, hints, inputs)
     threads = target.num_cores if target._stated_cores else get_num_threads()
 
     with ExitStack() as stack:
         store = stack.enter_context(closing(Database(database)))
         pairs = zip(functions.values(), workloads)
-        runs = [Run(function, target, threads, each, store) for function, each in pairs]
+        runs = [Run(function, target, threads, hints, each, store) for function, each in pairs]
         width = None
         if executor is None:
             width = min(count_host_cores(), _MOST_WORKERS)
@@ -140,10 +150,12 @@ def tune_functions(
 
     if plot is not None:
         write_plot(os.fspath(plot), {run.function.name: run.trials for run in runs})
+    winners = [run.best() for run in runs]
+    for warning in (warning for each in winners for warning in each.warnings):
+        warn_caller(warning)
     if len(runs) == 1:
-        return runs[0].best(), runs
+        return winners[0].sch, runs
     sch = Schedule(functions)
-    for run in runs:
-        sch.work_on(run.function.name)
-        run.best().trace.apply_to_schedule(sch)
+    for run, winner in zip(runs, winners):
+        replay_into(sch, run.function.name, winner.sch)
     return sch, runs

@@ -2,41 +2,42 @@
 
 import fcntl
 import json
-import math
 import os
 import pickle
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from multiprocessing.connection import Connection
-from statistics import median
-from typing import Any, NamedTuple
+from statistics import geometric_mean, median
+from typing import Any
 
-import numpy as np
-
+from tirbridge.auto.hints import Hints
 from tirbridge.compiler.lowering import compile_functions
 from tirbridge.compiler.options import Options
-from tirbridge.errors import BoundsError, Error, ScheduleError
+from tirbridge.errors import Error, ScheduleError
 from tirbridge.kernel import Kernel
-from tirbridge.runtime.arrays import Array
 from tirbridge.runtime.threads import set_num_threads
 from tirbridge.script.program import PrimFunc, to_module
 from tirbridge.target.target import Target
 from tirbridge.tuning.keys import function_key
-from tirbridge.tuning.trials import Proposal, Trial, follow, restore
+from tirbridge.tuning.measuring import Expected, Race, compute_expected, is_surely_faster
+from tirbridge.tuning.space import Space
+from tirbridge.tuning.trials import Proposal, Trial
 from tirbridge.tuning.workload import Workload
 
-# Long enough that the clock and the waking of threads do not show.
-_SAMPLE_SECONDS = 0.002
-_HOPELESS = 1.5
-# Less than this is within what the placement of code and data can do.
-_LEAST_GAIN = 0.98
+# What a candidate may lose at one size: on a few samples, and then to be confirmed.
+_SEEMING_LOSS, _MOST_LOSS = 1.15, 1.05
+# A finalist is about as fast as the best, and seems to gain this much at some size.
+_CLOSE, _PROMISING = 1.01, 0.975
 
 
-class Reference(NamedTuple):
-    is_signed: bool
-    outputs: dict[str, Array]
+@dataclass(frozen=True)
+class Reference:
+    results: list[Expected | None]
+    """For each workload, unless the function refuses its sizes."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,15 @@ class Job:
     baseline: bytes
     target: Target
     threads: int
-    workload: Workload
+    hints: Hints
+    workloads: Sequence[Workload]
     reference: Reference | None = None
 
 
-def is_surely_faster(ratios: Sequence[float]) -> bool:
-    """A sign test, which chance passes about once in 200 times, whatever the noise is like."""
-    count, wins = len(ratios), sum(ratio < _LEAST_GAIN for ratio in ratios)
-    return sum(math.comb(count, n) for n in range(wins, count + 1)) < 0.005 * (1 << count)
+def overall_ratio(ratios: Sequence[Sequence[float]], most_loss: float) -> float:
+    """From the rounds at each size. No gain at one size makes up for falling off at another."""
+    medians = list(map(median, ratios))
+    return max(medians) if max(medians) > most_loss else geometric_mean(medians)
 
 
 class Worker:
@@ -63,6 +65,8 @@ class Worker:
         start, self._job = time.perf_counter(), job
         set_num_threads(job.threads)
         self._function = pickle.loads(job.function)
+        timed = [each.sizes for each in job.workloads]
+        self._space = Space(self._function, job.target, job.hints, timed)
         baseline = pickle.loads(job.baseline)
         self._baseline, self._baseline_key = self._compile(baseline), function_key(baseline)
         return time.perf_counter() - start
@@ -75,80 +79,66 @@ class Worker:
             )
         )
 
+    @cached_property
+    def _unscheduled(self) -> Kernel:
+        return self._compile(self._function, debug=True)
+
     def compute_reference(self) -> Reference:
-        kernel, workload = self._compile(self._function, debug=True), self._job.workload
-        # A root or a logarithm of negative inputs would leave only NaNs to compare.
-        for is_signed in (True, False):
-            arguments = workload.make_arguments(is_signed)
-            try:
-                kernel(*arguments)
-            except (BoundsError, TypeError, ValueError) as error:
-                raise Error(f"{error}\ntuning needs inputs that the function accepts") from None
-            outputs = workload.outputs(arguments)
-            if not any(np.isnan(each).any() for each in outputs.values()):
-                break
-        return Reference(is_signed, outputs)
+        """Only the largest sizes must suit the function, which may assert something of them."""
+        results: list[Expected | None] = [None] * len(self._job.workloads)
+        kernels = self._baseline, lambda: self._unscheduled
+        for at, workload in enumerate(self._job.workloads):
+            with suppress(*[Error] * (at > 0)):
+                results[at] = compute_expected(workload, *kernels, self._job.threads)
+        return Reference(results)
 
     def prepare(self, reference: Reference) -> float:
-        """Returns about how long the rules' kernel runs."""
-        self._expected = reference.outputs
-        self._arguments = self._job.workload.make_arguments(reference.is_signed)
-        outputs = self._job.workload.outputs(self._arguments).values()
-        self._initial = [(array, array.copy()) for array in outputs]
-        return self._sample(self._baseline, 1)
+        """Returns about how long the rules' kernel runs, at all the sizes together."""
+        pairs = zip(self._job.workloads, reference.results)
+        self._races = [Race(each, expected, self._baseline) for each, expected in pairs if expected]
+        return sum(race.seconds for race in self._races)
 
     def schedule(self, source: Proposal | Trial) -> Trial:
-        target = self._job.target
-        if isinstance(source, Proposal):
-            sch, decisions = follow(self._function, target, source)
-        elif restored := restore(self._function, target, source):
-            sch, decisions = restored, source.decisions
-        else:
+        space = self._space
+        candidate = space.follow(source) if isinstance(source, Proposal) else space.restore(source)
+        if candidate is None:
             raise ScheduleError("the stored trace no longer applies")
-        self._scheduled, trace = sch.func, json.dumps(sch.trace.as_json())
-        self._trial = Trial(decisions, program=function_key(sch.func), trace=trace)
+        self._scheduled, trace = candidate.sch.func, json.dumps(candidate.sch.trace.as_json())
+        self._trial = Trial(candidate.decisions, program=function_key(self._scheduled), trace=trace)
         return self._trial
 
     def build(self) -> None:
         is_baseline = self._trial.program == self._baseline_key
         self._kernel = self._baseline if is_baseline else self._compile(self._scheduled)
 
-    def _sample(self, kernel: Kernel, calls: int) -> float:
-        arguments = self._arguments
-        for array, contents in self._initial:
-            array[...] = contents
-        start = time.perf_counter()
-        for _ in range(calls):
-            kernel(*arguments)
-        return (time.perf_counter() - start) / calls
-
-    def _race(self, calls: int, least: int, seconds: float) -> tuple[float, list[float]]:
-        """The candidate's time, and its ratio to the rules' in each round."""
-        times, ratios, end = [], list[float](), time.perf_counter() + seconds
-        while len(ratios) < least or time.perf_counter() < end:
-            step = 1 if len(ratios) % 2 else -1
-            pair = [self._kernel, self._baseline][::step]
-            own, other = [self._sample(kernel, calls) for kernel in pair][::step]
-            times.append(own)
-            ratios.append(own / other)
-            if len(ratios) == 2 and min(ratios) > _HOPELESS:
+    def _race(self, least: int, seconds: float, most_loss: float) -> list[list[float]]:
+        """Sets the trial's time and ratio, and returns the ratios of the rounds at each size."""
+        found: list[tuple[float, list[float]]] = []
+        for race in self._races:
+            found.append(race.run(least, seconds / len(self._races)))
+            if min(found[-1][1]) > _SEEMING_LOSS:
                 break
-        return median(times), ratios
+        ratios = [own for _, own in found]
+        self._trial.seconds, self._trial.ratio = found[0][0], overall_ratio(ratios, most_loss)
+        return ratios
 
     def measure(self, best: float) -> Trial:
         """Check the candidate and time it, and confirm it if it may beat the ratio `best`."""
         trial = self._trial
-        self._sample(self._kernel, 1)
-        if difference := self._job.workload.find_difference(self._arguments, self._expected):
-            raise Error(f"wrong result: {difference}")
-        calls = math.ceil(_SAMPLE_SECONDS / min(self._sample(self._baseline, 1) for _ in range(2)))
-        trial.status, (trial.seconds, ratios) = "timed", self._race(calls, 4, 0.04)
-        trial.ratio = 1.0 if self._kernel is self._baseline else median(ratios)
-        if trial.ratio < min(best * 1.01, _LEAST_GAIN):
-            # Afresh, since the samples that made it a finalist were picked for being low.
-            trial.seconds, ratios = self._race(calls, 12, 0.3)
-            trial.ratio = median(ratios)
-            trial.status = "confirmed" if is_surely_faster(ratios) else "timed"
+        for race in self._races:
+            race.enter(self._kernel)
+        ratios = self._race(4, 0.04, _SEEMING_LOSS)
+        trial.status = "timed"
+        if self._kernel is self._baseline:
+            trial.ratio = 1.0
+        elif (trial.ratio or 1) < min(best * _CLOSE, 1) and min(map(median, ratios)) < _PROMISING:
+            # Afresh, since the samples that made it a finalist were picked for being low, and on
+            # other memory, since where an array happens to lie can favour either kernel.
+            for race in self._races:
+                race.move()
+            ratios = self._race(14, 0.3, _MOST_LOSS)
+            if (trial.ratio or 1) < 1 and any(is_surely_faster(r, len(ratios)) for r in ratios):
+                trial.status = "confirmed"
         return trial
 
 

@@ -46,12 +46,16 @@ class Workload:
     ) -> None:
         self.signature = signature = signature_with_packings(function.operation)
         self.symbols = symbols_of(["", *(n for each in signature.shapes.values() for n in each)])
+        self.scalars = {each.name for each in signature.parameters if not each.is_buffer}
+        self.symbols |= self.scalars & sizes.keys()
         self._given = {
             each.name: self._read(each, inputs[each.name])
             for each in signature.parameters
             if each.name in inputs
         }
-        self._sizes = self._choose_sizes(sizes)
+        stated = self._read_sizes(sizes)
+        self.guessed = self.symbols - stated.keys()
+        self.sizes = self._guess_sizes(stated)
         buffers = (each.name for each in signature.parameters if each.is_buffer)
         self._shapes = {name: self._find_shape(name) for name in buffers}
         self.tolerance = self._find_tolerance(function)
@@ -64,7 +68,7 @@ class Workload:
             raise Error(f"`{parameter.name}` must be {parameter.dtype}, but is {array.dtype}")
         return array
 
-    def _choose_sizes(self, stated: Mapping[str, int]) -> dict[str, int]:
+    def _read_sizes(self, stated: Mapping[str, int]) -> dict[str, int]:
         sizes = {name: operator.index(stated[name]) for name in self.symbols & stated.keys()}
         for name, value in self._given.items():
             shape = self.signature.shapes.get(name, ())
@@ -74,7 +78,10 @@ class Workload:
                 if is_symbol and sizes.setdefault(str(symbol), size) != size:
                     known = sizes[str(symbol)]
                     raise Error(f"`{symbol}` is {known}, but `{name}` makes it {size}")
-        missing, guess = self.symbols - sizes.keys(), TYPICAL_EXTENT
+        return sizes
+
+    def _guess_sizes(self, sizes: dict[str, int]) -> dict[str, int]:
+        missing, guess = self.guessed, TYPICAL_EXTENT
         shapes = [s for s in self.signature.shapes.values() if symbols_of(["", *s]) & missing]
         while True:
             whole = sizes | dict.fromkeys(missing, guess)
@@ -89,7 +96,7 @@ class Workload:
             if given is None:
                 raise Error(f"the shape of `{name}` is not known; give it among the inputs")
             return tuple(given)
-        shape = tuple(evaluate(size, self._sizes) for size in self.signature.shapes[name])
+        shape = tuple(evaluate(size, self.sizes) for size in self.signature.shapes[name])
         if given not in (None, shape):
             raise Error(f"`{name}` must have the shape {shape}, but has {given}")
         return shape
@@ -110,11 +117,24 @@ class Workload:
                 error += coarsest(block) * math.sqrt(abs(terms))
         return _MARGIN * error
 
+    @property
+    def elements(self) -> int:
+        """Of the largest buffer that has a symbolic size."""
+        symbolic = (n for n, shape in self.signature.shapes.items() if symbols_of(["", *shape]))
+        return max((math.prod(self._shapes[name]) for name in symbolic), default=0)
+
+    @property
+    def sizes_in_order(self) -> list[str]:
+        """As the parameters bring them in."""
+        shapes = (self.signature.shapes.get(p.name, [p.name]) for p in self.signature.parameters)
+        names = (name for shape in shapes for size in shape for name in sorted(symbols_of(size)))
+        return [name for name in dict.fromkeys(names) if name in self.sizes]
+
     def key(self) -> str:
         """By position, since names do not count."""
 
         def describe(name: str) -> object:
-            value = self._given.get(name, self._sizes.get(name))
+            value = self._given.get(name, self.sizes.get(name))
             contents = digest(value.tobytes()) if isinstance(value, np.ndarray) else value
             return self._shapes.get(name), contents
 
@@ -127,9 +147,9 @@ class Workload:
         def make(each: Parameter) -> Any:
             name, is_float = each.name, "float" in each.dtype
             if not each.is_buffer:
-                return self._given.get(name, self._sizes.get(name, 0.75 if is_float else 1))
+                return self._given.get(name, self.sizes.get(name, 0.75 if is_float else 1))
             strides = self.signature.strides.get(name, ())
-            array = allocate(each, self._shapes[name], strides, self._sizes)
+            array = allocate(each, self._shapes[name], strides, self.sizes)
             if name in self._given:
                 fill(each, array, self._given[name])
             else:
@@ -147,6 +167,8 @@ class Workload:
         """Nothing if the outputs agree. Integers must be equal."""
         for name, got in self.outputs(arguments).items():
             wanted = expected[name]
+            if np.array_equal(got, wanted):
+                continue
             if "float" in str(got.dtype):
                 got, wanted = got.astype("float64"), wanted.astype("float64")
                 finite = np.abs(wanted[np.isfinite(wanted)])
@@ -157,5 +179,5 @@ class Workload:
                 agrees = got == wanted
             if not np.all(agrees):
                 at = tuple(map(int, np.unravel_index(np.argmin(agrees), got.shape)))
-                return f"{name}{list(at)} is {got[at]}, and {wanted[at]} without a schedule"
+                return f"{name}{list(at)} is {got[at]}, and {wanted[at]} in the reference"
         return ""

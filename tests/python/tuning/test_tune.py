@@ -23,10 +23,13 @@ import pytest
 import tirbridge as tb
 from support.paths import SAMPLES
 from tirbridge import script as T
+from tirbridge.auto.hints import Hints, read_hints
 from tirbridge.commands.cli import main
-from tirbridge.tuning import processes, run, worker
+from tirbridge.tuning import measuring, processes, run, worker
 from tirbridge.tuning.keys import function_key
+from tirbridge.tuning.sampling import sample_workloads
 from tirbridge.tuning.search import Search
+from tirbridge.tuning.space import Candidate, Space
 from tirbridge.tuning.trials import Decision, Proposal, Trial
 from tirbridge.tuning.workload import Workload
 
@@ -43,6 +46,8 @@ def product(A: T.Buffer((24, 64)), B: T.Buffer((64, 40)), C: T.Buffer((24, 40)))
             C[vi, vj] += A[vi, vk] * B[vk, vj]
 """
 PRODUCT = T.from_source(SOURCE)
+ROWS_SOURCE = SOURCE.replace("((24,", '(("n",').replace("24", "n")
+ROWS = T.from_source(ROWS_SOURCE)
 RENAMED = T.from_source(
     "\n" + SOURCE.replace("product", "g").replace("C", "Z").replace("B[", "W[").replace("B:", "W:")
 )
@@ -105,8 +110,116 @@ def test_the_search_visits_a_changing_tree_once_and_is_seeded():
 
 def test_noise_does_not_win():
     noise = np.random.default_rng(0).lognormal(0, 0.2, (500, 30))
-    assert sum(map(worker.is_surely_faster, noise.tolist())) <= 3
-    assert sum(map(worker.is_surely_faster, (noise * 0.7).tolist())) >= 495
+    assert sum(map(measuring.is_surely_faster, noise.tolist())) <= 3
+    assert sum(map(measuring.is_surely_faster, (noise * 0.7).tolist())) >= 495
+
+
+def test_the_search_tries_other_forms_early_and_stays_with_the_best():
+    costs = {"a": 1.0, "b": 1.2, "c": 0.8}
+    options = [f"{form} by {n}" for form in costs for n in range(10)]
+    estimates = [1 + at / 400 for at in range(30)]
+    search, proposal, forms = Search(0), Proposal((0,)), ""
+    for _ in range(9):
+        (taken,) = proposal.prefix
+        forms += options[taken][0]
+        decision = Decision("tile", options, taken, estimates)
+        search.tell(Trial([decision], ratio=costs[forms[-1]]), proposal)
+        proposal = search.ask()
+    assert forms.endswith("c" * 7)
+
+
+class Clocked:
+    """Stands for the race at one size."""
+
+    def __init__(self, ratio):
+        self.ratio = ratio
+
+    def enter(self, kernel):
+        pass
+
+    def move(self):
+        pass
+
+    def run(self, least, seconds):
+        return 1.0, [self.ratio] * least
+
+
+@pytest.mark.parametrize(
+    ("ratios", "status"),
+    [((0.9, 1.0, 1.01), "confirmed"), ((0.5, 1.0, 1.1), "timed"), ((0.99, 0.99, 0.99), "timed")],
+)
+def test_a_winner_falls_off_at_no_size(ratios, status):
+    bench = worker.Worker()
+    bench._races, bench._trial = list(map(Clocked, ratios)), Trial([])
+    bench._kernel, bench._baseline = "candidate", "rules"
+    assert bench.measure(best=1).status == status
+
+
+@pytest.mark.parametrize(
+    ("sizes", "inputs", "timed"),
+    [
+        (None, {}, [512, 65, 9, 1]),
+        ({"n": 7}, {}, [7]),
+        ({"n": (0, 2)}, {}, [2, 1]),
+        ({"n": (100, 1 << 40)}, {}, [262144, 19013, 1379, 100]),
+        ({"n": (1, 9)}, {"A": np.zeros((5, 64), "float32")}, [5]),
+    ],
+)
+def test_the_sizes_that_are_timed(sizes, inputs, timed):
+    workloads = sample_workloads(ROWS, read_hints(ROWS, sizes, ()), inputs)
+    assert [each.sizes["n"] for each in workloads] == timed
+
+
+def test_only_versions_that_are_timed_are_searched():
+    def searched(*sizes):
+        space = Space(ROWS, tb.Target(SAMPLE_TARGET), Hints(), [{"n": n} for n in sizes])
+        return {each.name.split()[0] for each in space.follow(Proposal()).decisions}
+
+    assert (searched(512), searched(1)) == ({"C"}, {"C_v0"})
+
+
+@pytest.mark.long
+def test_a_range_and_a_constant_are_tuned_and_keyed(capsys):
+    Path("k.py").write_text(ROWS_SOURCE)
+    hints = "--constant B --size n=2:9 --explain"
+    assert (
+        main(f"tune k.py {hints} --database t.db --seconds 300 --trials 3 -o s.json".split()) == 0
+    )
+    assert "stored in tiles: B" in capsys.readouterr().err
+    assert [error for status, error in rows("status, error") if status != "repeat"] == [""] * 3
+    a, b = (np.random.default_rng(1).random(shape, "float32") for shape in ((33, 64), (64, 40)))
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    assert main(["run", "k.py", "a.npy", "b.npy", "--trace", "s.json", "--constant", "B"]) == 0
+    np.testing.assert_allclose(np.load("C.npy"), a @ b, rtol=1e-5)
+
+    execute("UPDATE trials SET status = 'timed' WHERE status = 'confirmed'")
+    execute("UPDATE trials SET status = 'confirmed', ratio = 0.5 WHERE id = (SELECT max(id) FROM "
+            "trials WHERE status = 'timed' AND program != baseline)")  # fmt: skip
+
+    def explain(**hints):
+        return tb.tune(ROWS, seconds=0, database="t.db", **hints).explain()
+
+    found = explain(sizes={"n": (2, 9)}, constants=["B"])
+    assert "2.00x the speed of the rules" in found and "register tile" in found
+    assert "tuning" not in explain(sizes={"n": (2, 9)})
+    assert "tuning" not in explain(sizes={"n": 9}, constants=["B"])
+
+
+def test_a_slow_function_is_not_run_unscheduled(monkeypatch):
+    monkeypatch.setattr(measuring, "_SLOWEST_CHECKED", 0)
+    workload = Workload(PRODUCT, {}, {})
+    kernel = tb.compile(tb.auto_schedule(PRODUCT, constants=["B"]))
+    expected = measuring.compute_expected(workload, kernel, pytest.fail, 1)
+    a, b, _ = workload.make_arguments(expected.is_signed)
+    np.testing.assert_allclose(expected.outputs["C"], a @ b, atol=1e-4)
+
+
+def test_an_unscheduled_nest_is_warned_of_once():
+    text = "@T.prim_func\ndef f(A: T.Buffer((1 << 20,))):\n for i in range(1 << 20):\n  A[i] = 1.0"
+    with pytest.warns(UserWarning, match="left unscheduled") as caught:
+        tb.tune(T.from_source(text), seconds=0)
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_keys_leave_out_names_and_nothing_else():
@@ -124,14 +237,15 @@ def test_the_tolerance_allows_another_order_and_not_a_lost_term():
     assert not workload.find_difference([a, b, terms[:, ::-1].cumsum(1)[:, -1]], expected)
     halves = a.astype("float16").astype("float32") @ b
     for wrong in (terms[:, 1:].sum(1), halves, expected["C"] * np.nan):
-        assert "without a schedule" in workload.find_difference([a, b, wrong], expected)
+        assert "in the reference" in workload.find_difference([a, b, wrong], expected)
 
 
 def test_a_wrong_candidate_fails():
     other = T.from_source(SOURCE.replace("* B", "+ B"))
     pickled, threads = pickle.dumps(PRODUCT), tb.get_num_threads()
     bench = worker.Worker()
-    bench.load(worker.Job(pickled, pickled, tb.Target(), threads, Workload(PRODUCT, {}, {})))
+    workloads = [Workload(PRODUCT, {}, {})]
+    bench.load(worker.Job(pickled, pickled, tb.Target(), threads, Hints(), workloads))
     bench.prepare(bench.compute_reference())
     bench.schedule(Proposal())
     bench.build()
@@ -239,22 +353,27 @@ def test_the_sample_database_gives_its_winner(monkeypatch):
     assert_multiplies(sch)
     assert tb.tune(PRODUCT, "cpu", 0, "t.db").trace == tb.auto_schedule(PRODUCT).trace
     with monkeypatch.context() as patch:
-        patch.setattr(run, "follow", lambda function, *_: (tb.Schedule(function), []))
-        assert tb.tune(PRODUCT, SAMPLE_TARGET, 0, "t.db").trace == sch.trace
+        patch.setattr(Space, "follow", lambda *_: Candidate(tb.Schedule(PRODUCT), [], []))
+        replayed = tb.tune(PRODUCT, SAMPLE_TARGET, 0, "t.db")
+    assert replayed.trace == sch.trace and "stored trace was replayed" in replayed.explain()
     assert Path("t.db").read_bytes() == SAMPLE.read_bytes()
 
 
 def test_a_winner_serves_functions_with_other_names():
     target, workload = tb.Target("cpu"), Workload(PRODUCT, {}, {})
-    sch, decisions = run.follow(PRODUCT, target, Proposal((3,)))
+    sch, decisions, *_ = Space(PRODUCT, target, Hints(), [{}]).follow(Proposal((3,)))
     trial = Trial(decisions, "confirmed", function_key(sch.func), json.dumps(sch.trace.as_json()))
     with closing(run.Database("t.db")) as store:
-        own = run.Run(PRODUCT, target, tb.get_num_threads(), workload, store)
+        own = run.Run(PRODUCT, target, tb.get_num_threads(), Hints(), [workload], store)
+        trial.rules = run.rules_key()
         store.add(own._key, replace(trial, seconds=1.0, ratio=0.5, baseline=own._baseline))
     both = tb.tune(tb.Module({"a": PRODUCT, "b": RENAMED}), seconds=0, database="t.db")
     assert {function_key(each) for each in both.mod.values()} == {trial.program}
     assert trial.program != own._baseline
     assert_multiplies(both.mod["b"])
+    first, second = both.explain().split("function `b`")
+    assert decisions[0].options[3].splitlines()[1] in first and "block `Z`" in second
+    assert "tuning: measured at 2.00x" in second
 
 
 def test_trials_under_a_key_that_printed_a_constant_are_found():
@@ -265,13 +384,27 @@ def test_trials_under_a_key_that_printed_a_constant_are_found():
           memref.copy %W, %Y : memref<300xi32> to memref<300xi32>
           return
         }}""")["f"]
-    former, trial = "862065d17a255c689cdc0b90a7d142d0", Trial([], "failed", error="stored")
-    given = function, tb.Target("cpu"), 1, Workload(function, {}, {})
+    steps = json.dumps(tb.Schedule(function).trace.as_json())
+    trial = Trial([], "confirmed", "program", steps, 1.0, 0.25, baseline="former")
+    given = function, tb.Target("cpu"), 1, Hints(), [Workload(function, {}, {})]
     with closing(run.Database("t.db")) as store:
-        own = run.Run(*given, store)
-        assert own._key.function != former
-        store.add(own._key._replace(function=former), replace(trial, baseline=own._baseline))
-        assert [each.error for each in run.Run(*given, store).trials] == ["stored"]
+        key = run.Run(*given, store)._key
+        store.add(key._replace(function="862065d17a255c689cdc0b90a7d142d0"), trial)
+        assert not store.read(key)
+        assert "4.00x" in run.Run(*given, store).best().sch.explain()
+
+
+@pytest.mark.parametrize("sizes", [{"n": 512}, pytest.param(None, marks=pytest.mark.long)])
+def test_a_winner_of_the_release_is_found_for_a_symbolic_size(sizes):
+    sch = tb.Schedule(ROWS)
+    sch.split(sch.get_loops(sch.get_block("C"))[0], [None, 5])
+    steps = json.dumps(sch.trace.as_json())
+    target = run.target_key(tb.Target("cpu"), tb.get_num_threads())
+    arguments = "[[[512, 64], null], [[64, 40], null], [[512, 40], null]]"
+    with closing(run.Database("t.db")) as store:
+        trial = Trial([], "confirmed", function_key(sch.func), steps, 1.0, 0.5, baseline="former")
+        store.add(run.Key(function_key(ROWS), target, arguments), trial)
+    assert tb.tune(ROWS, seconds=0, database="t.db", sizes=sizes).trace == sch.trace
 
 
 def execute(statement):
@@ -324,7 +457,9 @@ def test_other_hardware_is_refused(target):
     ("options", "cause"),
     [
         ({"seconds": float("nan")}, "at least 0"),
-        ({"sizes": {"m": 1}}, "no size 'm'; the sizes are n"),
+        ({"sizes": {"m": 1}}, "no symbolic size is named 'm'"),
+        ({"constants": ["B"]}, "`B` is written"),
+        ({"inputs": {"B": np.zeros(5, "float32")}, "sizes": {"n": (1, 4)}}, "from 1 to 4"),
         ({"inputs": {"A": np.zeros(4)}}, "must be float32"),
         ({"inputs": {"A": np.zeros(5, "float32")}}, r"shape \(4,\)"),
         ({"inputs": {"B": np.zeros(5, "float32")}, "sizes": {"n": 4}}, "`n` is 4"),
@@ -353,3 +488,26 @@ def test_the_commands_apply_the_rules_and_keep_their_input(capsys):
     assert main(["tune", "k.py", "-o", "k.py"]) == 1
     assert "k.py is an input" in capsys.readouterr().err
     assert Path("k.py").read_text() == SOURCE
+
+
+def test_the_commands_give_hints_to_the_rules(capsys):
+    Path("k.py").write_text(ROWS_SOURCE)
+    hints = ["--constant", "B", "--size", "n=2:9", "--explain"]
+    assert main(["compile", "k.py", "--auto", "--emit", "script", *hints]) == 0
+    sch = tb.auto_schedule(ROWS, sizes={"n": (2, 9)}, constants=["B"])
+    assert capsys.readouterr() == (sch.mod.script(), sch.explain() + "\n")
+    assert main(["bench", "k.py", "--auto", *hints, "--size", "n=3", "--repeat", "1"]) == 0
+    assert "n=3: median" in capsys.readouterr().out
+    np.save("a.npy", np.ones((2, 64), "float32"))
+    np.save("b.npy", np.ones((64, 40), "float32"))
+    for words, cause in [
+        ("compile k.py --constant B", "needs --auto"),
+        ("bench k.py --size n=1:4", "needs --auto"),
+        ("compile k.py --auto --size n=4:", "as in n=64 or n=1:512"),
+        ("compile k.py --auto --size n=4:2", "(least, most)"),
+        ("bench k.py --size n=4 --constant Q", "no parameter is named 'Q'"),
+        ("run k.py a.npy b.npy --constant B -o b.npy", "b.npy is an input"),
+        ("tune k.py --size n=4,n=1:8", "either a number or a range"),
+    ]:
+        assert main(words.split()) == 1
+        assert cause in capsys.readouterr().err

@@ -78,6 +78,10 @@ def fuse(machine: Machine, group: FusionGroup) -> tuple[list[Loop], list[int]] |
     steps = _choose_steps(machine, group, is_heavy)
     if not steps or not machine.choices.pick(f"fuse {root.name}", [True, False]):
         return None
+    axis, step = [*steps.items()][-1]
+    scaled = (step * 2, step // 2, step * 4, step // 4, step * 16)
+    others = [n for n in scaled if 0 < n < root.axes[axis].size]
+    steps[axis] = machine.choices.pick(f"{root.name} fused step", [step, *others])
 
     outer: list[Loop] = []
     inner: list[Loop] = []

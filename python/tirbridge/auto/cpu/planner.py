@@ -1,11 +1,12 @@
 """The one planner for CPUs: lists the plans for a reduction, and picks by the cost model."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import combinations, product
 
-from tirbridge.auto.cpu.cost import CostModel, Microkernel
+from tirbridge.auto.choices import HOPELESS
+from tirbridge.auto.cpu.cost import CostModel, Microkernel, kernel_of
 from tirbridge.auto.cpu.instructions import tiled_dimension, windows
 from tirbridge.auto.cpu.machine import LEAST_PARALLEL_WORK, Machine
 from tirbridge.auto.cpu.plan import CpuPlan, Instruction, Level, Pack, Tile
@@ -19,8 +20,8 @@ _MOST_ROWS, _MOST_COLUMNS, _MOST_ROWS_OF_SUMS = 14, 8, 6
 _MOST_UNROLLED, _LONGEST_WINDOW = 64, 9
 # Steps of this many bytes leave most of each line unused.
 _FAR = 256
-# The tiles of each form for which loops are tried, and the options that a search is offered.
-_TILES_TRIED, _OFFERED = 3, 24
+# The tiles of each form for which loops are tried: by the rules, and for a search.
+_TILES_TRIED, _TILES_SEARCHED = 3, 16
 _STREAMED_DEPTHS = 16, 8, 32
 
 Handling = tuple[bool, bool]
@@ -223,7 +224,7 @@ class Planner:
         columns = 1 if tile.column is None else tile.span(tile.column)
         step = nest.count(nest.reduced) // size * columns * max((t.width for t in terms), default=1)
         fits = max(self._machine.target.caches.l2 // 2 // step, 1)
-        found = [fits, *([fits // 2, fits // 4, fits // 16] if is_all else [])]
+        found = [fits, *([fits // 2, fits // 4, fits // 8, fits // 16] if is_all else [])]
         even = (_even(_even(size, _even(size, max(n, 1))), unit) * unit for n in found)
         return [each for each in dict.fromkeys(even) if each < size]
 
@@ -320,6 +321,13 @@ class Planner:
             yield [*levels[: place - 1], *own, *levels[place:]]
         if is_all or not factors:
             yield levels
+        if is_all and order:
+            *rolled, (axis, step, _) = (Level(at, tile.span(at)) for at in order)
+            yield [*rolled, Level(axis, step)]
+            for n in (2, 4, 8) if nest.axes[axis].is_constant else ():
+                is_short = n * tile.height * tile.width <= 2 * _MOST_UNROLLED
+                if is_short and nest.axes[axis].size % (n * step) == 0:
+                    yield [*rolled, Level(axis, step * n), Level(axis, step, True)]
 
     def _threads(self, loops: Sequence[Level], packs: Sequence[Pack]) -> int:
         """As few of the first loops as give each thread work, even if a symbolic size is 1."""
@@ -353,7 +361,9 @@ class Planner:
         if tile.column not in steps and not tile.instruction.intrinsic:
             orders = [sorted(nest.reduced, key=steps.__contains__)]
         else:
-            orders = [by_size] * bool(kernel.tiled) + [nest.reduced]
+            orders = (
+                [by_size] * bool(kernel.tiled) + [nest.reduced] + [by_size, by_size[::-1]] * is_all
+            )
         stored = tuple(
             use.name
             for at, term in enumerate(terms)
@@ -386,8 +396,22 @@ class Planner:
     def _best_for(self, kernel: Microkernel) -> tuple[float, CpuPlan]:
         return min(((self.model.cycles(p), p) for p in self.plans(kernel)), key=lambda p: p[0])
 
+    def _key(self, question: Hashable) -> Hashable:
+        """All that an answer depends on, for one function and one target."""
+        nest = self.nest
+        uses = [
+            (use.name, use.dtype, use.shape, str(use.address), use.name in self._machine.constants)
+            for use in (*nest.operands, *nest.others)
+        ]
+        axes = [(axis.name, axis.size, axis.is_constant, axis.is_reduce) for axis in nest.axes]
+        own = nest.name, nest.weight, nest.is_nested, *axes, *uses
+        return question, own, self._like, *self._instructions
+
     @cached_property
     def best(self) -> tuple[float, CpuPlan] | None:
+        return self._machine.choices.recall(partial(self._key, "best"), self._find_best)
+
+    def _find_best(self) -> tuple[float, CpuPlan] | None:
         found = None
         for kernel in self.kernels(_TILES_TRIED):
             if found and self._least(kernel) >= found[0]:
@@ -396,22 +420,33 @@ class Planner:
             found = own if not found or own[0] < found[0] else found
         return found
 
+    def _search(self, least: float, best: CpuPlan) -> CpuPlan:
+        """Offer other tiles, each in its best loops, and then other loops for the one taken."""
+        choices, name = self._machine.choices, self.nest.name
+
+        def list_tiles() -> list[tuple[str, float, tuple[float, CpuPlan]]]:
+            kernels = (
+                k for k in self.kernels(_TILES_SEARCHED) if self._least(k) < HOPELESS * least
+            )
+            found = (least, best), *map(self._best_for, kernels)
+            return [(plan.kernel_text, cycles, (cycles, plan)) for cycles, plan in found]
+
+        tiles = choices.recall(partial(self._key, "tiles"), list_tiles)
+        cycles, first = choices.pick_by_cost(f"{name} tile", tiles)
+        kernel = kernel_of(first, self.model.terms(first.tile.instruction))
+
+        def list_loops() -> list[tuple[str, float, CpuPlan]]:
+            others = dict.fromkeys(self.plans(kernel, is_all=True))
+            return [(plan.loops_text, self.model.cycles(plan), plan) for plan in others]
+
+        loops = choices.recall(partial(self._key, first), list_loops)
+        return choices.pick_by_cost(f"{name} loops", [(first.loops_text, cycles, first), *loops])
+
     def choices(self) -> Iterator[CpuPlan]:
         """The plan to take, then the best of other forms, in case that a step is refused."""
         if not (best := self.best):
             return
-        choices, name = self._machine.choices, self.nest.name
-        if not choices.is_searching:
-            yield best[1]
-        else:
-            kernels = self.kernels(_OFFERED // 3)
-            ranked = sorted(((*self._best_for(k), k) for k in kernels), key=lambda each: each[0])
-            ranked.sort(key=lambda each: each[1] != best[1])
-            offered = {plan.kernel_text: (plan, kernel) for _, plan, kernel in ranked[:_OFFERED]}
-            first, kernel = offered[choices.pick(f"{name} tile", offered)]
-            others = sorted(self.plans(kernel, is_all=True), key=self.model.cycles)[:_OFFERED]
-            by_text = {plan.loops_text: plan for plan in (first, *others)}
-            yield by_text[choices.pick(f"{name} loops", by_text)]
+        yield self._search(*best) if self._machine.choices.is_searching else best[1]
         ranked_forms = sorted(map(self._best_for, self.kernels(1)), key=lambda each: each[0])
         yield from (plan for _, plan in ranked_forms)
 

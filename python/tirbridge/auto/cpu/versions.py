@@ -1,5 +1,6 @@
 """Splits the range of a symbolic size where one plan will not do for all of it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -38,6 +39,10 @@ def _segments(nests: list[Nest]) -> Iterator[list[Nest]]:
 
 def _at(machine: Machine, symbol: str, size: int) -> Machine:
     return replace(machine, sizes={**machine.sizes, symbol: size})
+
+
+def _within(machine: Machine, symbol: str, least: float, most: float) -> Machine:
+    return replace(machine, choices=machine.choices.within(symbol, least, most))
 
 
 def _cycles(machine: Machine, plans: dict[Block, CpuPlan]) -> float:
@@ -130,10 +135,12 @@ def _split(
         for copies in attempt(sch, sch.version, blocks, symbol, bounds) if smaller else ():
             for at, (bound, size) in enumerate(smaller):
                 here, mine = _at(machine, symbol, size), copies[at * len(blocks) :][: len(blocks)]
+                here = _within(here, symbol, bounds[at - 1] + 1 if at else 0, bound)
                 copied = list(map(here.read, mine))
                 for nest in copied:
                     machine.report(nest, "version", f"for {symbol} up to {bound}")
                 later.append(_split(here, copied, rows if bound == 1 else []))
+            machine = _within(machine, symbol, bounds[-1] + 1, math.inf)
         machine = _at(machine, symbol, most)
     yield machine, blocks
     for each in later:
