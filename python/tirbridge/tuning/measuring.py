@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +18,10 @@ from tirbridge.tuning.workload import Workload
 _SAMPLE_SECONDS = 0.002
 # A shorter call is first made untimed, or it would pay for what its rival left in the caches.
 _LONG_CALL = 0.01
-# A race ends once the candidate has lost every round by this much: after one, two and three.
-_HOPELESS = 3.0, 1.5, 1.2
+# A race ends once the candidate is this much slower: after one round, two and three.
+_HOPELESS = 3.0, 2.0, 1.3
+# Another process may take the core for this long, so one round that is lost by less says nothing.
+_INTERRUPTION = 0.1
 # Less than this is within what the placement of code and data can do.
 _LEAST_GAIN = 0.98
 # Unscheduled, a kernel that takes this much of a core may take most of a second.
@@ -30,6 +31,15 @@ _SLOWEST_CHECKED = 0.004
 class Expected(NamedTuple):
     is_signed: bool
     outputs: dict[str, Array]
+
+
+class Timing(NamedTuple):
+    seconds: float
+    """The candidate's least, since whatever disturbs a sample only makes it longer."""
+    ratio: float
+    """To the least of the rules' kernel."""
+    rounds: list[float]
+    """The ratio in each round."""
 
 
 def is_surely_faster(ratios: Sequence[float], tries: int = 1) -> bool:
@@ -119,16 +129,16 @@ class Race:
         self._baseline = _Call(self._baseline.kernel, workload, self._arguments)
         self._candidate = _Call(self._candidate.kernel, workload, self._arguments)
 
-    def run(self, least: int, seconds: float) -> tuple[float, list[float]]:
-        """The candidate's time, and its ratio to the rules' in each round."""
+    def run(self, least: int, seconds: float) -> Timing:
+        """At least so many rounds and seconds, unless the candidate is hopeless."""
         calls, is_short = math.ceil(_SAMPLE_SECONDS / self.seconds), self.seconds < _LONG_CALL
-        times, ratios, end = [], list[float](), time.perf_counter() + seconds
-        while len(ratios) < least or time.perf_counter() < end:
-            step = 1 if len(ratios) % 2 else -1
-            pair = [self._candidate, self._baseline][::step]
-            own, other = [call.sample(self._initial, calls, is_short) for call in pair][::step]
-            times.append(own)
-            ratios.append(own / other)
-            if min(ratios) > _HOPELESS[min(len(ratios), len(_HOPELESS)) - 1]:
+        own, other, end = list[float](), list[float](), time.perf_counter() + seconds
+        sides = [(self._candidate, own), (self._baseline, other)]
+        while len(own) < least or time.perf_counter() < end:
+            sides.reverse()
+            for call, times in sides:
+                times.append(call.sample(self._initial, calls, is_short))
+            is_telling = len(own) > 1 or own[0] - other[0] > _INTERRUPTION
+            if is_telling and min(own) > min(other) * _HOPELESS[min(len(own), len(_HOPELESS)) - 1]:
                 break
-        return median(times), ratios
+        return Timing(min(own), min(own) / min(other), [a / b for a, b in zip(own, other)])

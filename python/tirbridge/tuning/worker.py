@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from multiprocessing.connection import Connection
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from typing import Any
 
 from tirbridge.auto.hints import Hints
@@ -23,7 +23,7 @@ from tirbridge.runtime.threads import set_num_threads
 from tirbridge.script.program import PrimFunc, to_module
 from tirbridge.target.target import Target
 from tirbridge.tuning.keys import function_key
-from tirbridge.tuning.measuring import Expected, Race, compute_expected, is_surely_faster
+from tirbridge.tuning.measuring import Expected, Race, Timing, compute_expected, is_surely_faster
 from tirbridge.tuning.space import Space
 from tirbridge.tuning.trials import Proposal, Trial
 from tirbridge.tuning.workload import Workload
@@ -51,12 +51,6 @@ class Job:
     hints: Hints
     workloads: Sequence[Workload]
     reference: Reference | None = None
-
-
-def overall_ratio(ratios: Sequence[Sequence[float]], most_loss: float) -> float:
-    """From the rounds at each size. No gain at one size makes up for falling off at another."""
-    medians = list(map(median, ratios))
-    return max(medians) if max(medians) > most_loss else geometric_mean(medians)
 
 
 class Worker:
@@ -111,33 +105,35 @@ class Worker:
         is_baseline = self._trial.program == self._baseline_key
         self._kernel = self._baseline if is_baseline else self._compile(self._scheduled)
 
-    def _race(self, least: int, seconds: float, most_loss: float) -> list[list[float]]:
-        """Sets the trial's time and ratio, and returns the ratios of the rounds at each size."""
-        found: list[tuple[float, list[float]]] = []
+    def _race(self, least: int, seconds: float, most_loss: float) -> list[Timing]:
+        """Sets the trial's time and ratio. No gain at one size makes up for a loss at another."""
+        timings: list[Timing] = []
         for race in self._races:
-            found.append(race.run(least, seconds / len(self._races)))
-            if min(found[-1][1]) > _SEEMING_LOSS:
+            timings.append(race.run(least, seconds / len(self._races)))
+            if timings[-1].ratio > most_loss:
                 break
-        ratios = [own for _, own in found]
-        self._trial.seconds, self._trial.ratio = found[0][0], overall_ratio(ratios, most_loss)
-        return ratios
+        ratios = [each.ratio for each in timings]
+        self._trial.seconds = timings[0].seconds
+        self._trial.ratio = max(ratios) if max(ratios) > most_loss else geometric_mean(ratios)
+        return timings
 
     def measure(self, best: float) -> Trial:
         """Check the candidate and time it, and confirm it if it may beat the ratio `best`."""
         trial = self._trial
         for race in self._races:
             race.enter(self._kernel)
-        ratios = self._race(4, 0.04, _SEEMING_LOSS)
+        least = min(each.ratio for each in self._race(4, 0.04, _SEEMING_LOSS))
         trial.status = "timed"
         if self._kernel is self._baseline:
             trial.ratio = 1.0
-        elif (trial.ratio or 1) < min(best * _CLOSE, 1) and min(map(median, ratios)) < _PROMISING:
+        elif (trial.ratio or 1) < min(best * _CLOSE, 1) and least < _PROMISING:
             # Afresh, since the samples that made it a finalist were picked for being low, and on
             # other memory, since where an array happens to lie can favour either kernel.
             for race in self._races:
                 race.move()
-            ratios = self._race(14, 0.3, _MOST_LOSS)
-            if (trial.ratio or 1) < 1 and any(is_surely_faster(r, len(ratios)) for r in ratios):
+            timings = self._race(14, 0.3, _MOST_LOSS)
+            is_sure = any(is_surely_faster(each.rounds, len(timings)) for each in timings)
+            if is_sure and (trial.ratio or 1) < 1:
                 trial.status = "confirmed"
         return trial
 

@@ -141,7 +141,7 @@ class Clocked:
         pass
 
     def run(self, least, seconds):
-        return 1.0, [self.ratio] * least
+        return measuring.Timing(1.0, self.ratio, [self.ratio] * least)
 
 
 @pytest.mark.parametrize(
