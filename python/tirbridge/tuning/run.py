@@ -20,7 +20,7 @@ from tirbridge.tuning.keys import function_key, target_key
 from tirbridge.tuning.processes import Answer, Task, perform, release
 from tirbridge.tuning.sampling import arguments_key
 from tirbridge.tuning.search import Search
-from tirbridge.tuning.space import Candidate, Space
+from tirbridge.tuning.space import Candidate, SearchSpace
 from tirbridge.tuning.trials import Proposal, Trial, rank_winners
 from tirbridge.tuning.worker import Job, Reference
 from tirbridge.tuning.workload import Workload
@@ -60,7 +60,7 @@ class Run:
         )
         arguments = arguments_key(workloads, hints)
         self._key = Key(function_key(function), target_key(target, threads), arguments)
-        self._space = Space(function, target, hints, [each.sizes for each in workloads])
+        self._space = SearchSpace(function, target, hints, [each.sizes for each in workloads])
         self._rules = self._space.follow(Proposal())
         self._baseline = function_key(self._rules.sch.func)
         plain, ruled = pickle.dumps(function), pickle.dumps(self._rules.sch.func)

@@ -25,7 +25,7 @@ class Candidate(NamedTuple):
     """Whether it came from a stored trace, and not from the rules."""
 
 
-class Space:
+class SearchSpace:
     def __init__(
         self, function: PrimFunc, target: Target, hints: Hints, timed: Sequence[Mapping[str, int]]
     ) -> None:

@@ -24,7 +24,7 @@ from tirbridge.script.program import PrimFunc, to_module
 from tirbridge.target.target import Target
 from tirbridge.tuning.keys import function_key
 from tirbridge.tuning.measuring import Expected, Race, Timing, compute_expected, is_surely_faster
-from tirbridge.tuning.space import Space
+from tirbridge.tuning.space import SearchSpace
 from tirbridge.tuning.trials import Proposal, Trial
 from tirbridge.tuning.workload import Workload
 
@@ -60,7 +60,7 @@ class Worker:
         set_num_threads(job.threads)
         self._function = pickle.loads(job.function)
         timed = [each.sizes for each in job.workloads]
-        self._space = Space(self._function, job.target, job.hints, timed)
+        self._space = SearchSpace(self._function, job.target, job.hints, timed)
         baseline = pickle.loads(job.baseline)
         self._baseline, self._baseline_key = self._compile(baseline), function_key(baseline)
         return time.perf_counter() - start

@@ -29,7 +29,7 @@ from tirbridge.tuning import measuring, processes, run, worker
 from tirbridge.tuning.keys import function_key
 from tirbridge.tuning.sampling import sample_workloads
 from tirbridge.tuning.search import Search
-from tirbridge.tuning.space import Candidate, Space
+from tirbridge.tuning.space import Candidate, SearchSpace
 from tirbridge.tuning.trials import Decision, Proposal, Trial
 from tirbridge.tuning.workload import Workload
 
@@ -172,7 +172,7 @@ def test_the_sizes_that_are_timed(sizes, inputs, timed):
 
 def test_only_versions_that_are_timed_are_searched():
     def searched(*sizes):
-        space = Space(ROWS, tb.Target(SAMPLE_TARGET), Hints(), [{"n": n} for n in sizes])
+        space = SearchSpace(ROWS, tb.Target(SAMPLE_TARGET), Hints(), [{"n": n} for n in sizes])
         return {each.name.split()[0] for each in space.follow(Proposal()).decisions}
 
     assert (searched(512), searched(1)) == ({"C"}, {"C_v0"})
@@ -353,7 +353,7 @@ def test_the_sample_database_gives_its_winner(monkeypatch):
     assert_multiplies(sch)
     assert tb.tune(PRODUCT, "cpu", 0, "t.db").trace == tb.auto_schedule(PRODUCT).trace
     with monkeypatch.context() as patch:
-        patch.setattr(Space, "follow", lambda *_: Candidate(tb.Schedule(PRODUCT), [], []))
+        patch.setattr(SearchSpace, "follow", lambda *_: Candidate(tb.Schedule(PRODUCT), [], []))
         replayed = tb.tune(PRODUCT, SAMPLE_TARGET, 0, "t.db")
     assert replayed.trace == sch.trace and "stored trace was replayed" in replayed.explain()
     assert Path("t.db").read_bytes() == SAMPLE.read_bytes()
@@ -361,7 +361,7 @@ def test_the_sample_database_gives_its_winner(monkeypatch):
 
 def test_a_winner_serves_functions_with_other_names():
     target, workload = tb.Target("cpu"), Workload(PRODUCT, {}, {})
-    sch, decisions, *_ = Space(PRODUCT, target, Hints(), [{}]).follow(Proposal((3,)))
+    sch, decisions, *_ = SearchSpace(PRODUCT, target, Hints(), [{}]).follow(Proposal((3,)))
     trial = Trial(decisions, "confirmed", function_key(sch.func), json.dumps(sch.trace.as_json()))
     with closing(run.Database("t.db")) as store:
         own = run.Run(PRODUCT, target, tb.get_num_threads(), Hints(), [workload], store)
