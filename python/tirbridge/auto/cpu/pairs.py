@@ -15,8 +15,8 @@ _CHAINS = 4
 _LEAST_ROUNDS = 8
 # Shorter rows are over sooner if each lane gathers the terms of one.
 _LEAST_VECTORS = 4
-# The terms of one thread's task.
-_CHUNK = 1 << 16
+# The terms of one thread's task, and the fewest tasks that are worth the threads.
+_CHUNK, _LEAST_CHUNKS = 1 << 16, 4
 # The results of a strip stay in the first-level cache, and its rows are long enough to prefetch.
 _WIDEST_STRIP = 1024
 
@@ -104,10 +104,39 @@ def share_long_row(machine: Machine, subject: Subject) -> Outcome:
     return Outcome(f"it takes the best result of `{parts.name}`")
 
 
-def rules_for_pair(machine: Machine, nest: Nest) -> list[Rule[Machine]]:
-    is_known = all(axis.is_constant for axis in nest.axes)
+def _rules_at_one_size(machine: Machine, nest: Nest) -> list[Rule[Machine]]:
+    is_open = not nest.symbols <= machine.sizes.keys()
     is_few = nest.count(nest.spatial) < machine.target.num_cores and not nest.is_nested
-    is_long = nest.count(nest.reduced) >= 4 * _CHUNK or not (
-        is_known or nest.symbols <= {*machine.sizes}
-    )
+    is_long = is_open or nest.count(nest.reduced) >= _LEAST_CHUNKS * _CHUNK
     return [*[share_long_row] * (is_few and is_long), *_vector_rules(machine, nest)]
+
+
+def _find_length(machine: Machine, nest: Nest) -> str | None:
+    """The symbolic size that alone is the length of its contiguous rows, if it may vary."""
+    axis = _closest_axis(nest, list(range(len(nest.axes))))
+    if axis is None or nest.reduced != [axis] or nest.is_nested:
+        return None
+    extent = machine.sch.get(nest.axes[axis].loop).extent
+    least, most = machine.ranges.get(str(extent), (0, 1))
+    return str(extent) if extent in nest.symbols and least < most else None
+
+
+@rule("versions by length")
+def choose_by_length(machine: Machine, subject: Subject) -> Outcome:
+    """Short rows take fewer lanes, and only a long one is worth the threads."""
+    nest, lanes = subject.nest, _lanes(machine, subject.nest)
+    symbol = str(_find_length(machine, nest))
+    limits = [_LEAST_VECTORS * lanes, _CHAINS * _LEAST_ROUNDS * lanes]
+    sizes = [limits[0] // 2, limits[0] * 2, limits[1] * 4]
+    if nest.count(nest.spatial) < machine.target.num_cores:
+        limits, sizes = [*limits[1:], _LEAST_CHUNKS * _CHUNK], [*sizes[1:], machine.tasks * _CHUNK]
+    copies = machine.sch.version([nest.block], symbol, [limit - 1 for limit in limits])
+    for block, size in zip([*copies, nest.block], sizes):
+        own = replace(machine, sizes={**machine.sizes, symbol: size})
+        apply_first(own, _rules_at_one_size(own, own.read(block)), Subject(own.read(block)))
+    return Outcome(f"for {symbol} below {limits[0]}, below {limits[1]}, and from there on")
+
+
+def rules_for_pair(machine: Machine, nest: Nest) -> list[Rule[Machine]]:
+    varies = _find_length(machine, nest) is not None
+    return [*[choose_by_length] * varies, *_rules_at_one_size(machine, nest)]
