@@ -9,6 +9,7 @@ from tirbridge.auto.cpu.grouping import group_stages
 from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.plan import CpuPlan
 from tirbridge.auto.cpu.reductions import plan_for
+from tirbridge.auto.pairs import is_paired
 from tirbridge.auto.protocol import attempt
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
@@ -116,6 +117,7 @@ def _split(
     batches = [each for each in symbols if each not in machine.ranges and _is_batch(nests, each)]
     machine = replace(machine, sizes={**machine.sizes, **dict.fromkeys(batches, 1)})
     sums = [nest for nest in nests if nest.reduced and nest.is_plain and not nest.is_nested]
+    sums = [nest for nest in sums if not is_paired(machine, nest)]
     later: list[Iterator[tuple[Machine, list[Block]]]] = []
     for symbol in (each for each in symbols if each not in batches):
         least, most = machine.ranges.get(symbol, (1, _PROBES[0]))
