@@ -23,8 +23,15 @@ from tirbridge.auto.cpu.planner import Planner
 from tirbridge.auto.cpu.signed_bytes import shift_factor
 from tirbridge.auto.groups import find_epilogue
 from tirbridge.auto.normalize import fuse_groups, has_own_loops, separate_groups
-from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, apply_first, attempt, rule
-from tirbridge.errors import ScheduleError
+from tirbridge.auto.protocol import (
+    DeclinedError,
+    Outcome,
+    Subject,
+    apply_first,
+    attempt,
+    first_accepted,
+    rule,
+)
 from tirbridge.schedule.computation import Nest, Use
 from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.tensorize.instruction import IntrinsicInfo
@@ -157,22 +164,22 @@ def emit_first(
     planner: Planner, machine: Machine, epilogue: Nest | None = None
 ) -> tuple[CpuPlan, Emitted]:
     """Take the steps of the best plan that is not refused."""
-    refusals: dict[CpuPlan, Exception] = {}
-    for plan in islice((each for each in planner.choices() if each not in refusals), _MOST_TRIED):
-        terms = planner.model.terms(plan.tile.instruction)
-        try:
-            with machine.sch._all_or_nothing():
-                emitted = emit(
-                    machine, planner.nest, plan, terms, epilogue.block if epilogue else None
-                )
-        except (ScheduleError, MismatchError) as refusal:
-            refusals[plan] = refusal
-            continue
-        for reason in refusals.values():
-            machine.report(planner.nest, "a plan", reason, is_taken=False)
-        machine.constants.difference_update(plan.constants)
-        return plan, emitted
-    raise next(iter(refusals.values()), DeclinedError("its loops are too short for vectors"))
+
+    def take(plan: CpuPlan) -> tuple[CpuPlan, Emitted]:
+        terms, block = (
+            planner.model.terms(plan.tile.instruction),
+            epilogue.block if epilogue else None,
+        )
+        return plan, emit(machine, planner.nest, plan, terms, block)
+
+    options = (partial(take, plan) for plan in islice(planner.choices(), _MOST_TRIED))
+    (plan, emitted), refusals = first_accepted(
+        machine.sch, options, "its loops are too short for vectors"
+    )
+    for reason in refusals:
+        machine.report(planner.nest, "a plan", reason, is_taken=False)
+    machine.constants.difference_update(plan.constants)
+    return plan, emitted
 
 
 @rule("register tiling")
