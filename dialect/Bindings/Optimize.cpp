@@ -171,6 +171,24 @@ struct SpareTangledLoops : llvm::PassInfoMixin<SpareTangledLoops> {
   bool *found;
 };
 
+/// A register tile is already as unrolled as its schedule wants. For a symbolic
+/// depth LLVM would add copies and a remainder loop to each of its variants,
+/// which takes long to compile and may spill the accumulators.
+struct KeepTilesRolled : llvm::PassInfoMixin<KeepTilesRolled> {
+  static llvm::PreservedAnalyses run(llvm::Function &function,
+                                     llvm::FunctionAnalysisManager &analyses) {
+    auto isVector = [](llvm::PHINode &phi) {
+      return phi.getType()->isVectorTy();
+    };
+    llvm::LoopInfo &loops = analyses.getResult<llvm::LoopAnalysis>(function);
+    for (llvm::Loop *loop : loops.getLoopsInPreorder())
+      if (llvm::any_of(loop->getHeader()->phis(), isVector))
+        llvm::addStringMetadataToLoop(loop, "llvm.loop.unroll.runtime.disable",
+                                      1);
+    return llvm::PreservedAnalyses::all();
+  }
+};
+
 /// The loop vectorizer computes both sides of every branch. So one that goes
 /// the same way in all iterations, around costly code, first leaves its loop.
 struct UnswitchCostlyBranches : llvm::PassInfoMixin<UnswitchCostlyBranches> {
@@ -233,9 +251,11 @@ static void runPipeline(llvm::Module &module, llvm::TargetMachine &machine,
   llvm::PassBuilder builder(&machine, tuning, std::nullopt, &callbacks);
   builder.registerVectorizerStartEPCallback(
       [&](llvm::FunctionPassManager &passes, llvm::OptimizationLevel) {
-        if (!isGpu)
+        if (!isGpu) {
           passes.addPass(
               llvm::createFunctionToLoopPassAdaptor(UnswitchCostlyBranches()));
+          passes.addPass(KeepTilesRolled());
+        }
         passes.addPass(SpareTangledLoops{{}, &hasTangledLoop});
       });
   builder.registerModuleAnalyses(modules);
