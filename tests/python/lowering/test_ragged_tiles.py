@@ -181,10 +181,10 @@ def test_a_parallel_loop_wakes_threads_only_for_enough_work():
     kernel, before = tb.compile(function), tb.get_num_threads()
 
     def count_new_threads(size):
-        y, threads = np.zeros((size, size), "float32"), len(os.listdir("/proc/self/task"))
+        y, threads = np.zeros((size, size), "float32"), set(os.listdir("/proc/self/task"))
         kernel(y)
         np.testing.assert_array_equal(y, np.tri(size, k=-1))
-        return len(os.listdir("/proc/self/task")) - threads
+        return len(set(os.listdir("/proc/self/task")) - threads)
 
     # More than there are, so that waking the pool starts one.
     tb.set_num_threads(len(os.listdir("/proc/self/task")) + 2)
