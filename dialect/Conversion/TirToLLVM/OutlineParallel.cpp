@@ -14,6 +14,22 @@ namespace mlir::tir {
 
 namespace {
 
+/// Constants and vectors are computed again in the outlined body. LLVM can then
+/// fold them, and it aborts on some functions that take masks as arguments.
+void capture(Value value, SetVector<Value> &captured,
+             SetVector<Operation *> &rebuilt) {
+  Operation *op = value.getDefiningOp();
+  bool isVector = op && isa<VectorType>(value.getType()) && isPure(op) &&
+                  op->getNumRegions() == 0;
+  if (!isVector && !matchPattern(value, m_Constant())) {
+    captured.insert(value);
+  } else if (!rebuilt.contains(op)) {
+    for (Value operand : op->getOperands())
+      capture(operand, captured, rebuilt);
+    rebuilt.insert(op);
+  }
+}
+
 struct OutlineLoop : OpRewritePattern<scf::ParallelOp> {
   OutlineLoop(MLIRContext *context, SymbolTable &symbols, int64_t leastWork)
       : OpRewritePattern(context), symbols(symbols), leastWork(leastWork) {}
@@ -29,14 +45,12 @@ struct OutlineLoop : OpRewritePattern<scf::ParallelOp> {
     SetVector<Value> used;
     getUsedValuesDefinedAbove(loop.getRegion(), used);
     LLVMTypeConverter converter(getContext());
-    SmallVector<Value> captured, constants;
+    SetVector<Value> captured;
+    SetVector<Operation *> rebuilt;
+    for (Value value : used)
+      capture(value, captured, rebuilt);
     SmallVector<Type> fields;
-    for (Value value : used) {
-      if (matchPattern(value, m_Constant())) {
-        constants.push_back(value);
-        continue;
-      }
-      captured.push_back(value);
+    for (Value value : captured) {
       fields.push_back(converter.convertType(value.getType()));
       if (!fields.back())
         return rewriter.notifyMatchFailure(loop, "a value has no LLVM type");
@@ -45,7 +59,8 @@ struct OutlineLoop : OpRewritePattern<scf::ParallelOp> {
     Location loc = loop.getLoc();
     auto closureType = LLVM::LLVMStructType::getLiteral(getContext(), fields);
     func::FuncOp range =
-        outlineBody(loop, parent.getSymName(), captured, constants);
+        outlineBody(loop, parent.getSymName(), captured.getArrayRef(),
+                    rebuilt.getArrayRef());
     func::FuncOp task = emitTask(range, closureType);
 
     Type word = rewriter.getI64Type();
@@ -85,7 +100,8 @@ struct OutlineLoop : OpRewritePattern<scf::ParallelOp> {
 
   /// A function of the captured values, a first iteration and an end.
   func::FuncOp outlineBody(scf::ParallelOp loop, StringRef parentName,
-                           ValueRange captured, ValueRange constants) const {
+                           ValueRange captured,
+                           ArrayRef<Operation *> rebuilt) const {
     OpBuilder builder(getContext());
     Location loc = loop.getLoc();
     SmallVector<Type> types(captured.getTypes());
@@ -110,8 +126,8 @@ struct OutlineLoop : OpRewritePattern<scf::ParallelOp> {
     builder.setInsertionPointToStart(&range.front());
     IRMapping mapping;
     mapping.map(captured, range.getArguments());
-    for (Value constant : constants)
-      builder.clone(*constant.getDefiningOp(), mapping);
+    for (Operation *op : rebuilt)
+      builder.clone(*op, mapping);
     auto serial =
         scf::ForOp::create(builder, loc, range.getArgument(captured.size()),
                            range.getArgument(captured.size() + 1),
