@@ -13,6 +13,8 @@ from tirbridge.schedule.handles import Loop
 _LEAST_ROWS = 96
 # A row shorter than this is over before its loops have started.
 _LEAST_ELEMENTS = 256
+# Rows of symbolic length may be short, and then each stage waits for the last unless some overlap.
+_OVERLAPPED_ROWS = 4
 
 
 def _least_step(machine: Machine, group: FusionGroup, axis: int) -> int:
@@ -42,6 +44,10 @@ def _move_in(machine: Machine, stages: list[Nest], loop: Loop, has_subgroups: bo
                 stages = [nest for nest in stages if all(nest is not n for n, _ in inner.members)]
 
 
+def _has_symbolic_rows(group: FusionGroup) -> bool:
+    return any(not nest.axes[at].is_constant for nest, _ in group.members for at in nest.reduced)
+
+
 def _choose_steps(machine: Machine, group: FusionGroup, is_heavy: bool) -> dict[int, int]:
     """How much of each shared axis one iteration takes, for those that it does not take whole."""
     root = group.root
@@ -60,6 +66,8 @@ def _choose_steps(machine: Machine, group: FusionGroup, is_heavy: bool) -> dict[
             n.count() // n.count([own[at] for at in (*steps, axis)]) for n, own in group.members
         )
         step = max(step, -(-_LEAST_ELEMENTS // most))
+        if axis == group.shared[-1] and _has_symbolic_rows(group):
+            step = max(step, _OVERLAPPED_ROWS)
         if step > 1 and root.axes[axis].is_constant:
             # Even parts, if some are not much larger.
             step = next((n for n in range(step, min(2 * step, size) + 1) if size % n == 0), step)
