@@ -272,7 +272,7 @@ class CostModel:
             )
             stalls = _stalls(cache, stream.sets, kept - 1, loops.visits)
             burst = own - compute / passes if passes > 1 else 0
-            busy, exposed = busy + own, exposed + max(own * cache.exposed, burst) + stalls
+            busy, exposed = busy + own + stalls, exposed + max(own * cache.exposed, burst) + stalls
         return busy, exposed
 
     def cycles(self, plan: CpuPlan) -> float:
@@ -297,8 +297,8 @@ class CostModel:
         if not self._is_cached:
             results = [self._output.footprint(each) for each in loops.extents[: home + 1]]
             written = _traffic(last, results, home, loops.visits)
-            far += written
-            far_exposed += written * last.exposed + _stalls(last, results, home, loops.visits)
+            stalls = _stalls(last, results, home, loops.visits)
+            far, far_exposed = far + written + stalls, far_exposed + written * last.exposed + stalls
         alone = max(compute + near_exposed + far_exposed, max(near, far) + 0.2 * compute)
         alone += sum(self._pack(kernel, pack, loops) for pack in plan.packs if pack.depth)
         ahead = [self._pack(kernel, pack, loops) for pack in plan.packs if not pack.depth]

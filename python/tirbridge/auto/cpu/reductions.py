@@ -71,8 +71,12 @@ def _join_axes(machine: Machine, nest: Nest) -> Nest:
         while left:
             runs.insert(0, contiguous_run(nest, left[-1], left))
             left = left[: -len(runs[0])]
-    if not any(run[1:] for run in runs) or nest.is_nested or not has_own_loops(nest):
+    if not any(run[1:] for run in runs):
         return nest
+    if nest.is_nested or not has_own_loops(nest):
+        for run in (run for run in runs if run[1:] and run[0] in nest.reduced):
+            attempt(machine.sch, machine.sch.fuse, *nest.loops(run))
+        return machine.read(nest.block)
     return next(iter(attempt(machine.sch, fuse_groups, machine, nest, runs)), nest)
 
 

@@ -1,5 +1,6 @@
 """Applies the rules for CPUs to each stage of a function."""
 
+from tirbridge.auto.axes import output_axis
 from tirbridge.auto.cpu.elementwise import schedule_elementwise
 from tirbridge.auto.cpu.fusion import fuse
 from tirbridge.auto.cpu.grouping import group_stages
@@ -14,6 +15,7 @@ from tirbridge.auto.cpu.reductions import (
 from tirbridge.auto.cpu.versions import make_versions
 from tirbridge.auto.groups import FusionGroup, find_epilogue
 from tirbridge.auto.inlining import inline_producers
+from tirbridge.auto.normalize import separate_groups
 from tirbridge.auto.pairs import is_paired
 from tirbridge.auto.protocol import Rule, Subject, apply_first, attempt
 from tirbridge.schedule.computation import Nest
@@ -44,7 +46,20 @@ def _schedule_group(machine: Machine, group: FusionGroup) -> None:
         machine.share(loops, sizes)
 
 
+def _separate_groups(machine: Machine, blocks: list[Block]) -> None:
+    """Give the groups of a group norm a loop in its last stage, so that the sums can move there."""
+    nests = list(map(machine.read, blocks))
+    sums = {use.name for nest in nests if nest.reduced for use in nest.outputs}
+    for nest in (nest for nest in nests if nest.is_plain and not nest.reduced):
+        uses = [use for use in nest.inputs if use.name in sums]
+        divided = {at for use in uses for at in use.axes if use.stride(at) is None}
+        if divided and output_axis(nest) not in divided:
+            attempt(machine.sch, separate_groups, machine, nest)
+
+
 def schedule_for_cpu(machine: Machine, blocks: list[Block]) -> None:
-    for version, own in make_versions(machine, inline_producers(machine, blocks)):
+    blocks = inline_producers(machine, blocks)
+    _separate_groups(machine, blocks)
+    for version, own in make_versions(machine, blocks):
         for group in group_stages(list(map(version.read, own))):
             _schedule_group(version, group)
