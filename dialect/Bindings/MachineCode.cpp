@@ -5,11 +5,9 @@
 
 #include "mlir/CAPI/IR.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/Analysis/LoopInfo.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
-#include "llvm/IR/Dominators.h"
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IRReader/IRReader.h"
@@ -172,31 +170,6 @@ static std::string linkLibrary(llvm::Module &module, const std::string &path) {
              : "";
 }
 
-/// LLVM simplifies a function, inlines it into the wrapper that unpacks its
-/// arguments, and simplifies it again. Only scalar loops gain from that.
-static void optimizeOnce(llvm::Function &function) {
-  if (!function.hasLocalLinkage() || !function.hasOneUse())
-    return;
-  auto *call = llvm::dyn_cast<llvm::CallInst>(function.user_back());
-  if (!call || call->getCalledFunction() != &function ||
-      call->getFunction()->size() != 1)
-    return;
-  llvm::DominatorTree dominators(function);
-  llvm::LoopInfo loops(dominators);
-  auto hasVectors = [](llvm::BasicBlock *block) {
-    return llvm::any_of(*block, [](llvm::Instruction &step) {
-      return step.getType()->isVectorTy() ||
-             (llvm::isa<llvm::StoreInst>(step) &&
-              step.getOperand(0)->getType()->isVectorTy());
-    });
-  };
-  for (llvm::Loop *loop : loops.getLoopsInPreorder())
-    if (llvm::none_of(loop->blocks(), hasVectors))
-      return;
-  if (!loops.empty())
-    function.addFnAttr(llvm::Attribute::NoInline);
-}
-
 static void keepFirstError(const llvm::DiagnosticInfo *info, void *string) {
   auto &error = *static_cast<std::string *>(string);
   if (info->getSeverity() != llvm::DS_Error || !error.empty())
@@ -238,7 +211,6 @@ Result<std::string> tirbridge::emitCode(MlirOperation source,
   if (!additions.library.empty() &&
       !(error = linkLibrary(*module, additions.library)).empty())
     return {"", error};
-  llvm::for_each(*module, optimizeOnce);
   optimize(*module, *machine, cancellation);
   if (cancellation.isRequested)
     return {"", "the compile was cancelled"};

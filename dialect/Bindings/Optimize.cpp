@@ -103,6 +103,32 @@ static void outlineStages(llvm::Function &function) {
   }
 }
 
+static bool hasVectors(llvm::BasicBlock *block) {
+  return llvm::any_of(*block, [](llvm::Instruction &step) {
+    return step.getType()->isVectorTy() ||
+           (llvm::isa<llvm::StoreInst>(step) &&
+            step.getOperand(0)->getType()->isVectorTy());
+  });
+}
+
+/// LLVM simplifies a function, inlines it into the wrapper that unpacks its
+/// arguments, and simplifies it again. Only scalar loops gain from that.
+static void optimizeOnce(llvm::Function &function) {
+  if (!function.hasLocalLinkage() || !function.hasOneUse())
+    return;
+  auto *call = llvm::dyn_cast<llvm::CallInst>(function.user_back());
+  if (!call || call->getCalledFunction() != &function ||
+      call->getFunction()->size() != 1)
+    return;
+  llvm::DominatorTree dominators(function);
+  llvm::LoopInfo loops(dominators);
+  for (llvm::Loop *loop : loops.getLoopsInPreorder())
+    if (llvm::none_of(loop->blocks(), hasVectors))
+      return;
+  if (!loops.empty())
+    function.addFnAttr(llvm::Attribute::NoInline);
+}
+
 static void prepareSharedMemory(llvm::Module &module) {
   constexpr unsigned kShared = 3;
   for (llvm::GlobalVariable &global : module.globals()) {
@@ -173,16 +199,14 @@ struct SpareTangledLoops : llvm::PassInfoMixin<SpareTangledLoops> {
 
 /// A register tile is already as unrolled as its schedule wants. For a symbolic
 /// depth LLVM would add copies and a remainder loop to each of its variants,
-/// which takes long to compile and may spill the accumulators.
-struct KeepTilesRolled : llvm::PassInfoMixin<KeepTilesRolled> {
+/// which takes long to compile and may spill the accumulators. A vectorized
+/// loop over a short row would spend its time choosing among them.
+struct KeepVectorLoopsRolled : llvm::PassInfoMixin<KeepVectorLoopsRolled> {
   static llvm::PreservedAnalyses run(llvm::Function &function,
                                      llvm::FunctionAnalysisManager &analyses) {
-    auto isVector = [](llvm::PHINode &phi) {
-      return phi.getType()->isVectorTy();
-    };
     llvm::LoopInfo &loops = analyses.getResult<llvm::LoopAnalysis>(function);
     for (llvm::Loop *loop : loops.getLoopsInPreorder())
-      if (llvm::any_of(loop->getHeader()->phis(), isVector))
+      if (llvm::any_of(loop->blocks(), hasVectors))
         llvm::addStringMetadataToLoop(loop, "llvm.loop.unroll.runtime.disable",
                                       1);
     return llvm::PreservedAnalyses::all();
@@ -254,7 +278,7 @@ static void runPipeline(llvm::Module &module, llvm::TargetMachine &machine,
         if (!isGpu) {
           passes.addPass(
               llvm::createFunctionToLoopPassAdaptor(UnswitchCostlyBranches()));
-          passes.addPass(KeepTilesRolled());
+          passes.addPass(KeepVectorLoopsRolled());
         }
         passes.addPass(SpareTangledLoops{{}, &hasTangledLoop});
       });
@@ -275,6 +299,7 @@ void tirbridge::optimize(llvm::Module &module, llvm::TargetMachine &machine,
     prepareSharedMemory(module);
     return runPipeline(module, machine, cancellation);
   }
+  llvm::for_each(module, optimizeOnce);
   annotate(module);
   expandMissingInstructions(module, machine);
   for (llvm::Function *function :

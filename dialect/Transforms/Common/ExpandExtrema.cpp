@@ -1,5 +1,6 @@
 // Expands the minimum and maximum of floats, with -0 less than +0.
 
+#include "Analysis/IndexAnalysis.h"
 #include "Transforms/Common/MathBuilder.h"
 #include "Transforms/Common/Passes.h"
 
@@ -48,8 +49,65 @@ struct ExpandExtremum : OpRewritePattern<Op> {
   }
 };
 
+/// LLVM cannot vectorize an expanded extremum. So a short loop that takes the
+/// extremum of neighbours, such as the lanes of a partial result, becomes a
+/// tree.
+template <typename Op>
+struct ReduceAsTree : OpRewritePattern<scf::ForOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(scf::ForOp loop,
+                                PatternRewriter &rewriter) const override {
+    constexpr int64_t kMostLanes = 256;
+    int64_t count = getConstantIntValue(loop.getUpperBound()).value_or(0);
+    if (loop.getNumResults() != 1 || !isZeroInteger(loop.getLowerBound()) ||
+        !isOneInteger(loop.getStep()) || count < 4 || count > kMostLanes ||
+        !llvm::isPowerOf2_64(count) || !isa<FloatType>(loop.getType(0)))
+      return rewriter.notifyMatchFailure(loop, "not a power of two of scalars");
+    auto update = loop.getYieldedValues()[0].getDefiningOp<Op>();
+    Value carried = loop.getRegionIterArg(0);
+    if (!update || !llvm::is_contained(update->getOperands(), carried))
+      return rewriter.notifyMatchFailure(loop, "it carries no extremum");
+    Value term = update.getLhs() == carried ? update.getRhs() : update.getLhs();
+    auto load = term.getDefiningOp<memref::LoadOp>();
+    if (!load || load.getIndices().size() != 1 ||
+        !load.getMemRefType().isLastDimUnitStride() ||
+        !loop.isDefinedOutsideOfLoop(load.getMemref()) ||
+        !llvm::all_of(*loop.getBody(), [&](Operation &op) {
+          return &op == load || isPure(&op);
+        }))
+      return rewriter.notifyMatchFailure(loop, "it does more than load terms");
+    IndexAnalysis analysis;
+    IndexExpr first = analysis.read(load.getIndices()[0]) -
+                      analysis.read(loop.getInductionVar());
+    if (first.overflowed || !first.allValues([&](Value value) {
+          return loop.isDefinedOutsideOfLoop(value);
+        }))
+      return rewriter.notifyMatchFailure(loop, "its terms are not neighbours");
+
+    Location loc = loop.getLoc();
+    Value lanes = vector::LoadOp::create(
+        rewriter, loc, VectorType::get(count, term.getType()), load.getMemref(),
+        analysis.emit(rewriter, loc, first));
+    for (int64_t half = count / 2; half > 0; half /= 2) {
+      auto take = [&](int64_t from) -> Value {
+        return vector::ShuffleOp::create(
+            rewriter, loc, lanes, lanes,
+            llvm::to_vector(llvm::seq(from, from + half)));
+      };
+      Value low = take(0), high = take(half);
+      lanes = Op::create(rewriter, loc, low, high);
+    }
+    Value last = vector::ExtractOp::create(rewriter, loc, lanes, 0);
+    rewriter.replaceOpWithNewOp<Op>(loop, loop.getInitArgs()[0], last);
+    return success();
+  }
+};
+
 struct ExpandExtrema : impl::ExpandExtremaPassBase<ExpandExtrema> {
   void runOnOperation() override {
+    walkPatterns<ReduceAsTree<arith::MinimumFOp>,
+                 ReduceAsTree<arith::MaximumFOp>>(getOperation());
     walkPatterns<ExpandExtremum<arith::MinimumFOp>,
                  ExpandExtremum<arith::MaximumFOp>>(getOperation());
   }

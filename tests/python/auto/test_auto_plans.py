@@ -160,3 +160,31 @@ def test_any_plan_gives_the_product(seed):
     sch = apply_rules(program, tb.Target(), choices, hints)
     assert "a plan declined" not in sch.explain(), sch.explain()
     check_dense(tb.compile(sch), *sizes, **kind, bind=bind)
+
+
+def test_every_version_reads_a_padded_constant_in_place():
+    kind = {"x": "bfloat16", "w": "bfloat16"}
+    target = AVX512.replace("cascadelake", "znver4")
+    text = tb.auto_schedule(dense("m", 45, 131, **kind), target, constants=["W"]).explain()
+    assert "stored in tiles: W" in text and "pack W" not in text
+
+
+def test_few_rows_of_signed_bytes_do_not_sum_the_weights():
+    program = dense("m", 64, 64, "int8", "int8", "int32")
+    assert "W_sum" not in tb.auto_schedule(program, AVX512, constants=["W"]).explain()
+
+
+def test_a_mask_that_is_the_same_for_all_threads_compiles():
+    """LLVM aborted if the threads were passed one."""
+    inside, points = "1 <= h <= 112 and 1 <= w <= 112", {"c": 8, "h": 56, "w": 56}
+    program = function(
+        {"X": (8, 112, 112), "W": (8, 3, 3), "Y": (8, 56, 56)},
+        {"P": (8, 113, 113)},
+        stage(
+            f"P[c, h, w] = T.if_then_else({inside}, X[c, h - 1, w - 1], 0.0)",
+            {"c": 8, "h": 113, "w": 113},
+        ),
+        stage("Y[c, h, w] += P[c, 2 * h + r, 2 * w + s] * W[c, r, s]", points, {"r": 3, "s": 3}),
+    )
+    code = tb.compile(tb.auto_schedule(program, AVX512), AVX512).source("llvm")
+    assert not any("x i1>" in line for line in code.splitlines() if line.startswith("define"))

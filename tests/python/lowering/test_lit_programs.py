@@ -20,7 +20,7 @@ PROGRAMS = sorted(
         "Pipelines/matmul",
     ]
     for path in LIT.glob(f"{pattern}.mlir")
-    if not path.stem.startswith(("substitute-intrinsics", "expand-extrema", "approximate-in"))
+    if not path.stem.startswith(("substitute-intrinsics", "expand-", "approximate-in"))
 )
 MLIR_TYPES = {"i1": "bool", "index": "int64", "bf16": ml_dtypes.bfloat16}
 

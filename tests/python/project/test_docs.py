@@ -142,7 +142,7 @@ def test_every_step_is_listed():
     ]
     listed = {call.partition("(")[0] for calls in cells for call in calls}
     methods = {name for name in dir(tb.Schedule) if not name.startswith("_")}
-    assert listed == methods - {"func", "mod", "trace", "copy", "show", "work_on"}
+    assert listed == methods - {"func", "mod", "trace", "copy", "show", "work_on", "explain"}
 
 
 def test_the_stored_formats_have_their_versions():

@@ -54,7 +54,11 @@ class _PlanEmitter:
         """Give scratch to the output and to the packed inputs. Returns the output's copy."""
         sch, nest, packs = self._sch, self._nest, self._plan.packs
         unfolded = {0, *(pack.term + 1 for pack in packs if self._needs_unfolding(pack))}
-        now = stage(self._machine, nest, unfolded, self._instruction.steps, self._plan.constants)
+        stored = [
+            name for name, each in self._machine.laid_out.items() if each == self._instruction
+        ]
+        stored += self._plan.constants
+        now = stage(self._machine, nest, unfolded, self._instruction.steps, stored)
         fillers = find_fillers(sch, nest.block)
         for pack in packs:
             name = now.operands[pack.term + 1].name

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from tirbridge.auto.cpu.plan import Instruction
 from tirbridge.auto.protocol import Context, attempt
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Loop
@@ -22,6 +23,9 @@ def has_work_to_share(nests: Sequence[Nest]) -> bool:
 @dataclass(frozen=True)
 class Machine(Context):
     """One function being scheduled for one CPU."""
+
+    laid_out: dict[str, Instruction] = field(default_factory=dict)
+    """The constants that a plan has stored in tiles, padded for its instruction."""
 
     def lanes(self, nest: Nest) -> int:
         """How many results fill a register. Halves are computed in single precision."""

@@ -13,6 +13,8 @@ from tirbridge.schedule.computation import Nest, Use
 
 # Each row takes an address register, and wide tiles make panels that outgrow the cache.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_ROWS_OF_SUMS = 14, 8, 6
+# A symbolic edge gets a copy of the tile for each of its sizes.
+_MOST_SYMBOLIC_ROWS, _MOST_SYMBOLIC_COLUMNS = 8, 4
 # Steps of this many bytes leave most of each line unused.
 _FAR = 256
 
@@ -75,6 +77,7 @@ class Microkernels:
         if window := windows(instruction).get(number + 1):
             (use,) = term.uses
             is_whole = not ragged_axes(nest, instruction.steps) & use.axes
+            is_whole |= self._machine.laid_out.get(use.name) == instruction
             if use.scope != window.wanted.scope or not (is_whole or is_stored):
                 return [_PACKED if tile.column in term.axes else _CONVERTED]
             if is_stored:
@@ -121,6 +124,10 @@ class Microkernels:
         def counts(axis: int | None, most: int) -> list[int]:
             if axis is None:
                 return [1]
+            if not nest.axes[axis].is_constant:
+                most = min(
+                    most, _MOST_SYMBOLIC_ROWS if axis == tile.row else _MOST_SYMBOLIC_COLUMNS
+                )
             unit = tile.span(axis)
             found = range(1, min(most, ceildiv(nest.axes[axis].size, unit)) + 1)
             for at, term in enumerate(terms):

@@ -183,6 +183,7 @@ def emit_first(
     for reason in refusals:
         machine.report(planner.nest, "a plan", reason, is_taken=False)
     machine.constants.difference_update(plan.constants)
+    machine.laid_out.update(dict.fromkeys(plan.constants, plan.tile.instruction))
     return plan, emitted
 
 

@@ -26,7 +26,8 @@ def shift_factor(machine: Machine, nest: Nest, instruction: Instruction) -> list
     if f"{instruction.name}.shifted" not in NAMES or nest.is_nested:
         return []
     sch, (repeated, laned) = machine.sch, (nest.operands[at] for at in instruction.operands[1:])
-    if _reuse(nest, laned) >= _AMPLE_REUSE:
+    # With a symbolic size, a call may have too few rows to pay for summing the weights.
+    if _reuse(nest, laned) >= _AMPLE_REUSE and not nest.symbols:
         copy, *rest = sch.shift_operand(nest.block, repeated.name)
         finish_copy(machine, copy)
     elif _reuse(nest, repeated) >= _LEAST_REUSE:

@@ -18,6 +18,7 @@ _PROBES = 2048, 128, 32, 16, 8, 4, 2, 1
 """The sizes at which plans are compared. Any size above the first is like it."""
 _MOST_VERSIONS = 4
 _ENOUGH_ROWS = 32
+_LEAST_SPREAD = 1.5
 # A plan serves a size if it is within this of the best there. The model knows nothing of fusion,
 # which evens out the differences between large sizes.
 _MOST_REGRET, _MOST_REGRET_IF_LARGE, _LARGE = 1.12, 1.25, 128
@@ -79,6 +80,9 @@ def _find_ranges(machine: Machine, sums: list[Block], symbol: str) -> list[tuple
                 if between > bound and _cycles(there, own) > _cycles(there, plans):
                     break
                 bound = between
+            # A version for a sliver of the range is not worth its compile time.
+            if found[1:] and found[-1][0] < _LEAST_SPREAD * bound:
+                bound = found.pop()[0]
             found, plans = [*found, (bound, size)], own
         above = size
     return found

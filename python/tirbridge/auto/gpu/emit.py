@@ -10,7 +10,7 @@ from tirbridge.auto.axes import output_axis
 from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu
 from tirbridge.auto.gpu.plan import Fetch, GpuPlan
 from tirbridge.auto.gpu.planner import GpuPlanner
-from tirbridge.auto.normalize import normalize
+from tirbridge.auto.normalize import find_fillers, normalize
 from tirbridge.intrinsics.cuda import LANES, TILE, fragment_digits, join_digits, name_of_load
 from tirbridge.ir.dtypes import bytes_of
 from tirbridge.layout.index import Index
@@ -140,6 +140,11 @@ class _GpuEmitter:
             if operand.source == "stored packed":
                 self._store_packed(use, operand, own)
         matmul = normalize(device, block, plan.block)
+        given, fillers = {use.name for use in self._nest.others}, find_fillers(sch, block)
+        # What the init reads, such as a bias, may have been padded too.
+        for name in sorted({use.name for use in device.read(block).others} & {*fillers} - given):
+            pad = device.read(fillers[name])
+            device.bind_threads(pad.loops(pad.spatial), _PACKING_THREADS)
         fetches = []
         for operand, load, name in zip(plan.operands, matmul.loads, matmul.buffers):
             if operand.is_transposed:
