@@ -188,3 +188,14 @@ def test_a_mask_that_is_the_same_for_all_threads_compiles():
     )
     code = tb.compile(tb.auto_schedule(program, AVX512), AVX512).source("llvm")
     assert not any("x i1>" in line for line in code.splitlines() if line.startswith("define"))
+
+
+def test_threads_share_a_sum_of_symbolic_length():
+    total = function({"X": ("n",), "Y": (1,)}, {}, stage("Y[u] += X[i]", {"u": 1}, {"i": "n"}))
+    sch = tb.auto_schedule(total, "cpu -num-cores=2")
+    assert "partial sums" in sch.explain() and "T.parallel" in sch.func.script()
+    kernel = tb.compile(sch)
+    for n in (0, 1, 700, 32768, 100_001):
+        x = np.random.default_rng(n).random(n, "float32")
+        kernel(x, y := np.ones(1, "float32"))
+        np.testing.assert_allclose(y, x.sum(dtype="float64"), rtol=1e-5)

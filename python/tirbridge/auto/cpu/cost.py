@@ -26,6 +26,8 @@ _UNITS, _LATENCY = 2, 4
 _COPIED, _TURNED = 2.0, 5.0
 # Cycles to enter and leave the loops of one tile, and to start and join the threads.
 _STARTED, _FORKED = 20, 3000
+# AMX has eight registers of its own, of 1 KiB each.
+_TILE_BITS = 8 * 8192
 # A prefetcher follows this many runs of lines at a time.
 _STREAMS = 16
 # The bytes that a core has under way while it computes.
@@ -158,7 +160,12 @@ class CostModel:
                 held += registers * (tile.width if has_column else 1)
             else:
                 passing = max(passing, registers + (ops > 0))
-        return self._target.vector_registers - sums * len(self.nest.outputs) - held - passing
+        intrinsic = tile.instruction.intrinsic
+        has_tiles = intrinsic and "amx-tile" in intrinsic.features
+        count = (
+            _TILE_BITS // self._target.vector_bits if has_tiles else self._target.vector_registers
+        )
+        return count - sums * len(self.nest.outputs) - held - passing
 
     def _step(self, kernel: Microkernel, height: int, width: int) -> float:
         """The cycles in which so many instructions each take one step of the reduction."""
@@ -234,6 +241,10 @@ class CostModel:
             is_turned = term.patterns[0].step(lane)[0] != 1 or tile.instruction.intrinsic
             each += _TURNED * bool(is_turned)
             each *= max(self.lanes / tile.span(lane), 1)
+            axis = self.nest.axes[lane]
+            if is_turned and not axis.is_constant and axis.size < self.lanes:
+                # Only whole squares are transposed in registers.
+                each = _COPIED * self.lanes
         return length * 8 / self._target.vector_bits * each
 
     def _streams(

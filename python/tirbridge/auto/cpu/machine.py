@@ -11,6 +11,8 @@ from tirbridge.schedule.handles import Loop
 
 LEAST_PARALLEL_WORK = 1 << 17
 """Fewer instructions, on single elements, are over before another thread would have started."""
+UNBOUNDED = 2048
+"""The size to plan for in the last version, which takes all sizes above the others."""
 _TASKS_EACH = 8
 
 

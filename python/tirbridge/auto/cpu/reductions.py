@@ -17,7 +17,7 @@ from tirbridge.auto.cpu.instructions import (
     vector_instructions,
     waste,
 )
-from tirbridge.auto.cpu.machine import LEAST_PARALLEL_WORK, Machine
+from tirbridge.auto.cpu.machine import LEAST_PARALLEL_WORK, UNBOUNDED, Machine
 from tirbridge.auto.cpu.plan import CpuPlan, Instruction
 from tirbridge.auto.cpu.planner import Planner
 from tirbridge.auto.cpu.signed_bytes import shift_factor
@@ -39,6 +39,8 @@ from tirbridge.tensorize.matching import choose_instruction
 
 _MOST_TRIED = 4
 _SHORT, _DEEP = 128, 16384
+# The terms in each part of a sum of symbolic length.
+_PART = 1 << 15
 # A strided input is gathered into a dense copy if each element is then used this often.
 _LEAST_REUSE = 16
 # With more padding than this, a dot product takes whole groups of axes instead of one of each.
@@ -219,9 +221,9 @@ def share_long_sum(machine: Machine, subject: Subject) -> Outcome:
     """Give each thread a part of a long reduction that has too few results to share out."""
     sch, nest = machine.sch, subject.nest
     first = next(at for at in nest.reduced if nest.axes[at].size > 1)
-    if not nest.axes[first].is_constant:
-        raise DeclinedError("its first reduce axis has a symbolic extent")
     step = -(-nest.axes[first].size // machine.tasks)
+    if not nest.axes[first].is_constant:
+        step = -(-_PART * nest.axes[first].size // nest.count(nest.reduced))
     # Whole vectors in each part, if this is the axis that they lie along.
     step = -(-step // 64) * 64 if step > 1024 else step
     parts = machine.read(sch.rfactor(sch.split(nest.axes[first].loop, [None, step])[0], 0))
@@ -234,4 +236,7 @@ def is_long_sum(machine: Machine, nest: Nest) -> bool:
     results, sizes = nest.count(nest.spatial), [nest.axes[at].size for at in nest.spatial]
     is_small = nest.is_contraction and max(sizes) <= _SHORT and results <= _SHORT**2
     has_few = results < machine.target.num_cores or (is_small and nest.count(nest.reduced) >= _DEEP)
-    return has_few and not nest.is_nested and nest.count() >= 4 * LEAST_PARALLEL_WORK
+    sums = [nest.axes[at] for at in nest.reduced]
+    is_unbounded = any(axis.size >= UNBOUNDED and not axis.is_constant for axis in sums)
+    is_long = is_unbounded or nest.count() >= 4 * LEAST_PARALLEL_WORK
+    return has_few and is_long and not nest.is_nested

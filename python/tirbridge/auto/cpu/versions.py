@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tirbridge.auto.cpu.cost import CostModel
 from tirbridge.auto.cpu.grouping import group_stages
-from tirbridge.auto.cpu.machine import Machine
+from tirbridge.auto.cpu.machine import UNBOUNDED, Machine
 from tirbridge.auto.cpu.plan import CpuPlan
 from tirbridge.auto.cpu.reductions import plan_for
 from tirbridge.auto.pairs import is_paired
@@ -14,8 +14,8 @@ from tirbridge.auto.protocol import attempt
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
 
-_PROBES = 2048, 128, 32, 16, 8, 4, 2, 1
-"""The sizes at which plans are compared. Any size above the first is like it."""
+_PROBES = UNBOUNDED, 128, 32, 16, 8, 4, 2, 1
+"""The sizes at which plans are compared."""
 _MOST_VERSIONS = 4
 _ENOUGH_ROWS = 32
 _LEAST_SPREAD = 1.5
@@ -54,7 +54,7 @@ def _cycles(machine: Machine, plans: dict[Block, CpuPlan]) -> float:
 
 def _find_ranges(machine: Machine, sums: list[Block], symbol: str) -> list[tuple[int, int]]:
     """The greatest size of each version and the size to plan it for, from the last to the first."""
-    least, most = machine.ranges.get(symbol, (1, _PROBES[0]))
+    least, most = machine.ranges.get(symbol, (1, UNBOUNDED))
     sizes = [most, *(size for size in _PROBES if least < size < most), max(least, 1)]
     found: list[tuple[int, int]] = []
     first: dict[Block, CpuPlan] = {}
@@ -124,14 +124,14 @@ def _split(
     sums = [nest for nest in sums if not is_paired(machine, nest)]
     later: list[Iterator[tuple[Machine, list[Block]]]] = []
     for symbol in (each for each in symbols if each not in batches):
-        least, most = machine.ranges.get(symbol, (1, _PROBES[0]))
+        least, most = machine.ranges.get(symbol, (1, UNBOUNDED))
         own = [nest for nest in sums if symbol in nest.symbols]
         if least == most or not own:
             continue
         _, *smaller = _find_ranges(machine, [nest.block for nest in own], symbol)
         smaller = smaller[: max(_MOST_VERSIONS - 1 - len(later), 1)][::-1]
         # With one row in each, as in decoding, the members of a batch must be the rows.
-        single = replace(machine, sizes={**dict.fromkeys(batches, _PROBES[0]), symbol: 1})
+        single = replace(machine, sizes={**dict.fromkeys(batches, UNBOUNDED), symbol: 1})
         products = [single.read(nest.block) for nest in own if batches]
         products = [nest for nest in products if _has_rows_first(nest)]
         rows = [each for each in batches if least <= 1 and not _is_batch(products, each)]
