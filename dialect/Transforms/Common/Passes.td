@@ -216,5 +216,6 @@ def ExpandExtremaPass : TirPass<"tir-expand-extrema"> {
     `--arith-expand` gives the right side of two zeros, so its result depends on
     which side was a constant. LLVM's own expansion for x86 is slower, and
     branches in scalar code. An op whose constant makes the tie right is left alone.
+    A short loop that takes the extremum of neighbouring elements becomes a tree of vector ops.
   }];
 }

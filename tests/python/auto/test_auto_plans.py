@@ -199,3 +199,24 @@ def test_threads_share_a_sum_of_symbolic_length():
         x = np.random.default_rng(n).random(n, "float32")
         kernel(x, y := np.ones(1, "float32"))
         np.testing.assert_allclose(y, x.sum(dtype="float64"), rtol=1e-5)
+
+
+def test_a_product_with_no_init_and_a_symbolic_depth():
+    """Its sums may be empty, so the copies of a ragged output do not shrink to a tile."""
+    program = script(
+        'X: T.Buffer((500, "k"), "uint8"), W: T.Buffer(("k", 30), "int8"), '
+        'Y: T.Buffer((500, 30), "int32")',
+        """
+        for i, j, r in T.grid(500, 30, k):
+            with T.block("Y"):
+                vi, vj, vr = T.axis.remap("SSR", [i, j, r])
+                Y[vi, vj] += T.int32(X[vi, vr]) * T.int32(W[vr, vj])
+        """,
+    )
+    sch = tb.auto_schedule(program, sizes={"k": 256})
+    assert "T.unroll(500)" not in sch.func.script()
+    kernel, rng = tb.compile(sch), np.random.default_rng(0)
+    for k in (0, 9):
+        x, w = rng.integers(0, 256, (500, k), "uint8"), rng.integers(-128, 128, (k, 30), "int8")
+        kernel(x, w, y := np.ones((500, 30), "int32"))
+        np.testing.assert_array_equal(y, 1 + x.astype("int32") @ w)

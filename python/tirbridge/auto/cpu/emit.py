@@ -1,5 +1,6 @@
 """The one emitter for CPUs: turns a plan into public steps."""
 
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.packing import needs_unfolding, tile_layout
 from tirbridge.auto.cpu.plan import CpuPlan, Pack
 from tirbridge.auto.cpu.terms import Term
-from tirbridge.auto.normalize import find_drain, find_fillers, stage
-from tirbridge.auto.protocol import attempt
+from tirbridge.auto.normalize import find_drain, find_fillers, ragged_axes, stage
+from tirbridge.auto.protocol import DeclinedError, attempt
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.layout.tracing import fresh_indices
 from tirbridge.schedule.computation import Nest, Use
@@ -53,7 +54,12 @@ class _PlanEmitter:
     def _stage_for_intrinsic(self) -> Block:
         """Give scratch to the output and to the packed inputs. Returns the output's copy."""
         sch, nest, packs = self._sch, self._nest, self._plan.packs
-        unfolded = {0, *(pack.term + 1 for pack in packs if self._needs_unfolding(pack))}
+        unfolded = {pack.term + 1 for pack in packs if self._needs_unfolding(pack)}
+        output = nest.outputs[0]
+        is_padded = bool(ragged_axes(nest, self._instruction.steps) & output.axes)
+        # Padding gives it scratch too.
+        if not (is_padded and all(map(output.is_plain_in, output.axes))):
+            unfolded.add(0)
         stored = [
             name for name, each in self._machine.laid_out.items() if each == self._instruction
         ]
@@ -113,6 +119,17 @@ class _PlanEmitter:
         if nest.has_init:
             sch.decompose_reduction(block, nest.axes[nest.reduced[-1]].loop)
 
+    def _move_sums(self, start: Block | None, drain: Block, home: Loop, depth: int) -> None:
+        """Copy in and out just the sums of one iteration of `home`, which has `depth` loops."""
+        self._sch.reverse_compute_at(drain, home)
+        if start:
+            self._sch.compute_at(start, home)
+            steps = {level.axis: level.step for level in self._plan.loops[:depth]}
+            count = math.prod(steps.get(at, self._nest.axes[at].size) for at in self._nest.spatial)
+            # A sum that may be empty leaves elements that no iteration reads, but all must copy.
+            if self._machine.read(start).count() > 2 * count:
+                raise DeclinedError("its copies do not shrink to a tile")
+
     def _store_constants(self) -> None:
         for at, term in enumerate(self._terms):
             readers = (copy for pack, copy in self._copies.items() if pack.term == at)
@@ -156,10 +173,10 @@ class _PlanEmitter:
         home = loops[depth - 1] if depth else None
         if home is None and nest.is_nested and not is_partial:
             home = sch.add_unit_loop(loops[0])
-        if home:
-            sch.reverse_compute_at(drain, home)
-        if home and start:
-            sch.compute_at(start, home)
+        # Otherwise the sums stay whole, and are copied before and after all the loops.
+        is_moved = bool(home and attempt(sch, self._move_sums, start, drain, home, depth))
+        if is_partial and home and not is_moved:
+            raise DeclinedError("its partial results cannot be combined tile by tile")
         uses = {use.name: use for use in staged.inputs}
         for pack, copy in self._copies.items():
             if pack.depth:
@@ -169,7 +186,7 @@ class _PlanEmitter:
         if not is_partial:
             self._lay_out(self._block, staged.outputs[0], 0, None)
             for copy in filter(None, (start, drain)):
-                finish_copy(machine, copy, is_small)
+                finish_copy(machine, copy, is_small and is_moved)
 
         has_init = bool(summed) and (nest.has_init or is_partial)
         if intrinsic and has_init:
