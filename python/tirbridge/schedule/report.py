@@ -20,7 +20,7 @@ def explain(verdicts: Sequence[Verdict]) -> str:
     if not verdicts:
         return "No rule has looked at this schedule. Its trace lists the steps."
     stages: dict[str, dict[str, list[str]]] = {}
-    for each in verdicts:
+    for each in dict.fromkeys(verdicts):
         heading = each.rule if each.is_taken else f"{each.rule} declined"
         text = f"{heading}: {each.detail}".replace(" \n", "\n").replace("\n", "\n  ")
         stages.setdefault(each.function, {}).setdefault(each.stage, []).append(text)

@@ -84,7 +84,7 @@ class CostModel:
         self._ways = caches.l1 // PAGE
         self._caches = (
             _CacheLevel(0.8 * caches.l1, 2, 0.1, 3),
-            _CacheLevel(0.7 * caches.l2, 7, 0.3, 24),
+            _CacheLevel(0.55 * caches.l2, 7, 0.3, 24),
         )
         uses = (*nest.inputs, *nest.outputs)
         self._is_cached = sum(use.size * use.width for use in uses) <= self._caches[-1].room

@@ -59,7 +59,8 @@ def _find_ranges(machine: Machine, sums: list[Block], symbol: str) -> list[tuple
     found: list[tuple[int, int]] = []
     first: dict[Block, CpuPlan] = {}
     plans: dict[Block, CpuPlan] = {}
-    above = most
+    # Long chains take seconds to compile, for each version.
+    above, limit = most, _MOST_VERSIONS - (len(sums) > 2)
     for size in dict.fromkeys(sizes):
         here, own = _at(machine, symbol, size), {}
         best = last = float(_CALL)
@@ -73,7 +74,7 @@ def _find_ranges(machine: Machine, sums: list[Block], symbol: str) -> list[tuple
         regret = _MOST_REGRET if size < _LARGE else _MOST_REGRET_IF_LARGE
         if not found:
             found, first, plans = [(size, size)], own, own
-        elif last > regret * best and len(found) < _MOST_VERSIONS:
+        elif last > regret * best and len(found) < limit:
             own, bound = plans | own, size
             for between in (size + (above - size) * n // 4 for n in (1, 2, 3)):
                 there = _at(machine, symbol, between)
