@@ -26,6 +26,7 @@ _UNITS, _LATENCY = 2, 4
 _COPIED, _TURNED = 2.0, 5.0
 # Cycles to enter and leave the loops of one tile, and to start and join the threads.
 _STARTED, _FORKED = 20, 3000
+_OVERLAPPED = 8
 # AMX has eight registers of its own, of 1 KiB each.
 _TILE_BITS = 8 * 8192
 # A prefetcher follows this many runs of lines at a time.
@@ -167,7 +168,7 @@ class CostModel:
         )
         return count - sums * len(self.nest.outputs) - held - passing
 
-    def _step(self, kernel: Microkernel, height: int, width: int) -> float:
+    def _step(self, kernel: Microkernel, height: int, width: int, latency: int) -> float:
         """The cycles in which so many instructions each take one step of the reduction."""
         instruction = kernel.tile.instruction
         chains = 1 if instruction.intrinsic else self._registers(instruction, 0)
@@ -176,7 +177,7 @@ class CostModel:
             count = (height if has_row else 1) * (width if has_column else 1)
             loads, ops = loads + count * slots, ops + count * own
             waits += max(height - self._ways + 2, 0) * is_aliased
-        return max(ops / _UNITS, loads / _UNITS, _LATENCY) + 0.15 * loads + 0.5 + waits
+        return max(ops / _UNITS, loads / _UNITS, latency) + 0.15 * loads + 0.5 + waits
 
     def compute(self, kernel: Microkernel) -> float:
         """The cycles of the tiles and their write-back, if nothing waited for memory."""
@@ -195,8 +196,11 @@ class CostModel:
             )
         depth = math.prod(trips[at] for at in nest.reduced)
         others = math.prod(trips[at] for at in nest.spatial if at not in tile.counts)
+        # The core starts the next short row before it has finished the last.
+        is_short = tile.column not in steps and depth <= _OVERLAPPED
+        latency, started = (1, 2) if is_short else (_LATENCY, _STARTED)
         total = others * sum(
-            a * b * (depth * self._step(kernel, height, width) + _STARTED)
+            a * b * (depth * self._step(kernel, height, width, latency) + started)
             for a, height in parts[0]
             for b, width in parts[1]
         )

@@ -12,7 +12,8 @@ from tirbridge.auto.cpu.terms import Term
 
 # The most instructions that unrolling may put in one loop body, and the longest loop it takes.
 _MOST_UNROLLED, _LONGEST_WINDOW = 64, 9
-_STREAMED_DEPTHS = 16, 8, 32
+# The rows of an input that are read side by side: for one row of sums, for more, and in a search.
+_STREAMED_DEPTHS = 8, 16, 4, 32
 
 
 class LoopOrders:
@@ -93,7 +94,8 @@ class LoopOrders:
             return
         if can_block and deepest is not None:
             # An input that is read in place goes by a few whole rows at a time.
-            few = [n * tile.span(deepest) for n in _STREAMED_DEPTHS[: None if is_all else 1]]
+            counts = _STREAMED_DEPTHS if is_all else [_STREAMED_DEPTHS[tile.height > 1]]
+            few = [n * tile.span(deepest) for n in counts]
             depths += [n for n in few if n < nest.axes[deepest].size]
             cuts = [[], *([Level(deepest, each)] for each in depths)]
         for block, cut in product(
