@@ -129,7 +129,7 @@ def OutlineParallelPass : TirPass<"tir-outline-parallel", "ModuleOp",
     threads, as does one whose work depends on data, a `while` or a call.
   }];
   let options = [
-    Option<"leastWork", "least-work", "int64_t", "8192",
+    Option<"leastWork", "least-work", "int64_t", "20000",
            "The fewest scalar or vector ops that are worth waking a thread for">];
 }
 

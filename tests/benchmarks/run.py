@@ -197,7 +197,7 @@ def compiling():
         rounds=9,
         warm_up=False,
     )
-    yield Row("parse, schedule and compile", seconds, "TVM", peer, most_cost=4)
+    yield Row("parse, schedule and compile", seconds, "TVM", peer, most_cost=1.5)
 
 
 def stages():

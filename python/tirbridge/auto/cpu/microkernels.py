@@ -121,10 +121,16 @@ class Microkernels:
         nest, tile = self.nest, kernel.tile
         has_lanes = tile.column in tile.instruction.steps
 
+        is_stored = bool(kernel.tiled - kernel.packed) or any(
+            use.name in self._machine.laid_out for use in nest.inputs
+        )
+
         def counts(axis: int | None, most: int) -> list[int]:
             if axis is None:
                 return [1]
-            if not nest.axes[axis].is_constant:
+            # One tile for all the rows reads packed weights just once.
+            is_whole = axis == tile.row and is_stored and nest.axes[axis].size <= most
+            if not (nest.axes[axis].is_constant or is_whole):
                 most = min(
                     most, _MOST_SYMBOLIC_ROWS if axis == tile.row else _MOST_SYMBOLIC_COLUMNS
                 )

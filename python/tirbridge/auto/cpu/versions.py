@@ -14,8 +14,8 @@ from tirbridge.auto.protocol import attempt
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
 
-_PROBES = UNBOUNDED, 128, 32, 16, 8, 4, 2, 1
-"""The sizes at which plans are compared."""
+_PROBES = UNBOUNDED, 128, 32, 16, 13, 7, 4, 2, 1
+"""The sizes at which plans are compared. Some leave an awkward remainder."""
 _MOST_VERSIONS = 4
 _ENOUGH_ROWS = 32
 _LEAST_SPREAD = 1.5
