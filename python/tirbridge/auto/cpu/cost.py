@@ -26,6 +26,7 @@ _UNITS, _LATENCY = 2, 4
 _COPIED, _TURNED = 2.0, 5.0
 # Cycles to enter and leave the loops of one tile, and to start and join the threads.
 _STARTED, _FORKED = 20, 3000
+# The steps of a sum that is short enough to overlap the next one.
 _OVERLAPPED = 8
 # AMX has eight registers of its own, of 1 KiB each.
 _TILE_BITS = 8 * 8192
@@ -63,6 +64,18 @@ class _Loops(NamedTuple):
     """How often each depth is reached."""
 
 
+class _Operand(NamedTuple):
+    """What a term takes for one instruction."""
+
+    has_row: bool
+    has_column: bool
+    loads: float
+    ops: float
+    registers: int
+    is_aliased: bool
+    """Whether its rows compete for one set of the first-level cache."""
+
+
 class Microkernel(NamedTuple):
     """A tile, and the terms that it finds ready in scratch or in a constant's own layout."""
 
@@ -78,7 +91,7 @@ class CostModel:
         self._own = split_formula(nest)
         self._terms: dict[Instruction, tuple[list[Term], int]] = {}
         self._kernels: dict[Microkernel, float] = {}
-        self._shares: dict[object, list[tuple[bool, bool, float, float, int, bool]]] = {}
+        self._known_operands: dict[object, list[_Operand]] = {}
         self._unfolded: dict[tuple[Tile, int, bool], bool] = {}
         self._output = AccessPattern(nest.outputs[0])
         caches = self._target.caches
@@ -122,14 +135,11 @@ class CostModel:
             return 1 + (not pattern.is_aligned(lane, length)) * length / LINE, 0
         return abs(stride), abs(stride)
 
-    def _share(self, kernel: Microkernel) -> list[tuple[bool, bool, float, float, int, bool]]:
-        """For each term: whether it differs by row and by column, its loads, its other ops, its
-        registers, and whether its rows compete for one set of the first-level cache.
-        """
+    def _operands(self, kernel: Microkernel) -> list[_Operand]:
         (instruction, row, _, column, _), packed, tiled = kernel
         key = instruction, row, column, packed, tiled
-        if key in self._shares:
-            return self._shares[key]
+        if key in self._known_operands:
+            return self._known_operands[key]
         found, lane = [], instruction.extents[0][0] if instruction.extents else -1
         for at, term in enumerate(self.terms(instruction)):
             count = self._registers(instruction, at + 1)
@@ -147,8 +157,10 @@ class CostModel:
                 ops, held = count * (ops + sum(shuffles for _, shuffles in costs)), 1
             apart = row is not None and at not in tiled and term.patterns[0].step(row)[0]
             is_aliased = bool(apart) and (apart or 0) * term.uses[0].width % PAGE == 0
-            found.append((row in term.axes, column in term.axes, loads, ops, held, is_aliased))
-        self._shares[key] = found
+            found.append(
+                _Operand(row in term.axes, column in term.axes, loads, ops, held, is_aliased)
+            )
+        self._known_operands[key] = found
         return found
 
     def spare_registers(self, kernel: Microkernel) -> int:
@@ -156,7 +168,7 @@ class CostModel:
         sums = tile.height * tile.width * self._registers(tile.instruction, 0)
         # What the rows share is loaded first, and kept.
         held, passing = 0, 1 + 2 * (self._split(tile.instruction)[1] > 2)
-        for has_row, has_column, _, ops, registers, _ in self._share(kernel):
+        for has_row, has_column, _, ops, registers, _ in self._operands(kernel):
             if tile.height > 1 and not has_row:
                 held += registers * (tile.width if has_column else 1)
             else:
@@ -173,7 +185,7 @@ class CostModel:
         instruction = kernel.tile.instruction
         chains = 1 if instruction.intrinsic else self._registers(instruction, 0)
         ops, loads, waits = float(height * width * chains * self._split(instruction)[1]), 0.0, 0
-        for has_row, has_column, slots, own, _, is_aliased in self._share(kernel):
+        for has_row, has_column, slots, own, _, is_aliased in self._operands(kernel):
             count = (height if has_row else 1) * (width if has_column else 1)
             loads, ops = loads + count * slots, ops + count * own
             waits += max(height - self._ways + 2, 0) * is_aliased
@@ -196,7 +208,6 @@ class CostModel:
             )
         depth = math.prod(trips[at] for at in nest.reduced)
         others = math.prod(trips[at] for at in nest.spatial if at not in tile.counts)
-        # The core starts the next short row before it has finished the last.
         is_short = tile.column not in steps and depth <= _OVERLAPPED
         latency, started = (1, 2) if is_short else (_LATENCY, _STARTED)
         total = others * sum(
@@ -321,7 +332,10 @@ class CostModel:
         cores, tasks = self._target.num_cores, loops.visits[plan.threads]
         # Cores never run at quite the same speed, so the last task is always waited for.
         shared = alone * cores * (-(-tasks // cores) + 0.1 * (tasks > 1)) / tasks
-        return (alone + shared) / 2 + sum(ahead) + _FORKED * (1 + len(ahead)) * (tasks > 1)
+        forks = _FORKED * (1 + len(ahead)) * (tasks > 1)
+        # With a symbolic size, a call that has little work does not wake the threads.
+        is_woken = not nest.symbols or alone > 2 * _FORKED
+        return (alone + shared) / 2 + sum(ahead) + forks * is_woken
 
     def _loop_overhead(self, plan: CpuPlan, summed: list[int], visits: list[float]) -> float:
         """Of short loops, and of sums that go through memory between blocks of the reduction."""

@@ -88,6 +88,7 @@ class Microkernels:
         found = [_STORED if is_stored else _IN_PLACE]
         is_plain = all(use.is_regular and use.subscript is None for use in term.uses)
         is_laid_out = lane is not None and any(all(each.step(lane)) for each in term.patterns)
+        is_laid_out |= term.uses[0].name in self._machine.laid_out
         if not is_summed or not is_plain or is_laid_out or nest.count(term.axes) == nest.count():
             return found
         # A sliding window would be copied once for each of its places.

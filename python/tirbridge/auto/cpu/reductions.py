@@ -234,7 +234,7 @@ def share_long_sum(machine: Machine, subject: Subject) -> Outcome:
 def is_long_sum(machine: Machine, nest: Nest) -> bool:
     """Whether its results are too few, or too few tiles, for the threads to share."""
     results, sizes = nest.count(nest.spatial), [nest.axes[at].size for at in nest.spatial]
-    is_small = nest.is_contraction and max(sizes) <= _SHORT and results <= _SHORT**2
+    is_small = nest.is_contraction and max(sizes, default=1) <= _SHORT and results <= _SHORT**2
     has_few = results < machine.target.num_cores or (is_small and nest.count(nest.reduced) >= _DEEP)
     sums = [nest.axes[at] for at in nest.reduced]
     is_unbounded = any(axis.size >= UNBOUNDED and not axis.is_constant for axis in sums)
