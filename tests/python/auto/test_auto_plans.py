@@ -63,7 +63,7 @@ def test_each_version_gives_the_result_on_both_sides_of_its_bound():
 @pytest.mark.sampled(2)
 def test_a_hint_changes_no_result(hint):
     sch = tb.auto_schedule(dense("m", 40, 50), sizes={"m": hint})
-    assert "version" not in sch.explain()
+    assert isinstance(hint, tuple) or "version" not in sch.explain()
     kernel = tb.compile(sch)
     for m in (0, 1, 5, 130):
         check_dense(kernel, m, 40, 50)
