@@ -95,6 +95,7 @@ def test_packed_operands_are_used_in_place():
     sch.transform_layout("Y", "W", lambda n, k: (n // 16, k // 4, n % 16, k % 4))
     tb.auto_tensorize(sch, "Y")
     assert copies(sch) == [] and "T.parallel" in sch.func.script()
+    assert "by 1 along" not in sch.explain()
     kernel = tb.compile(sch)
     x, w, y = extreme_arguments(dense(300, 1024, 1024), 0)
     kernel(x, kernel.layouts["W"].map_array(w), y)

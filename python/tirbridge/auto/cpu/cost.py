@@ -344,6 +344,7 @@ class CostModel:
         if summed and summed[0] < inner:
             total += visits[inner] * (_STARTED + _COPIED * tile.height * tile.width)
         rolled = [at for at in summed if not plan.loops[at].is_unrolled]
+        rolled = [at for at in rolled if visits[at + 1] > visits[at]]
         return total + sum(visits[at + 1] + 2 * visits[at] for at in rolled if at >= inner) / 2
 
     def _pack(self, kernel: Microkernel, pack: Pack, loops: _Loops) -> float:

@@ -140,7 +140,9 @@ class Microkernels:
             for at, term in enumerate(terms):
                 for pattern in term.patterns:
                     stride, period = pattern.step(axis)
-                    if stride and period and period % unit == 0:
+                    # Each instruction may have a panel of its own, but a vector loop may not.
+                    is_own = tile.instruction.intrinsic is not None and period == unit
+                    if stride and period and period % unit == 0 and not is_own:
                         return [n for n in found if period // unit % n == 0]
                     if at in kernel.tiled - kernel.packed and axis in pattern.use.axes:
                         return [
