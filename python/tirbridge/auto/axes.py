@@ -29,3 +29,14 @@ def crossing_axis(nest: Nest, lane: int) -> int | None:
     crossed = (use for use in nest.inputs if abs(use.stride(lane) or 0) > 4)
     pairs = ((use, at) for use in crossed for at in nest.spatial if nest.axes[at].size > 1)
     return next((at for use, at in pairs if use.stride(at) == 1), None)
+
+
+def output_order(nest: Nest) -> list[int]:
+    """The spatial axes, from the longest steps through the output to the shortest."""
+    output = nest.outputs[0]
+
+    def place(axis: int) -> int:
+        moved = (at for at in range(len(output.shape)) if axis in output.axes_in(slice(at, None)))
+        return max(moved, default=-1)
+
+    return sorted(nest.spatial, key=place)

@@ -90,6 +90,7 @@ def test_rows_of_weights_are_interleaved_with_no_gather(dtypes):
 @needs_library
 def test_packed_operands_are_used_in_place():
     assert copies(tensorized(nchwc(3, 16, 32, side=2))) == []
+    assert copies(tensorized(nchwc(9, 16, 64, side=1))) == []
 
     sch = tb.Schedule(dense(300, 1024, 1024))
     sch.transform_layout("Y", "W", lambda n, k: (n // 16, k // 4, n % 16, k % 4))

@@ -208,7 +208,7 @@ class CostModel:
             )
         depth = math.prod(trips[at] for at in nest.reduced)
         others = math.prod(trips[at] for at in nest.spatial if at not in tile.counts)
-        is_short = tile.column not in steps and depth <= _OVERLAPPED
+        is_short = not tile.has_lanes and depth <= _OVERLAPPED
         latency, started = (1, 2) if is_short else (_LATENCY, _STARTED)
         total = others * sum(
             a * b * (depth * self._step(kernel, height, width, latency) + started)
@@ -216,15 +216,19 @@ class CostModel:
             for b, width in parts[1]
         )
         results = nest.count(nest.spatial)
-        if tile.column not in steps:
+        if not tile.has_lanes:
             total += results * (2 * self.lanes.bit_length() + self._registers(tile.instruction, 0))
         else:
-            is_straight = self._output.step(tile.column or 0)[0] == 1
+            is_straight = self._output.step(tile.instruction.lane or 0)[0] == 1
             is_paired = tile.row is not None and self._output.step(tile.row)[0] == 1
             short = self.lanes / min(tile.height if is_paired else 1, self.lanes)
             total += results / self.lanes * (_COPIED + (not is_straight) * _TURNED * (1 + short))
         self._kernels[kernel] = total * doubled
         return total * doubled
+
+    def pays_for_threads(self, kernel: Microkernel) -> bool:
+        """With a symbolic size, each call decides."""
+        return bool(self.nest.symbols) or self.compute(kernel) > 2 * _FORKED
 
     def _scratch(self, kernel: Microkernel, number: int) -> Callable[[Sequence[int]], WorkingSet]:
         terms, is_tiled = self.terms(kernel.tile.instruction), number in kernel.tiled

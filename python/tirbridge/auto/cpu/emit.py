@@ -140,7 +140,7 @@ class _PlanEmitter:
     def run(self, epilogue: Block | None) -> Emitted:
         sch, machine, nest, plan = self._sch, self._machine, self._nest, self._plan
         intrinsic, steps = self._instruction.intrinsic, self._instruction.steps
-        is_partial = not intrinsic and plan.tile.column not in steps
+        is_partial = not intrinsic and not plan.tile.has_lanes
         if intrinsic:
             self._store_constants()
             drain = self._stage_for_intrinsic()

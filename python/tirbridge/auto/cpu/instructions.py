@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice, product
 
 from tirbridge.analysis.expr import ZERO, Expr
+from tirbridge.auto.axes import output_order
 from tirbridge.auto.cpu.plan import Instruction
 from tirbridge.layout.algebra import Simplifier, positions_in, substitute, variable
 from tirbridge.schedule.computation import Nest, Use
@@ -21,7 +22,7 @@ _CHAINS = (1, 2, 4)
 def vector_instructions(nest: Nest, lanes: int) -> Iterator[Instruction]:
     """Vectors along a reduce axis keep a partial result in each lane."""
     moving = [at for at in nest.spatial if nest.axes[at].size > 1]
-    yield from (Instruction(((at, lanes),)) for at in moving[::-1])
+    yield from (Instruction(((at, lanes),), lane=at) for at in moving[::-1])
     if all(at in use.axes for at in moving for use in nest.outputs):
         for at, chains in product(nest.reduced, _CHAINS):
             if nest.axes[at].size >= (4 * chains if chains > 1 else 1) * lanes:
@@ -43,11 +44,15 @@ def match_groups(intrinsic: IntrinsicInfo, nest: Nest) -> dict[tuple[int, ...], 
     return found
 
 
+def _find_lane(nest: Nest, axes: Sequence[int]) -> int | None:
+    return next((at for at in output_order(nest)[::-1] if at in axes), None)
+
+
 def intrinsic_instructions(intrinsic: IntrinsicInfo, nest: Nest) -> list[Instruction]:
     """Each takes one axis of each group, so that the input of a convolution is not unfolded."""
     extents = [axis.size for axis in intrinsic.desc.axes]
     found = [
-        Instruction(tuple(zip(axes, extents)), intrinsic, operands)
+        Instruction(tuple(zip(axes, extents)), intrinsic, operands, _find_lane(nest, axes))
         for operands, groups in match_groups(intrinsic, nest).items()
         for axes in islice(product(*(group[::-1] for group in groups)), _MOST_CHOICES)
         if len({*axes}) == len(axes)

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from tirbridge.auto.axes import output_order
 from tirbridge.auto.cpu.cost import CostModel, Microkernel
 from tirbridge.auto.cpu.machine import Machine, has_work_to_share
-from tirbridge.auto.cpu.microkernels import ceildiv, output_order
+from tirbridge.auto.cpu.microkernels import ceildiv
 from tirbridge.auto.cpu.plan import CpuPlan, Level, Pack, Tile
 from tirbridge.auto.cpu.terms import Term
 
@@ -72,7 +73,7 @@ class LoopOrders:
             return math.prod(ceildiv(nest.axes[at].size, tile.span(at)) for at in axes)
 
         is_packed = bool(kernel.packed & kernel.tiled & {*panels})
-        can_block = deepest is not None and tile.column in tile.instruction.steps
+        can_block = deepest is not None and tile.has_lanes
         depths = (
             self._depths(kernel, deepest, terms, is_all)
             if can_block and deepest is not None
@@ -121,7 +122,7 @@ class LoopOrders:
         # Unrolled, the elements that share a word are taken out of it by constant shifts.
         factors = sorted(n for n in periods if 1 < n <= 8)[:1]
         # LLVM starts the next step's loads early, and would spill sums to make room.
-        is_roomy = self.model.spare_registers(kernel) >= 2 and tile.column in tile.instruction.steps
+        is_roomy = self.model.spare_registers(kernel) >= 2 and tile.has_lanes
         place = len(levels)
         while is_roomy and place and not factors:
             axis, step, _ = levels[place - 1]
@@ -179,7 +180,7 @@ class LoopOrders:
         by_size = sorted(nest.reduced, key=lambda at: nest.axes[at].size)
         deepest = by_size[-1] if by_size else None
         steps = tile.instruction.steps
-        if tile.column not in steps and not tile.instruction.intrinsic:
+        if not tile.has_lanes and not tile.instruction.intrinsic:
             orders = [sorted(nest.reduced, key=steps.__contains__)]
         else:
             orders = (
@@ -203,7 +204,8 @@ class LoopOrders:
             for sums in inner:
                 loops = _without_repeats([*outer, *sums])
                 if loops is not None:
-                    yield CpuPlan(tile, loops, self._threads(loops, packs), packs, stored, *names)
+                    threads = self._threads(loops, packs) * self.model.pays_for_threads(kernel)
+                    yield CpuPlan(tile, loops, threads, packs, stored, *names)
 
 
 def _without_repeats(loops: list[Level]) -> tuple[Level, ...] | None:

@@ -9,7 +9,7 @@ from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.plan import Instruction, Tile
 from tirbridge.auto.cpu.terms import Term, divisors
 from tirbridge.auto.normalize import ragged_axes
-from tirbridge.schedule.computation import Nest, Use
+from tirbridge.schedule.computation import Use
 
 # Each row takes an address register, and wide tiles make panels that outgrow the cache.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_ROWS_OF_SUMS = 14, 8, 6
@@ -25,17 +25,6 @@ _IN_PLACE, _CONVERTED, _PACKED, _STORED = (False, False), (True, False), (True, 
 
 def ceildiv(count: int, parts: int) -> int:
     return -(-count // parts)
-
-
-def output_order(nest: Nest) -> list[int]:
-    """The spatial axes, from the longest steps through the output to the shortest."""
-    output = nest.outputs[0]
-
-    def place(axis: int) -> int:
-        moved = (at for at in range(len(output.shape)) if axis in output.axes_in(slice(at, None)))
-        return max(moved, default=-1)
-
-    return sorted(nest.spatial, key=place)
 
 
 class Microkernels:
@@ -72,7 +61,7 @@ class Microkernels:
         nest, instruction = self.nest, tile.instruction
         lane = tile.column if tile.column in term.axes else tile.row
         is_summed = bool(term.axes.intersection(nest.reduced))
-        has_lanes = tile.column in instruction.steps
+        has_lanes = tile.has_lanes
         is_stored = is_summed and has_lanes and self._can_store(term, instruction, lane)
         if window := windows(instruction).get(number + 1):
             (use,) = term.uses
@@ -106,11 +95,16 @@ class Microkernels:
 
     def _shapes(self, instruction: Instruction) -> Iterator[Tile]:
         """A tile of one instruction for each choice of its row and its column."""
-        own = [at for at, _ in instruction.extents if at in self.nest.spatial]
-        if own:
-            walked = [at for at in output_order(self.nest) if at in own] or own
-            rows: list[int | None] = [at for at in self._moving[::-1] if at != walked[-1]]
-            yield from (Tile(instruction, row, 1, walked[-1], 1) for row in rows[:3] or [None])
+        nest, lane = self.nest, instruction.lane
+        if lane is not None:
+            columns = [lane]
+            # In a blocked layout, one instruction takes a whole block, and a tile takes several.
+            if instruction.intrinsic and nest.axes[lane].size == instruction.steps[lane]:
+                alike = (at for at in self._moving if nest.role(at) == nest.role(lane))
+                columns += [at for at in alike if at != lane][-1:]
+            for column in columns:
+                rows: list[int | None] = [a for a in self._moving[::-1] if a not in (lane, column)]
+                yield from (Tile(instruction, row, 1, column, 1) for row in rows[:3] or [None])
         elif self._moving[1:]:
             pairs = combinations(self._moving[-3:], 2)
             yield from (Tile(instruction, row, 1, column, 1) for row, column in pairs)
@@ -120,7 +114,7 @@ class Microkernels:
     def _sizes(self, kernel: Microkernel, terms: list[Term]) -> Iterator[Microkernel]:
         """The largest tiles that fit in the registers, and those that divide their axes evenly."""
         nest, tile = self.nest, kernel.tile
-        has_lanes = tile.column in tile.instruction.steps
+        has_lanes = tile.has_lanes
 
         is_stored = bool(kernel.tiled - kernel.packed) or any(
             use.name in self._machine.laid_out for use in nest.inputs

@@ -17,6 +17,8 @@ class Instruction:
     """Without one, it is the block's own formula on whole vectors."""
     operands: tuple[int, ...] = ()
     """The block's operand for each of the intrinsic's."""
+    lane: int | None = None
+    """The axis along which its results lie. With none, it gives a single sum or parts of one."""
 
     @property
     def name(self) -> str:
@@ -35,6 +37,10 @@ class Tile(NamedTuple):
     height: int
     column: int | None
     width: int
+
+    @property
+    def has_lanes(self) -> bool:
+        return self.instruction.lane is not None
 
     @property
     def counts(self) -> dict[int, int]:
