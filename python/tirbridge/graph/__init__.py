@@ -1,0 +1,1 @@
+"""Whole models: from linalg on tensors to distinct kernels, and the calls of them."""

@@ -1,0 +1,159 @@
+"""A graph as plain data, which the stages between linalg and `tir` rewrite."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, cast
+
+from tirbridge.analysis.expr import Atom, Expr
+from tirbridge.graph.terms import Access, Shape, Storage, Tensor, Term, read, rewrite, walk
+
+# What a symbolic size counts as, where work is compared.
+_TYPICAL_SIZE = 64
+
+
+def estimate(sizes: Iterable[Expr]) -> int:
+    """About the product of `sizes`."""
+
+    def typical(atom: Atom) -> Expr | None:
+        return None if atom.operands else Expr({}, _TYPICAL_SIZE)
+
+    return math.prod(max(size.replace(typical).constant, 1) for size in sizes)
+
+
+def loops_in(exprs: Iterable[Expr]) -> set[int]:
+    """The positions of the loops that they depend on, even through data."""
+    atoms = [atom for expr in exprs for atom in expr.atoms]
+    data = walk(cast(Term, atom.key) for atom in atoms if atom.kind == "data")
+    atoms += [atom for term in data for expr in term.exprs for atom in expr.atoms]
+    return {cast(int, atom.key) for atom in atoms if atom.kind == "axis"}
+
+
+class Store(NamedTuple):
+    access: Access
+    value: Term
+    init: Term | None = None
+    """What a reduction starts from."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A nest of loops, none of extent 1. The first `rank` are spatial, and the rest reduce.
+
+    A storage has one writer, which stores each element, or several that are run in order.
+    """
+
+    labels: tuple[str, ...]
+    """The ops that it came from."""
+    extents: Shape
+    rank: int
+    stores: tuple[Store, ...]
+    """Only a reduction has more than one."""
+
+    @property
+    def reduces(self) -> bool:
+        return self.rank < len(self.extents)
+
+    @property
+    def roots(self) -> list[Term]:
+        return [term for each in self.stores for term in (each.value, each.init) if term]
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return walk(self.roots)
+
+    @cached_property
+    def reads(self) -> list[Access]:
+        return [term.detail for term in self.terms if term.op == "read"]
+
+    @cached_property
+    def inputs(self) -> list[Storage]:
+        return list(dict.fromkeys(each.storage for each in self.reads))
+
+    @property
+    def outputs(self) -> list[Storage]:
+        return [each.access.storage for each in self.stores]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [*(each.access for each in self.stores), *self.reads]
+
+    @cached_property
+    def is_contraction(self) -> bool:
+        """Whether it reduces over two different tensors, and uses the elements of one again."""
+        every = range(len(self.extents))
+        used = (loops_in(each.indices) for each in self.reads)
+        summed = [loops for loops in used if loops.intersection(every[self.rank :])]
+        is_sum = self.stores[0].value.op in ("arith.addf", "arith.addi")
+        return is_sum and len(summed) > 1 and any(len(loops) < len(every) for loops in summed)
+
+    def rewritten(
+        self,
+        loops: Mapping[Atom, Expr] | None = None,
+        on_access: Callable[[Access], Access] = lambda each: each,
+        on_read: Callable[[Access], Term] = read,
+    ) -> Node:
+        """Put `loops` in place of loop variables, and then change each access and each read."""
+
+        def on_expr(expr: Expr) -> Expr:
+            return expr.replace(loops.get) if loops else expr
+
+        new = rewrite(self.roots, on_expr, lambda each: on_read(on_access(each)))
+        stores = (
+            Store(
+                on_access(target._replace(indices=tuple(map(on_expr, target.indices)))),
+                new[value],
+                init and new[init],
+            )
+            for target, value, init in self.stores
+        )
+        return replace(self, stores=tuple(stores))
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque:
+    """An op that is no loop nest. It is a kernel of its own, on tensors in their plain layouts."""
+
+    labels: tuple[str, ...]
+    text: str
+    """A `tir` function, whose parameters are `arguments` and then `results`."""
+    arguments: tuple[Tensor | Expr, ...]
+    results: tuple[Tensor, ...]
+
+    @property
+    def inputs(self) -> list[Storage]:
+        return [each.storage for each in self.arguments if isinstance(each, Tensor)]
+
+    @property
+    def outputs(self) -> list[Storage]:
+        return [each.storage for each in self.results]
+
+
+@dataclass
+class Dataflow:
+    nodes: list[Node | Opaque] = field(default_factory=list)
+    """Each comes after the writers of all that it reads."""
+    inputs: list[Storage | Atom] = field(default_factory=list)
+    """An atom is a size that the caller passes."""
+    weights: list[Storage] = field(default_factory=list)
+    """What is the same in every call."""
+    results: list[Tensor] = field(default_factory=list)
+    checks: dict[Expr, str] = field(default_factory=dict)
+    """Sizes that must not be negative, each with the error."""
+
+    def readers(self) -> dict[Storage, list[Node | Opaque]]:
+        found: dict[Storage, list[Node | Opaque]] = {}
+        for node in self.nodes:
+            for storage in dict.fromkeys(node.inputs):
+                found.setdefault(storage, []).append(node)
+        return found
+
+    def writers(self) -> dict[Storage, list[Node | Opaque]]:
+        found: dict[Storage, list[Node | Opaque]] = {}
+        for node in self.nodes:
+            for storage in node.outputs:
+                found.setdefault(storage, []).append(node)
+        return found

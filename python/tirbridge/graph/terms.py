@@ -1,0 +1,161 @@
+"""The formula of one element of a tensor, as a graph of scalar operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple, cast
+from weakref import WeakValueDictionary
+
+from tirbridge.analysis.expr import ZERO, Atom, Expr, lift
+
+Shape = tuple[Expr, ...]
+ONE = lift(1)
+
+
+@dataclass(eq=False)
+class Storage:
+    """Dense, row-major memory. A reshaped tensor has the storage of its source."""
+
+    name: str
+    type: str
+    """That of an element, as MLIR spells it."""
+    shape: Shape
+    is_unsigned: bool = False
+
+
+class Tensor(NamedTuple):
+    storage: Storage
+    shape: Shape
+
+
+class Access(NamedTuple):
+    """An element of `storage`, when that is seen with `shape`."""
+
+    storage: Storage
+    shape: Shape
+    indices: tuple[Expr, ...]
+
+    @property
+    def gathers(self) -> bool:
+        return any(atom.kind == "data" for index in self.indices for atom in index.atoms)
+
+
+def access(tensor: Tensor, indices: Iterable[Expr]) -> Access:
+    """It has no dimensions of size 1, but for those whose index may need a check."""
+    kept = [each for each in zip(tensor.shape, indices, strict=True) if each != (ONE, ZERO)]
+    return Access(tensor.storage, tuple(size for size, _ in kept), tuple(at for _, at in kept))
+
+
+@cache
+def loop(position: int) -> Atom:
+    """The variable of a node's loop."""
+    return Atom("axis", key=position, name=f"i{position}")
+
+
+class Term:
+    """Equal terms are one object. `op` is the name of an MLIR op, or one of these:
+
+    - `read`, whose `detail` is an `Access`;
+    - `index`, whose `detail` is an `Expr` of loops, sizes and `data` atoms, whose keys are terms;
+    - `if`, which evaluates its first operand and then only one of the other two;
+    - `accumulator`, the value so far of the node's result with the number `detail`.
+
+    The `detail` of an MLIR op is the text of its attributes.
+    """
+
+    __slots__ = ("__weakref__", "detail", "op", "operands", "type")
+    op: str
+    type: str
+    operands: tuple[Term, ...]
+    detail: Any
+
+    def __new__(
+        cls, op: str, type: str, operands: tuple[Term, ...] = (), detail: Hashable = ""
+    ) -> Term:
+        made = super().__new__(cls)
+        made.op, made.type, made.operands, made.detail = op, type, operands, detail
+        return _TERMS.setdefault((op, type, operands, detail), made)
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        if self.op == "read":
+            return cast(Access, self.detail).indices
+        return (self.detail,) if self.op == "index" else ()
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        """Its operands, or the terms within its indices."""
+        data = (atom.key for expr in self.exprs for atom in expr.atoms if atom.kind == "data")
+        return self.operands or tuple(cast(Iterator[Term], data))
+
+    def __repr__(self) -> str:
+        if self.op == "read":
+            return f"{self.detail.storage.name}{list(self.detail.indices)}"
+        return f"{self.op}({', '.join(map(str, self.operands or [self.detail]))})"
+
+
+_TERMS: WeakValueDictionary[Hashable, Term] = WeakValueDictionary()
+
+
+def read(element: Access) -> Term:
+    return Term("read", element.storage.type, detail=element)
+
+
+def index(expr: Expr, type: str = "index") -> Term:
+    return Term("index", type, detail=expr)
+
+
+def zero(type: str) -> Term:
+    if type == "index":
+        return index(ZERO)
+    value = "false" if type == "i1" else f"{'0' if type[0] == 'i' else '0.000000e+00'} : {type}"
+    return Term("arith.constant", type, detail=f"value = {value}")
+
+
+def as_expr(term: Term) -> Expr:
+    """A term of type `index`, as a subscript."""
+    return cast(Expr, term.detail) if term.op == "index" else Atom("data", key=term).expr
+
+
+def walk(roots: Iterable[Term]) -> list[Term]:
+    """Each term once, after all that it needs."""
+    seen: dict[Term, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        term, is_ready = stack.pop()
+        if is_ready:
+            seen[term] = None
+        elif term not in seen:
+            stack.append((term, True))
+            stack += [(child, False) for child in reversed(term.children) if child not in seen]
+    return list(seen)
+
+
+def rewrite(
+    roots: Iterable[Term],
+    on_expr: Callable[[Expr], Expr] = lambda expr: expr,
+    on_read: Callable[[Access], Term] = read,
+    on_accumulator: Callable[[Term], Term] = lambda term: term,
+) -> dict[Term, Term]:
+    """What each term becomes. `on_read` sees indices that `on_expr` has changed."""
+    new: dict[Term, Term] = {}
+
+    def change(expr: Expr) -> Expr:
+        expr = on_expr(expr)
+        data = {a: as_expr(new[cast(Term, a.key)]) for a in expr.atoms if a.kind == "data"}
+        return expr.replace(data.get) if data else expr
+
+    for term in walk(roots):
+        if term.op == "read":
+            new[term] = on_read(term.detail._replace(indices=tuple(map(change, term.exprs))))
+        elif term.op == "index":
+            new[term] = index(change(term.detail), term.type)
+        elif term.op == "accumulator":
+            new[term] = on_accumulator(term)
+        else:
+            operands = tuple(new[each] for each in term.operands)
+            is_same = operands == term.operands
+            new[term] = term if is_same else Term(term.op, term.type, operands, term.detail)
+    return new
