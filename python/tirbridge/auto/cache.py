@@ -50,12 +50,17 @@ def load_or_schedule(
 def _find_key(functions: Module, target: Target, hints: Hints) -> bytes:
     """Locations count, since scheduled ops keep them, and so do the lines that reasons quote."""
     modules = [function._module for function in functions.values()]
+    facts = "schedule", describe_rules(target), tuple(hints), digest_places(modules)
+    return make_key(modules, facts, has_places=True)
+
+
+def describe_rules(target: Target) -> tuple[object, ...]:
+    """All that a schedule depends on, beside its function and its hints."""
     machine = target._in_full(), target.num_cores, tuple(target.caches)
-    facts = "schedule", rules_key(), machine, tuple(hints), digest_places(modules)
-    return make_key(modules, (facts, _digest_overrides()), has_places=True)
+    return rules_key(), machine, digest_overrides()
 
 
-def _digest_overrides() -> list[bytes]:
+def digest_overrides() -> list[bytes]:
     """The rules use only the library's instructions, but a program may register over those."""
     instructions = sys.modules.get("tirbridge.schedule.intrinsic")
     return [

@@ -24,6 +24,11 @@ _LENGTH = struct.Struct("<Q")
 _DEFAULT_SIZE = 256 << 20
 # A draft this old was left by a process that died.
 _DRAFT_SECONDS = 3600
+# Each process may take the folder past its limit by this share of it, until it next looks.
+_MOST_UNSEEN = 1 / 64
+
+_room: dict[tuple[str, int], float] = {}
+"""For a folder and its limit, the bytes that this process may add before it lists the folder."""
 
 
 def find_folder() -> str | None:
@@ -106,8 +111,12 @@ def write(folder: str, key: bytes, parts: Sequence[bytes]) -> None:
                 os.replace(draft, _path(folder, key))
         finally:
             _remove(draft)
-    with suppress(OSError):
-        _trim(folder, limit)
+    # A model writes many entries, and to list a full folder takes longer than to compile one.
+    room = _room.get((folder, limit), 0) - len(data)
+    if room < 0:
+        with suppress(OSError):
+            room = min(_trim(folder, limit), limit * _MOST_UNSEEN)
+    _room[folder, limit] = room
 
 
 def _remove(path: str) -> None:
@@ -115,7 +124,8 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
-def _trim(folder: str, limit: int) -> None:
+def _trim(folder: str, limit: int) -> int:
+    """Returns the bytes that are left."""
     own, kept = re.compile(r"[0-9a-f]{64}\.tirkernel(-draft)?"), []
     for name in filter(own.fullmatch, os.listdir(folder)):
         path = os.path.join(folder, name)
@@ -127,6 +137,11 @@ def _trim(folder: str, limit: int) -> None:
                 kept.append((status.st_mtime_ns, status.st_size, path))
             elif status.st_mtime < time.time() - _DRAFT_SECONDS:
                 _remove(path)
-    for _, size, path in sorted(kept, reverse=True):
-        if (limit := limit - size) < 0:
+    # A full folder is emptied a little further, or every write would have to list it.
+    total = sum(size for _, size, _ in kept)
+    most = limit if total <= limit else limit * (1 - _MOST_UNSEEN)
+    for _, size, path in sorted(kept):
+        if total > most:
             _remove(path)
+            total -= size
+    return limit - total

@@ -1,7 +1,8 @@
 """From a program to a kernel."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from tirbridge.compiler.cache import Compiled, load_or_build
 from tirbridge.compiler.options import Options
@@ -15,25 +16,58 @@ from tirbridge.target.target import Target
 if TYPE_CHECKING:
     from tirbridge.compiler.planning import Devices
 
+Result = TypeVar("Result")
+_TargetLike = str | Mapping[str, object] | Target
 
+
+class Compilable(ABC, Generic[Result]):
+    """A program of a higher layer, which `compile` hands back to that layer."""
+
+    @abstractmethod
+    def _compile(self, target: Target, options: Options) -> Result: ...
+
+
+@overload
+def compile(  # type: ignore[overload-overlap]
+    program: Compilable[Result],
+    target: _TargetLike = ...,
+    *,
+    debug: bool = ...,
+    check_bounds: bool = ...,
+    fast_math: bool = ...,
+) -> Result: ...
+@overload
 def compile(
     program: object,
-    target: str | Mapping[str, object] | Target = "cpu",
+    target: _TargetLike = ...,
+    devices: "Devices | None" = ...,
+    debug: bool = ...,
+    *,
+    check_bounds: bool = ...,
+    fast_math: bool = ...,
+) -> Kernel: ...
+def compile(
+    program: object,
+    target: _TargetLike = "cpu",
     devices: "Devices | None" = None,
     debug: bool = False,
     *,
     check_bounds: bool = True,
     fast_math: bool = False,
-) -> Kernel:
-    """Compile a `PrimFunc`, a `Module` or a `Schedule`.
+) -> Any:
+    """Compile a `PrimFunc`, a `Module` or a `Schedule` to a `Kernel`, or a `Graph` to a `Model`.
 
     An access that is provably out of bounds is a `CompileError`.
     Any other access that would leave its buffer raises `BoundsError`, unless `check_bounds` is
     false. With `debug`, a call waits for each GPU kernel, so that an error comes from its own call.
     With `devices`, each top-level statement runs on one of those.
     """
-    functions, machine = to_module(program, "compile"), Target(target)
     options = Options(bool(check_bounds or debug), bool(fast_math), bool(debug))
+    if isinstance(program, Compilable):
+        if devices is not None:
+            raise CompileError("a graph is compiled for one target, so it takes no `devices`")
+        return program._compile(Target(target), options)
+    functions, machine = to_module(program, "compile"), Target(target)
     if not functions:
         raise CompileError("the module has no function to compile")
     if devices is not None or any(has_placements(each.operation) for each in functions.values()):

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import signal
 import socket
 import tempfile
 import threading
@@ -10,18 +9,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from multiprocessing import Pipe
 from typing import Any, NamedTuple, cast
 
+from tirbridge.compiler.workers import WorkerDiedError, WorkerProcess
 from tirbridge.errors import DeviceError, Error
-from tirbridge.runtime.subprocesses import start_python
 from tirbridge.target.target import Target
 from tirbridge.tuning.trials import Proposal, Trial
-from tirbridge.tuning.worker import Job, Reference
+from tirbridge.tuning.worker import Job, Reference, Worker
 
 # Nothing can be sent to every worker of an executor, so what a run leaves there expires.
 _IDLE_SECONDS = 10.0
-_START = "from tirbridge.tuning.worker import serve; serve()"
 
 
 @dataclass(frozen=True)
@@ -48,10 +45,6 @@ class Answer(NamedTuple):
 
 class _RunOverError(Exception):
     """The time is up, which says nothing about the candidate."""
-
-
-class _DiedError(Error):
-    pass
 
 
 def check_hardware(target: Target) -> None:
@@ -92,43 +85,20 @@ def _cores(alone: bool) -> Iterator[None]:
             yield
 
 
-class _Process:
-    """Not multiprocessing's, which would import the user's script again or fork its threads."""
-
+class _Process(WorkerProcess):
     def __init__(self) -> None:
+        super().__init__(Worker)
         self.compile_seconds: float | None = None
         self.run_seconds: float | None = None
-        self._connection, theirs = Pipe()
-        with theirs:
-            # It has a session of its own since Ctrl-C is for the parent, which then ends it.
-            file = theirs.fileno()
-            self.child = start_python(
-                "-c", _START, str(file), pass_fds=[file], start_new_session=True
-            )
 
     def call(self, end: float, limit: float, method: str, *arguments: object) -> Any:
         if (left := end - time.monotonic()) <= 0:
             raise _RunOverError
         try:
-            self._connection.send((method, arguments))
-            if not self._connection.poll(min(left, limit, 1e6)):
-                self.kill()
-                raise _RunOverError if left < limit else Error(f"no answer in {limit:.3g} s")
-            answer = self._connection.recv()
-        except (EOFError, OSError):
-            self.kill()
-            code = self.child.returncode
-            cause = signal.strsignal(-code) if code < 0 else f"status {code}"
-            raise _DiedError(f"the worker process died: {cause}") from None
-        if isinstance(answer, Error):
-            raise answer
-        return answer
-
-    def kill(self) -> None:
-        self.child.kill()
-        self.child.wait()
-        assert self.child.stdin is not None
-        self.child.stdin.close()
+            return self.ask(method, *arguments, seconds=min(left, limit, 1e6))
+        except TimeoutError:
+            late = Error(f"no answer in {limit:.3g} s")
+            raise _RunOverError if left < limit else late from None
 
 
 class _Pool:
@@ -234,7 +204,7 @@ def perform(task: Task) -> Answer:
                     process.compile_seconds = process.call(end, float("inf"), "load", lean)
                 if task.source == "reference":
                     return Answer(runner, process.call(end, float("inf"), "compute_reference"))
-        except _DiedError as error:
+        except WorkerDiedError as error:
             # No candidate has had a part in it, so the task is lost rather than failed.
             raise ChildProcessError(f"{error}, before any candidate ran") from None
         if task.source != "warm":

@@ -1,18 +1,13 @@
-"""The process in which candidates are built and run. It answers calls until its parent goes."""
+"""What a worker process of the tuner does: it builds, checks and times candidates."""
 
-import fcntl
 import json
-import os
 import pickle
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from multiprocessing.connection import Connection
 from statistics import geometric_mean
-from typing import Any
 
 from tirbridge.auto.hints import Hints
 from tirbridge.compiler.lowering import compile_functions
@@ -136,21 +131,3 @@ class Worker:
             if is_sure and (trial.ratio or 1) < 1:
                 trial.status = "confirmed"
         return trial
-
-
-def serve() -> None:
-    # Only the parent holds this pipe, and its closing sends SIGIO, which ends even a hung kernel.
-    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
-    # tvm-ffi would import torch at the first call, for seconds, and all arrays here are NumPy's.
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    connection, worker = Connection(int(sys.argv[1])), Worker()
-    while True:
-        method, arguments = connection.recv()
-        try:
-            answer: Any = getattr(worker, method)(*arguments)
-        except Error as error:
-            answer = error
-        except Exception as error:
-            answer = Error(f"{type(error).__name__}: {error}")
-        connection.send(answer)

@@ -25,6 +25,7 @@ from support.paths import SAMPLES
 from tirbridge import script as T
 from tirbridge.auto.hints import Hints, read_hints
 from tirbridge.commands.cli import main
+from tirbridge.compiler.workers import START
 from tirbridge.tuning import measuring, processes, run, worker
 from tirbridge.tuning.keys import function_key
 from tirbridge.tuning.sampling import sample_workloads
@@ -71,7 +72,7 @@ def rows(columns, path="t.db"):
 
 def workers(parent=None):
     children = psutil.Process(parent).children(recursive=True)
-    return [each for each in children if processes._START in each.cmdline()]
+    return [each for each in children if START in each.cmdline()]
 
 
 def assert_multiplies(sch):
