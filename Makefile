@@ -37,7 +37,7 @@ gpu-kit: $(BUILT) .venv/group-test
 	rm -rf dist/gpu-kit
 	PYTHONPATH=tests:tests/python:tests/benchmarks $(BIN)/python -m gpu_kit.build dist/gpu-kit --arch $(GPU_ARCH)
 
-bench: $(BUILT) .venv/group-bench
+bench: $(BUILT) .venv/group-bench .venv/group-openvino
 	@# OPENBLAS_CORETYPE would hold NumPy to an older CPU's kernels.
 	@# Each runs even if an earlier one misses a target, and a miss in any fails.
 	unset OPENBLAS_CORETYPE; missed=0; for name in run suite sizes; do $(BIN)/python tests/benchmarks/$$name.py || missed=1; done; exit $$missed
@@ -75,6 +75,11 @@ clean:
 
 .venv/group-%: .venv/tools
 	$(PIP) --group $*
+	touch $@
+
+# Its dependencies would bring its telemetry.
+.venv/group-openvino: .venv/tools
+	$(PIP) --no-deps --group openvino
 	touch $@
 
 $(BUILT): .venv/tools $(NATIVE)
