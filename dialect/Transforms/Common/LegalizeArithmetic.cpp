@@ -28,6 +28,35 @@ LogicalResult splitSincos(math::SincosOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+LogicalResult expandClamp(math::ClampFOp op, PatternRewriter &rewriter) {
+  Value raised = arith::MaximumFOp::create(rewriter, op.getLoc(), op.getValue(),
+                                           op.getMin());
+  rewriter.replaceOpWithNewOp<arith::MinimumFOp>(op, raised, op.getMax());
+  return success();
+}
+
+/// Tests for a kind of float by comparing its magnitude with infinity.
+template <typename TestOp, arith::CmpFPredicate predicate>
+LogicalResult expandFloatTest(TestOp op, PatternRewriter &rewriter) {
+  Location loc = op.getLoc();
+  Value x = op.getOperand();
+  auto real = cast<FloatType>(getElementTypeOrSelf(x));
+  if (!APFloat::semanticsHasInf(real.getFloatSemantics()))
+    return rewriter.notifyMatchFailure(op, "the type has no infinity");
+  Value magnitude = math::AbsFOp::create(rewriter, loc, x);
+  Value infinity = createScalarOrSplatConstant(
+      rewriter, loc, x.getType(), APFloat::getInf(real.getFloatSemantics()));
+  rewriter.replaceOpWithNewOp<arith::CmpFOp>(op, predicate, magnitude,
+                                             infinity);
+  return success();
+}
+
+LogicalResult expandIsNaN(math::IsNaNOp op, PatternRewriter &rewriter) {
+  rewriter.replaceOpWithNewOp<arith::CmpFOp>(op, arith::CmpFPredicate::UNO,
+                                             op.getOperand(), op.getOperand());
+  return success();
+}
+
 /// Recomputes any arithmetic on 16-bit floats in `f32`.
 struct ComputeInSingle : RewritePattern {
   explicit ComputeInSingle(MLIRContext *context)
@@ -151,6 +180,9 @@ struct LegalizeArithmetic
   // The results match the patterns again, so each set gets one walk.
   void runOnOperation() override {
     walkWith(getOperation(), splitSincos);
+    walkWith(getOperation(), expandClamp, expandIsNaN,
+             expandFloatTest<math::IsInfOp, arith::CmpFPredicate::OEQ>,
+             expandFloatTest<math::IsFiniteOp, arith::CmpFPredicate::OLT>);
     walkPatterns<ComputeInSingle>(getOperation());
     walkPatterns<SaturateCast<arith::FPToSIOp>, SaturateCast<arith::FPToUIOp>,
                  LimitShift<arith::ShLIOp>, LimitShift<arith::ShRSIOp>,

@@ -166,7 +166,8 @@ def LegalizeArithmeticPass : TirPass<"tir-legalize-arithmetic"> {
   let details = [{
     Computes `f16` and `bf16` in `f32`, rounding after each op. Makes casts
     from floats saturate, with NaN giving 0, and makes a shift by the width or
-    more shift everything out. Splits `sincos` into `sin` and `cos`.
+    more shift everything out. Splits `sincos` into `sin` and `cos`, and
+    turns `clampf` and the tests for kinds of floats into `arith` ops.
   }];
 }
 
