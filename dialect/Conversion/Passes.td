@@ -8,11 +8,30 @@ def ConvertLinalgToTirPass : TirPass<"convert-linalg-to-tir", "ModuleOp"> {
     for each of its loops. A fill that a reduction then accumulates into becomes
     that block's `tir.init`.
 
-    Calls are inlined, and tensors go through one-shot bufferization. A tensor
+    The pass starts with `--tir-decompose-linalg`, and then tensors go through
+    one-shot bufferization. A tensor
     parameter is never written, and each result becomes a parameter at the end
     of the list. Allocations become `tir.alloc`, copies become blocks, and views
     are folded into the loads and stores. Dynamic sizes of parameters that an
     op needs to be equal are tied with `tir.match_shape`.
+  }];
+}
+
+def DecomposeLinalgPass : TirPass<"tir-decompose-linalg", "ModuleOp",
+    ["affine::AffineDialect", "bufferization::BufferizationDialect",
+     "cf::ControlFlowDialect", "linalg::LinalgDialect", "tensor::TensorDialect"]> {
+  let summary = "Inline calls, and leave only the structured ops of linalg";
+  let details = [{
+    `linalg.softmax`, `linalg.pack`, `linalg.unpack` and `tensor.gather` become
+    structured ops, each with a `tir.name`. A reshape with dynamic sizes gets a
+    `cf.assert` that it keeps the number of elements, since upstream's folders
+    take that for granted. Types and ops that cannot be imported are errors.
+    Tensors stay tensors, so a whole model is read from this form too.
+  }];
+  let whyNotUpstream = [{
+    Upstream decomposes a softmax, a pack and an unpack only from the transform
+    dialect, and this pass calls the same functions. It has no lowering of
+    `tensor.gather`.
   }];
 }
 

@@ -5,8 +5,6 @@
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/IR/Iterators.h"
-#include "mlir/Pass/PassManager.h"
-#include "mlir/Pass/PassRegistry.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_CONVERTLINALGTOTIRPASS
@@ -16,6 +14,7 @@ using namespace from_linalg;
 
 namespace {
 
+constexpr StringLiteral kDecompose = "tir-decompose-linalg";
 // No CSE before bufferization: it would make stages share their destinations.
 constexpr StringLiteral kSimplify = "convert-elementwise-to-linalg,"
                                     "resolve-ranked-shaped-type-result-dims,"
@@ -25,50 +24,11 @@ constexpr StringLiteral kBufferize =
     "eliminate-empty-tensors,one-shot-bufferize{bufferize-function-boundaries "
     "function-boundary-type-conversion=identity-layout-map},"
     "canonicalize,cse,canonicalize,scf-forall-to-for";
-constexpr StringLiteral kInline = "inline,symbol-dce";
 constexpr StringLiteral kLowerAffine = "lower-affine";
 constexpr StringLiteral kTidy = "cse,symbol-dce";
 
-OpPassManager parse(StringRef pipeline) {
-  OpPassManager passes(ModuleOp::getOperationName(),
-                       OpPassManager::Nesting::Implicit);
-  if (failed(parsePassPipeline(pipeline, passes)))
-    llvm::reportFatalUsageError("upstream's passes are not registered");
-  return passes;
-}
-
 bool isOf(Operation *op, StringRef dialect) {
   return op->getName().getDialectNamespace() == dialect;
-}
-
-/// Upstream's passes assert on some of what this refuses.
-WalkResult checkSupported(Operation *op) {
-  auto refuse = [&] { return emitError(op->getLoc()); };
-  if (!op->isRegistered())
-    return refuse() << "`" << op->getName() << "` is of an unknown dialect";
-  SmallVector<Type> types(op->getResultTypes());
-  if (auto function = dyn_cast<func::FuncOp>(op)) {
-    if (function.getBody().getBlocks().size() > 1)
-      return refuse() << "the body of `" << function.getSymName()
-                      << "` must be one block";
-    llvm::append_range(types, function.getArgumentTypes());
-  }
-  for (Type type : types) {
-    auto tensor = dyn_cast<RankedTensorType>(type);
-    if (isa<UnrankedTensorType, UnrankedMemRefType>(type) ||
-        (tensor && tensor.getEncoding()) ||
-        (isa<TensorType, MemRefType>(type) &&
-         !getElementTypeOrSelf(type).isIntOrIndexOrFloat()))
-      return refuse() << type << " is not supported; an array needs a rank, "
-                      << "no encoding, and integers or floats";
-  }
-  if (!isa<linalg::LinalgOp>(op))
-    return WalkResult::advance();
-  if (llvm::any_of(op->getOperandTypes(), llvm::IsaPred<VectorType>))
-    return refuse() << "`" << op->getName() << "` cannot take a vector";
-  if (op->getParentOfType<linalg::LinalgOp>())
-    return refuse() << "a structured op cannot be inside another";
-  return WalkResult::advance();
 }
 
 /// Scratch ends with its region, and an access must name its buffer.
@@ -120,36 +80,17 @@ LogicalResult convert(func::FuncOp function) {
   return success();
 }
 
-/// The distance between two narrow bounds may not fit their type. An extent
-/// would wrap, and upstream's canonicalizer takes such a loop for empty.
-void widenLoop(scf::ForOp loop) {
-  Value variable = loop.getInductionVar();
-  Type narrow = variable.getType();
-  if (narrow.isIndex() || loop.getUnsignedCmp() ||
-      getConstantIntValue(loop.getLowerBound()) == 0)
-    return;
-  OpBuilder builder(loop);
-  for (OpOperand &bound : loop->getOpOperands().take_front(3))
-    bound.set(builder.createOrFold<arith::IndexCastOp>(
-        loop.getLoc(), builder.getIndexType(), bound.get()));
-  variable.setType(builder.getIndexType());
-  builder.setInsertionPointToStart(loop.getBody());
-  auto cast =
-      arith::IndexCastOp::create(builder, loop.getLoc(), narrow, variable);
-  variable.replaceAllUsesExcept(cast, cast);
-}
-
 struct ConvertLinalgToTir
     : impl::ConvertLinalgToTirPassBase<ConvertLinalgToTir> {
   void getDependentDialects(DialectRegistry &registry) const override {
     registry.insert<TirDialect, cf::ControlFlowDialect, linalg::LinalgDialect,
                     memref::MemRefDialect, scf::SCFDialect>();
-    for (StringRef pipeline : {kSimplify, kBufferize, kLowerAffine})
-      parse(pipeline).getDependentDialects(registry);
+    for (StringRef pipeline : {kDecompose, kSimplify, kBufferize, kLowerAffine})
+      parseModulePipeline(pipeline).getDependentDialects(registry);
   }
 
   LogicalResult run(StringRef pipeline) {
-    OpPassManager passes = parse(pipeline);
+    OpPassManager passes = parseModulePipeline(pipeline);
     return runPipeline(passes, getOperation());
   }
 
@@ -163,13 +104,7 @@ struct ConvertLinalgToTir
 
   LogicalResult convertModule() {
     ModuleOp module = getOperation();
-    if (module.walk(checkSupported).wasInterrupted())
-      return failure();
-    module.walk(widenLoop);
-    module.walk(checkReshapes);
-    if (holdsOp(module, llvm::IsaPred<func::CallOp>) && failed(run(kInline)))
-      return failure();
-    if (failed(forEachFunction(decomposeOps)) || failed(run(kSimplify)) ||
+    if (failed(run(kDecompose)) || failed(run(kSimplify)) ||
         failed(forEachFunction(dropDeadResults)))
       return failure();
     for (auto function : module.getOps<func::FuncOp>())

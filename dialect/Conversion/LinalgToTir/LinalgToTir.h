@@ -9,13 +9,16 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Pass/PassManager.h"
 
 namespace mlir::tir::from_linalg {
 
-// Tensors.cpp
+// DecomposeLinalg.cpp
 
-/// Leaves only the linalg ops that are structured.
-LogicalResult decomposeOps(func::FuncOp function);
+/// Upstream's passes are named by their flags, since not all are linked.
+OpPassManager parseModulePipeline(StringRef pipeline);
+
+// Tensors.cpp
 
 /// Stops computing the results of a `linalg.generic` that nothing uses.
 LogicalResult dropDeadResults(func::FuncOp function);
