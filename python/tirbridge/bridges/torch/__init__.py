@@ -1,0 +1,1 @@
+"""Whole models and custom ops for torch."""
