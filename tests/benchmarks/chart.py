@@ -5,14 +5,14 @@ import math
 import matplotlib
 from matplotlib.figure import Figure
 
-COLOURS = ["#1f5fa8", "#f0a030", "#5aa469"]
+COLOURS = ["#1f5fa8", "#f0a030", "#5aa469", "#9a7fb8"]
 STYLE = {"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "tirbridge"}
 
 
 @matplotlib.rc_context(STYLE)
-def draw(path, names, series, label):
+def draw(path, names, series, label, row_inches=0.2):
     """`series` has a ratio for each of `names`, under the legend's text. Bars start at 1."""
-    figure = Figure(figsize=(9, 0.9 + 0.2 * len(names)), layout="constrained")
+    figure = Figure(figsize=(9, 0.9 + row_inches * len(names)), layout="constrained")
     axes = figure.subplots()
     height = 0.8 / len(series)
     for at, (legend, ratios) in enumerate(series.items()):

@@ -53,7 +53,7 @@ def line(result):
     return " | ".join([*parts, result.name])
 
 
-def _at_least(name, value, target):
+def at_least(name, value, target):
     return Figure(name, ratio(value), f"{target:g}{TIMES}", value >= target)
 
 
@@ -67,8 +67,8 @@ def judge(results):
     for threads in results[0].races:
         speeds = [(each.races[threads].speed, pretty(each.name)) for each in results]
         mean, (least, name) = geometric_mean(speed for speed, _ in speeds), min(speeds)
-        yield _at_least(f"Geometric mean against the fastest peer, {on(threads)}", mean, 1.2)
-        yield _at_least(f"Worst on {on(threads)}: {name}", least, 0.9)
+        yield at_least(f"Geometric mean against the fastest peer, {on(threads)}", mean, 1.2)
+        yield at_least(f"Worst on {on(threads)}: {name}", least, 0.9)
     if worst := _least(results, lambda each: each.over_unscheduled):
         name = f"Worst against the unscheduled program: {worst[1]}"
         yield Figure(name, ratio(worst[0]), f"1{TIMES}, within {NOISE:.0%}", worst[0] >= 1 - NOISE)
@@ -82,7 +82,7 @@ def judge(results):
             name = (
                 f"Two threads against one, over the {len(gains)} that take {show(SHARED_SECONDS)}"
             )
-            yield _at_least(f"{name} or more", geometric_mean(gains), 1.8)
+            yield at_least(f"{name} or more", geometric_mean(gains), 1.8)
     for each in results:
         if each.name == HEADLINE:
             seconds = each.schedule_seconds + each.compile_seconds
@@ -134,13 +134,18 @@ def render(runs, machines):
     return "\n\n".join(parts)
 
 
+def replace_block(page, begin, end, text):
+    before, _, rest = page.read_text().partition(begin)
+    if end not in rest:
+        raise SystemExit(f"{page} needs the lines {begin} and {end}")
+    page.write_text(f"{before}{begin}\n\n{text}\n\n{end}{rest.partition(end)[2]}")
+
+
 def write(docs, runs, text):
     import chart
 
     names = [pretty(each.name) for each in next(iter(runs.values()))]
     title = "Speed of auto_schedule, relative to the fastest peer"
     chart.draw(docs / "performance.svg", names, speeds_of(runs), title)
-    page = docs / "performance.md"
-    before, _, rest = page.read_text().partition(BEGIN)
     image = "![The speed of each operator, relative to the fastest peer](performance.svg)"
-    page.write_text(f"{before}{BEGIN}\n\n{image}\n\n{text}\n\n{END}{rest.partition(END)[2]}")
+    replace_block(docs / "performance.md", BEGIN, END, f"{image}\n\n{text}")

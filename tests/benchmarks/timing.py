@@ -13,6 +13,8 @@ from threadpoolctl import threadpool_info
 FEWEST_ROUNDS = 5
 # A turn is long enough to time, and to make waking a pool of threads a small part of it.
 TURN_SECONDS = 0.006
+# One call that takes longer than this tells its time well enough.
+SHORT_SECONDS = 20 * TURN_SECONDS
 
 
 def clock(call, repeats=1):
@@ -52,14 +54,15 @@ def race(*rivals, rounds=60, repeats=1, seconds=2, warm_up=True):
     return list(map(statistics.median, zip(*taken)))
 
 
-def race_pools(rivals, rounds=25, seconds=1.25):
+def race_pools(rivals, rounds=25, seconds=1.25, repeats=None):
     """The seconds of a call in each round, by name, for rivals that each have a pool of threads.
 
     An idle pool spins for a while, on the cores that the next rival needs. So a turn starts when
     every other thread sleeps, and a short call is first made once untimed, to wake its own pool.
-    A rival that uses up `seconds` by itself sits out the remaining rounds.
+    A rival that uses up `seconds` by itself sits out the remaining rounds. `repeats` has the
+    number of calls in each rival's turn, if that is known.
     """
-    repeats = {name: count_repeats(call) for name, call in rivals.items()}
+    repeats = repeats or {name: count_repeats(call) for name, call in rivals.items()}
     samples = {name: [] for name in rivals}
     for number in count_rounds(rounds, seconds):
         # Nobody always inherits the same rival's caches and clock speed.
@@ -77,7 +80,7 @@ def count_repeats(call):
     """Turns must be equally long: a shorter one is interrupted less often, and so looks faster."""
     wait_for_other_threads()
     seconds = clock(call)
-    if seconds < 20 * TURN_SECONDS:
+    if seconds < SHORT_SECONDS:
         seconds = min(clock(call) for _ in range(2 if seconds > TURN_SECONDS else 5))
     return math.ceil(TURN_SECONDS / seconds)
 

@@ -1,118 +1,51 @@
 """Five pretrained models with their real weights, and inputs for them.
 
 Each takes tensors by position and returns one tensor, so that every engine runs the same thing.
+torch is imported late, since the benchmarks must configure it first.
 """
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
-
-import torch
-import transformers
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
-
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
+from importlib import import_module
+from typing import NamedTuple
 
 
-class OneResult(torch.nn.Module):
-    def __init__(self, inner, inputs, result, **options):
-        super().__init__()
-        self.inner, self.inputs, self.result, self.options = inner, inputs, result, options
-
-    def forward(self, *tensors):
-        return getattr(self.inner(**dict(zip(self.inputs, tensors)), **self.options), self.result)
-
-
-def minilm(hub, **config):
-    inner = transformers.AutoModel.from_pretrained(hub, add_pooling_layer=False, **config)
-    return OneResult(inner, ("input_ids", "attention_mask"), "last_hidden_state")
-
-
-def gpt2(hub, **config):
-    inner = transformers.AutoModelForCausalLM.from_pretrained(hub, **config)
-    return OneResult(inner, ("input_ids",), "logits", use_cache=False)
-
-
-def vit(hub, **config):
-    inner = transformers.AutoModelForImageClassification.from_pretrained(hub, **config)
-    return OneResult(inner, ("pixel_values",), "logits")
-
-
-def whisper(hub, **config):
-    inner = transformers.WhisperModel.from_pretrained(hub, **config).get_encoder()
-    return OneResult(inner, ("input_features",), "last_hidden_state")
-
-
-# timm imports torchvision, which does not load beside the pinned torch. transformers has the same
-# network under other names.
-TIMM_NAMES = {
-    r"^conv1": "resnet.embedder.embedder.convolution",
-    r"^bn1": "resnet.embedder.embedder.normalization",
-    r"^layer(\d)": lambda found: f"resnet.encoder.stages.{int(found[1]) - 1}.layers",
-    r"conv(\d)": lambda found: f"layer.{int(found[1]) - 1}.convolution",
-    r"bn(\d)": lambda found: f"layer.{int(found[1]) - 1}.normalization",
-    r"downsample\.0": "shortcut.convolution",
-    r"downsample\.1": "shortcut.normalization",
-    r"^fc": "classifier.1",
-}
-
-
-def resnet(hub):
-    config = transformers.ResNetConfig(
-        layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=1000
-    )
-    weights = load_file(hf_hub_download(hub, "model.safetensors"))
-    for theirs, ours in TIMM_NAMES.items():
-        weights = {re.sub(theirs, ours, name): each for name, each in weights.items()}
-    inner = transformers.ResNetForImageClassification(config)
-    inner.load_state_dict(weights)
-    return OneResult(inner, ("pixel_values",), "logits")
-
-
-def tokens(random, batch, length):
-    return (torch.randint(1000, 30000, (batch, length), generator=random),)
-
-
-def padded_tokens(random, batch, length):
-    """The first row is full, and each later one is a token shorter."""
-    mask = torch.arange(length) < (length - torch.arange(batch)).clamp(min=1)[:, None]
-    return tokens(random, batch, length)[0] * mask, mask.long()
-
-
-def images(random, batch, side):
-    return (torch.randn(batch, 3, side, side, generator=random),)
-
-
-def spectrograms(random, batch, frames):
-    return (torch.randn(batch, 80, frames, generator=random) / 2,)
-
-
-@dataclass(frozen=True)
-class Pretrained:
+class Pretrained(NamedTuple):
     title: str
     hub: str
-    build: Callable
-    draw: Callable
+    # Two functions of `networks.py`.
+    build: str
+    draw: str
+    # The short and the long input. Some models take only one size.
     sizes: tuple[int, ...]
-    """The short and the long input, in tokens, pixels a side or frames. Some take only one."""
+    unit: str
 
     def load(self, **config):
-        return self.build(self.hub, **config).eval().requires_grad_(False)
+        build = getattr(import_module("support.networks"), self.build)
+        return build(self.hub, **config).eval().requires_grad_(False)
 
     def inputs(self, batch=1, size=None):
-        return self.draw(torch.Generator().manual_seed(0), batch, size or self.sizes[0])
+        import torch
+
+        draw = getattr(import_module("support.networks"), self.draw)
+        return draw(torch.Generator().manual_seed(0), batch, size or self.sizes[0])
 
 
 MODELS = {
     "minilm": Pretrained(
-        "MiniLM", "sentence-transformers/all-MiniLM-L6-v2", minilm, padded_tokens, (16, 256)
+        "MiniLM",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "minilm",
+        "padded_tokens",
+        (16, 256),
+        "tokens",
     ),
-    "resnet18": Pretrained("ResNet-18", "timm/resnet18.a1_in1k", resnet, images, (96, 224)),
-    "distilgpt2": Pretrained("distilgpt2", "distilbert/distilgpt2", gpt2, tokens, (16, 128)),
-    "vit": Pretrained("ViT", "google/vit-base-patch16-224", vit, images, (224,)),
+    "resnet18": Pretrained(
+        "ResNet-18", "timm/resnet18.a1_in1k", "resnet", "images", (96, 224), "pixels"
+    ),
+    "distilgpt2": Pretrained(
+        "distilgpt2", "distilbert/distilgpt2", "gpt2", "tokens", (16, 128), "tokens"
+    ),
+    "vit": Pretrained("ViT", "google/vit-base-patch16-224", "vit", "images", (224,), "pixels"),
     "whisper": Pretrained(
-        "Whisper's encoder", "openai/whisper-tiny", whisper, spectrograms, (3000,)
+        "Whisper's encoder", "openai/whisper-tiny", "whisper", "spectrograms", (3000,), "frames"
     ),
 }
