@@ -56,6 +56,11 @@ def _collect(polynomial: Polynomial) -> Expr:
     return sum(terms, ZERO)
 
 
+def multiplied_out(expr: Expr) -> Expr:
+    """Equal polynomials give equal expressions."""
+    return _collect(_expand(expr)) if any(a.kind == "mul" for a in expr.terms) else expr
+
+
 def are_equal(left: Expr, right: Expr) -> bool:
     return left == right or not _expand(left - right)
 

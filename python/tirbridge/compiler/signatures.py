@@ -26,7 +26,7 @@ def signature_with_packings(function: ir.OpView) -> Signature:
     for buffer in filter(is_buffer, body_of(function).arguments):
         name = str(value_name(buffer))
         with suppress(_UnknownSizeError, RecursionError):
-            shapes[name] = list(map(_to_size, reader.shape(buffer)))
+            shapes[name] = list(map(to_size, reader.shape(buffer)))
         if strided_layout(buffer):
             declared = declared_numbers(buffer)[buffer.type.rank : -1]
             strides[name] = [_to_stride(reader, each) for each in declared]
@@ -41,17 +41,17 @@ def _to_stride(reader: Reader, stride: int | ir.Value | None) -> Size | None:
     if isinstance(stride, int):
         return stride if stride >= 0 else None
     with suppress(_UnknownSizeError, RecursionError):
-        return None if stride is None else _to_size(reader.expr(stride))
+        return None if stride is None else to_size(reader.expr(stride))
     return None
 
 
-def _to_size(expr: Expr) -> Size:
+def to_size(expr: Expr) -> Size:
     def of_atom(atom: Atom) -> Size:
         if atom.kind in ("size", "scalar"):
             return atom.name
         if atom.kind not in ("mul", "div", "mod", "min", "max"):
             raise _UnknownSizeError
-        return reduce(lambda a, b: [atom.kind, a, b], map(_to_size, atom.operands))
+        return reduce(lambda a, b: [atom.kind, a, b], map(to_size, atom.operands))
 
     terms = [of_atom(a) if by == 1 else ["mul", by, of_atom(a)] for a, by in expr.terms.items()]
     if expr.constant or not terms:

@@ -81,6 +81,16 @@ class Node:
     def accesses(self) -> list[Access]:
         return [*(each.access for each in self.stores), *self.reads]
 
+    @property
+    def is_copy(self) -> bool:
+        """Whether it only moves elements, as a transpose, a slice or a broadcast does."""
+        return not self.reduces and len(self.terms) == len(self.reads) == 1
+
+    @property
+    def is_padding(self) -> bool:
+        value = self.stores[0].value
+        return value.op == "if" and len(self.reads) == 1 and value.operands[1].op == "read"
+
     @cached_property
     def is_contraction(self) -> bool:
         """Whether it reduces over two different tensors, and uses the elements of one again."""
@@ -140,9 +150,18 @@ class Dataflow:
     """An atom is a size that the caller passes."""
     weights: list[Storage] = field(default_factory=list)
     """What is the same in every call."""
+    literals: dict[Storage, bytes] = field(default_factory=dict)
     results: list[Tensor] = field(default_factory=list)
+    unsigned: set[int] = field(default_factory=set)
+    """The positions of the results that are."""
+    effects: list[Storage] = field(default_factory=list)
+    """What nothing reads, but whose writer may fail."""
     checks: dict[Expr, str] = field(default_factory=dict)
     """Sizes that must not be negative, each with the error."""
+
+    @property
+    def outputs(self) -> list[Storage]:
+        return [*(each.storage for each in self.results), *self.effects]
 
     def readers(self) -> dict[Storage, list[Node | Opaque]]:
         found: dict[Storage, list[Node | Opaque]] = {}

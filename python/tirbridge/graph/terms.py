@@ -60,6 +60,8 @@ class Term:
     - `read`, whose `detail` is an `Access`;
     - `index`, whose `detail` is an `Expr` of loops, sizes and `data` atoms, whose keys are terms;
     - `if`, which evaluates its first operand and then only one of the other two;
+    - `checked`, which fails with the message `detail` unless its first operand holds, and then
+      evaluates its second;
     - `accumulator`, the value so far of the node's result with the number `detail`.
 
     The `detail` of an MLIR op is the text of its attributes.

@@ -39,16 +39,18 @@ def global_of(buffer: ir.Value) -> ir.OpView | None:
 def is_constant(buffer: ir.Value) -> bool:
     """Whether `buffer` is a constant global whose data the module holds, and so can repack."""
     declared = global_of(buffer)
-    return declared is not None and "constant" in declared.attributes and _is_readable(declared)
-
-
-def _is_readable(declared: ir.OpView) -> bool:
-    kind, contents = declared.attributes["type"].value, declared.attributes.get(_CONTENTS)
-    data = None if contents is None else _native.raw_data(contents)
-    if data is None or _dtype_of(kind) not in DTYPES:
+    if declared is None or "constant" not in declared.attributes:
         return False
+    return _is_readable(declared.attributes.get(_CONTENTS))
+
+
+def _is_readable(contents: ir.Attribute | None) -> bool:
+    if contents is None or (data := _native.raw_data(contents)) is None:
+        return False
+    kind = contents.type
     size = math.prod(kind.shape) * bytes_of(kind.element_type)
-    return isinstance(contents, ir.DenseElementsAttr) or len(data) == size
+    is_whole = isinstance(contents, ir.DenseElementsAttr) or len(data) == size
+    return is_whole and _dtype_of(kind) in DTYPES
 
 
 def _dtype_of(kind: ir.Type) -> str:
@@ -60,12 +62,19 @@ def _dtype_of(kind: ir.Type) -> str:
 
 def read_constant(buffer: ir.Value) -> Any:
     """A read-only NumPy array of a buffer that `is_constant`. It must not outlive the context."""
+    declared = global_of(buffer)
+    assert declared is not None
+    return read_elements(declared.attributes[_CONTENTS])
+
+
+def read_elements(contents: ir.Attribute) -> Any:
+    """As `read_constant`, for an attribute. None if the module does not hold its data."""
     import ml_dtypes
     import numpy as np
 
-    declared, kind, name = global_of(buffer), buffer.type, _dtype_of(buffer.type)
-    assert declared is not None
-    contents = declared.attributes[_CONTENTS]
+    if not _is_readable(contents):
+        return None
+    kind, name = contents.type, _dtype_of(contents.type)
     data, is_dense = _native.raw_data(contents), isinstance(contents, ir.DenseElementsAttr)
     assert data is not None
     if name == "bool":
