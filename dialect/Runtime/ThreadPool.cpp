@@ -19,6 +19,7 @@
 #include <sched.h>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 using namespace tirbridge;
@@ -178,6 +179,7 @@ Pools *pools = [] {
 }();
 
 std::atomic<int> threadCount{0};
+thread_local int ownThreadCount = 0;
 thread_local Cores chosenCores;
 
 int getDefaultThreadCount() {
@@ -189,6 +191,10 @@ int getDefaultThreadCount() {
 }
 
 } // namespace
+
+int tirbridge::exchangeOwnThreadCount(int count) {
+  return std::exchange(ownThreadCount, std::clamp(count, 0, kMostThreads));
+}
 
 void tirbridge_set_num_threads(int32_t count) {
   threadCount = std::clamp(count, 1, kMostThreads);
@@ -221,8 +227,9 @@ void tirbridge_use_cores(const int32_t *cores, int32_t count) {
 }
 
 void tirbridge_parallel_for(Task task, void *closure, int64_t count) {
-  int threads = chosenCores.empty() ? tirbridge_get_num_threads()
-                                    : static_cast<int>(chosenCores.size());
+  int threads = !chosenCores.empty() ? static_cast<int>(chosenCores.size())
+                : ownThreadCount > 0 ? ownThreadCount
+                                     : tirbridge_get_num_threads();
   if (threads == 1 || count <= 1)
     return task(closure, 0, count);
   Job job;
