@@ -8,7 +8,7 @@ from typing import Any
 
 from tirbridge.bridges.torch.emitter import TensorValue, TextEmitter, type_of
 from tirbridge.bridges.torch.scalars import INDEX, TYPES, Affine, DType, ScalarValue, scalar
-from tirbridge.bridges.torch.sizes import Shape, Size, broadcast, is_static, plain
+from tirbridge.bridges.torch.sizes import Shape, Size, broadcast, is_static, larger, plain
 
 Indices = tuple[ScalarValue, ...]
 
@@ -78,8 +78,15 @@ class LinalgBuilder(TextEmitter):
         def element(*i: ScalarValue) -> Any:
             return function(*(x.at(i) if isinstance(x, TensorValue) else x for x in operands))
 
-        shapes = (each.shape for each in operands if isinstance(each, TensorValue))
-        return self.compute(broadcast(*shapes), element, dtype)
+        tensors = [each for each in operands if isinstance(each, TensorValue)]
+        firm = (
+            [1 if dim in x.units else size for dim, size in enumerate(x.shape)] for x in tensors
+        )
+        shape = list(broadcast(*firm))
+        loose = [(dim - x.rank, x.shape[dim]) for x in tensors for dim in x.units]
+        for dim, size in [(dim, size) for dim, size in loose if shape[dim] == 1]:
+            shape[dim] = size if shape[dim] == 1 else larger(shape[dim], size)
+        return self.compute(shape, element, dtype)
 
     def reduce(
         self,

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
-from tirbridge.bridges.torch.scalars import INDEX, TYPES, DType, ScalarValue, scalar
+from tirbridge.bridges.torch.scalars import INDEX, TYPES, DType, ScalarValue, minimum, scalar
 from tirbridge.bridges.torch.sizes import Size
 from tirbridge.bridges.torch.symbols import expand
 
@@ -20,6 +20,8 @@ class TensorValue:
     dtype: DType
     name: str = ""
     """It is empty where only the type is known."""
+    units: tuple[int, ...] = ()
+    """The dimensions whose symbolic size was 1 when torch traced, and so may be broadcast."""
 
     @property
     def rank(self) -> int:
@@ -37,7 +39,9 @@ class TensorValue:
 
     def at(self, indices: Sequence[Any]) -> ScalarValue:
         """Its element when it is broadcast to the shape that `indices` range over."""
-        own = indices[len(indices) - self.rank :]
+        own = list(indices[len(indices) - self.rank :])
+        for dim in self.units:
+            own[dim] = minimum(own[dim], self.shape[dim] - 1)
         return self[[0 if size == 1 else index for size, index in zip(self.shape, own)]]
 
 

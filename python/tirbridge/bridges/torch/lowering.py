@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -110,7 +111,10 @@ def _describe(value: Any, name: str = "") -> Any:
     require(value.layout is torch.strided and not value.is_nested, "it has a sparse tensor")
     if not (value.is_cpu or value.is_cuda):
         raise UnsupportedError(f"it has a tensor on {value.device}")
-    return TensorValue(tuple(map(plain, value.shape)), value.dtype, name)
+    shape = tuple(map(plain, value.shape))
+    symbolic = [dim for dim, size in enumerate(shape) if not isinstance(size, int)]
+    units = tuple(dim for dim in symbolic if value.shape[dim].node.hint == 1)
+    return TensorValue(shape, value.dtype, name, units)
 
 
 def _declare(b: LinalgBuilder, placeholders: list[Any], values: dict[Any, Any]) -> list[str]:
@@ -232,7 +236,7 @@ def _conform(b: LinalgBuilder, result: Any, expected: Any) -> Any:
         return [_conform(b, *pair) for pair in zip(result, expected, strict=True)]
     if expected is None or result is None:
         return None
-    return b.with_shape(b.cast(result, expected.dtype), expected.shape)
+    return replace(expected, name=b.with_shape(b.cast(result, expected.dtype), expected.shape).name)
 
 
 def _as_result(b: LinalgBuilder, value: Any) -> TensorValue:

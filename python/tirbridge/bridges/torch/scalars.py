@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+import ml_dtypes
+import numpy as np
 import sympy
 import torch
 
@@ -16,7 +19,6 @@ INDEX: DType = "index"
 TYPES: dict[DType, str] = {getattr(torch, name): text for name, text in DTYPES.items()}
 TYPES[INDEX] = "index"
 UNSIGNED = (torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
-_INFINITIES = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0x7F80 << 16, "f64": 0x7FF0 << 48}
 
 
 class UnsupportedError(Exception):
@@ -82,7 +84,7 @@ class ScalarValue:
     On integers `/` truncates, and `//` and `%` round down. None checks the divisor.
     """
 
-    __slots__ = ("affine", "detail", "dtype", "kind", "operands")
+    __slots__ = ("affine", "detail", "dtype", "kind", "number", "operands")
 
     def __init__(
         self,
@@ -94,6 +96,8 @@ class ScalarValue:
     ) -> None:
         self.dtype, self.kind, self.detail, self.operands = dtype, kind, detail, operands
         self.affine = affine
+        self.number: Any = None
+        """The value of a constant."""
 
     __add__, __radd__ = _arithmetic(_ADD), _arithmetic(_ADD, True)
     __sub__, __rsub__ = _arithmetic(_SUB), _arithmetic(_SUB, True)
@@ -138,6 +142,11 @@ class ScalarValue:
         """The op of that name in the `math` dialect."""
         return self._apply(f"math.{name}", *(scalar(each, self.dtype) for each in others))
 
+    def bitcast(self, dtype: DType) -> ScalarValue:
+        if TYPES[dtype] == TYPES[self.dtype]:
+            return ScalarValue(dtype, "op", "{}", (self,))
+        return self._convert("bitcast", dtype)
+
     def widened(self) -> ScalarValue:
         return self.to(opmath(self.dtype))
 
@@ -146,6 +155,8 @@ class ScalarValue:
         old = self.dtype
         if dtype is old:
             return self
+        if self.number is not None:
+            return constant(self.number, dtype)
         if dtype is torch.bool:
             result: ScalarValue = self != 0
             return result
@@ -158,7 +169,7 @@ class ScalarValue:
         if is_float(dtype):
             return self._convert("uitofp" if old in UNSIGNED else "sitofp", opmath(dtype)).to(dtype)
         if width(dtype) == width(old):
-            return ScalarValue(dtype, "op", "{}", (self,))
+            return self.bitcast(dtype)
         widens = "extui" if old in UNSIGNED else "extsi"
         return self._convert("trunci" if width(dtype) < width(old) else widens, dtype)
 
@@ -178,18 +189,27 @@ class ScalarValue:
 
 
 def constant(value: float, dtype: DType) -> ScalarValue:
-    text = TYPES[dtype]
+    result, kind = ScalarValue(dtype, "constant"), TYPES[dtype]
     if dtype is torch.bool:
-        return ScalarValue(dtype, "constant", "true" if value else "false")
-    if not is_float(dtype):
+        result.number, result.detail = bool(value), "true" if value else "false"
+    elif is_float(dtype):
+        bits, result.number = _round(float(value).hex(), dtype)
+        result.detail = f"0x{bits:X} : {kind}"
+    else:
         half = 1 << width(dtype) - 1
-        value = ((int(value) if math.isfinite(value) else -half) + half) % (2 * half) - half
-        return ScalarValue(dtype, "constant", f"{value} : {text}", (), Affine({}, value))
-    if math.isfinite(value):
-        return ScalarValue(dtype, "constant", f"{float(value):.17e} : {text}")
-    bits = _INFINITIES[text]
-    bits |= bits >> 1 if math.isnan(value) else (value < 0) << width(dtype) - 1
-    return ScalarValue(dtype, "constant", f"0x{bits:X} : {text}")
+        signed = ((int(value) if math.isfinite(value) else -half) + half) % (2 * half) - half
+        result.number = signed % (2 * half) if dtype in UNSIGNED else signed
+        result.detail, result.affine = f"{signed} : {kind}", Affine({}, signed)
+    return result
+
+
+@lru_cache(1024)
+def _round(value: str, dtype: DType) -> tuple[int, float]:
+    """The bits and the value of the nearest float. As text, 0 and -0 are different keys."""
+    name = ml_dtypes.bfloat16 if dtype is torch.bfloat16 else f"float{width(dtype)}"
+    with np.errstate(over="ignore"):
+        rounded = np.array(float.fromhex(value)).astype(name)
+    return int(rounded.view(f"uint{width(dtype)}")), float(rounded)
 
 
 def scalar(value: Any, dtype: DType = None) -> ScalarValue:
