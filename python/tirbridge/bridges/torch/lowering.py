@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from tirbridge.bridges.torch.builder import LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue, type_of
-from tirbridge.bridges.torch.ops.table import LOWERINGS, require
+from tirbridge.bridges.torch.ops.table import DECOMPOSITIONS, LOWERINGS, require
 from tirbridge.bridges.torch.scalars import (
     INDEX,
     TYPES,
@@ -34,7 +34,15 @@ _NUMBERS = (int, float, *SYMBOLIC)
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """What to trace a model with, so that few of its ops are missing from the table."""
-    return {op: each for op, each in core_aten_decompositions().items() if op not in LOWERINGS}
+    core = {op: each for op, each in core_aten_decompositions().items() if op not in LOWERINGS}
+    return core | DECOMPOSITIONS
+
+
+def is_size(value: Any) -> bool:
+    """Whether a placeholder with this value is an `index`. Other numbers are buffers of rank 0."""
+    if isinstance(value, torch.SymInt):
+        return bool(value.node.shape_env.bound_sympy(value.node.expr).lower >= 0)
+    return type(value) is int and value >= 0
 
 
 def why_unsupported(node: Any) -> str | None:
@@ -57,8 +65,7 @@ def why_unsupported(node: Any) -> str | None:
 def lower(graph_module: Any) -> ir.Module:
     """The function `main`, with an argument for each placeholder and a result for each output.
 
-    Tensors are dense and row-major, whatever their strides in the graph. An integer is an `index`,
-    or an `i64` if its placeholder's metadata has `signed`.
+    Tensors are dense and row-major, whatever their strides in the graph.
     """
     b, values, nodes = LinalgBuilder(), dict[Any, Any](), list(graph_module.graph.nodes)
     node = nodes[0]
@@ -123,7 +130,7 @@ def _declare(b: LinalgBuilder, placeholders: list[Any], values: dict[Any, Any]) 
     for at, node in enumerate(placeholders):
         name = f"%arg{at}"
         value = values[node] = _describe(_value_of(node), name)
-        label = re.sub(r"[^\w.]", "_", node.meta.get("name", node.name), flags=re.ASCII)
+        label = re.sub(r"[^\w.]", "_", node.name, flags=re.ASCII)
         if isinstance(value, TensorValue):
             argument: TensorValue | ScalarValue = value
             for dim, size in enumerate(value.shape):
@@ -134,7 +141,7 @@ def _declare(b: LinalgBuilder, placeholders: list[Any], values: dict[Any, Any]) 
                     )
         else:
             dtype = scalar(value).dtype
-            may_be_negative = dtype is INDEX and node.meta.get("signed")
+            may_be_negative = dtype is INDEX and not is_size(_value_of(node))
             argument = ScalarValue(torch.int64 if may_be_negative else dtype, "name", name)
             if dtype is not INDEX:
                 values[node] = argument
