@@ -43,8 +43,8 @@ class Fuser:
 
     def _epilogue(self, node: Node) -> Node | None:
         """The one reader of a reduction, if it takes each result once."""
-        (user, *others) = self._users(node) or [None]
-        if user is None or others or user.reduces or user in self.groups or node.stores[1:]:
+        users = self._users(node) or []
+        if len(users) != 1 or (user := users[0]).reduces or user in self.groups or node.stores[1:]:
             return None
         element, *more = (each for each in user.reads if each.storage is node.outputs[0])
         return user if not more and is_one_to_one(element, user.extents) else None

@@ -247,7 +247,7 @@ class FunctionReader:
         part = builder.compute(sizes, lambda at: builder.element(source, place(at)))
         # It may drop dimensions of size 1.
         stated, static = list(op.result.type.shape), window_of(op)[1]
-        kept = []
+        kept: list[Expr] = []
         for size, number in zip(sizes, static):
             if stated[len(kept) : len(kept) + 1] == [number]:
                 kept.append(size)
