@@ -1,28 +1,39 @@
 """Functions of upstream `linalg`, as tensor programs."""
 
+from collections.abc import Callable
+
 from mlir import ir
 from mlir.passmanager import PassManager
 
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import copy_module, reported_as
-from tirbridge.ir.modules import read_module
+from tirbridge.ir.foreign_input import advise_on_dialect
+from tirbridge.ir.locations import find_place, point_at
+from tirbridge.ir.modules import MOST_BYTES, read_module
 from tirbridge.ir.structure import name_of
 from tirbridge.script.program import Module, PrimFunc
 
+Source = str | bytes | ir.Module | ir.Operation | ir.OpView
+# A model holds its weights.
+MOST_MODEL_BYTES = 2 << 30
 
-def from_linalg(
-    program: str | bytes | ir.Module | ir.Operation | ir.OpView, *, filename: str | None = None
-) -> Module:
+
+def read_program(
+    program: Source, filename: str | None, most_bytes: int = MOST_MODEL_BYTES
+) -> ir.Module:
+    """A verified module in a context of its own."""
+    if isinstance(program, str | bytes):
+        return _refuse_tosa(read_module(program, filename, most_bytes))
+    return _refuse_tosa(_copy(program, filename))
+
+
+def from_linalg(program: Source, *, filename: str | None = None) -> Module:
     """Convert MLIR text, bytecode, or a module or function of any context, which is not changed.
 
     Each structured op becomes a block of its name. Each result becomes a parameter, after the
     others. `filename` is for error messages.
     """
-    if isinstance(program, str | bytes):
-        module = read_module(program, filename)
-    else:
-        module = _copy(program, filename)
-    functions = _convert(module, filename)
+    functions = _convert(read_program(program, filename, MOST_BYTES), filename)
     if not functions:
         raise ScriptError(f"{filename or 'the module'} has no function")
     return functions
@@ -30,18 +41,34 @@ def from_linalg(
 
 def parse_any(data: bytes, filename: str) -> Module:
     """`tb.parse`, or `from_linalg` if the module has anything of linalg or on tensors."""
-    module = read_module(data, filename)
+    module = read_program(data, filename, MOST_BYTES)
+
+    def needs_converting(op: ir.Operation) -> bool:
+        is_function = name_of(op) == "func.func"
+        on_tensors = is_function and "tensor<" in str(op.attributes["function_type"])
+        return on_tensors or name_of(op).startswith(("linalg.", "tensor."))
+
+    if _find(module, needs_converting):
+        return _convert(module, filename)
+    return Module._split(module, filename)
+
+
+def _find(module: ir.Module, is_wanted: Callable[[ir.Operation], bool]) -> ir.Operation | None:
     found: list[ir.Operation] = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
-        is_function = name_of(op) == "func.func"
-        on_tensors = is_function and "tensor<" in str(op.attributes["function_type"])
-        if on_tensors or name_of(op).startswith(("linalg.", "tensor.")):
-            found.append(op)
+        found.extend([op] if is_wanted(op) else [])
         return ir.WalkResult.INTERRUPT if found else ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
-    return _convert(module, filename) if found else Module._split(module, filename)
+    return found[0] if found else None
+
+
+def _refuse_tosa(module: ir.Module) -> ir.Module:
+    """It is the one dialect for models that upstream has, so it parses."""
+    if op := _find(module, lambda op: name_of(op).startswith("tosa.")):
+        raise ScriptError(point_at(find_place(op.location), advise_on_dialect("tosa")))
+    return module
 
 
 def _copy(program: object, filename: str | None) -> ir.Module:

@@ -9,6 +9,7 @@ from mlir.passmanager import PassManager
 
 from tirbridge.dialects import tir
 from tirbridge.errors import CompileError, Error, ScriptError
+from tirbridge.ir.foreign_input import advise_on_dialect, find_foreign_dialect
 from tirbridge.ir.input_checks import screen
 from tirbridge.ir.locations import find_place, point_at, remember_source
 
@@ -64,6 +65,9 @@ def reported_as(kind: type[Error], file: str | None = None) -> Iterator[None]:
         if not error.error_diagnostics:
             raise kind(str(error)) from None
         first = error.error_diagnostics[0]
+        # As when a module is copied from a context that knows more dialects.
+        if dialect := find_foreign_dialect(first.message):
+            raise kind(advise_on_dialect(dialect)) from None
         notes = [note for note in first.notes if not note.message.startswith("see current op")]
         parts = []
         for each in [first, *notes]:

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import NoReturn
 
 from tirbridge.errors import ScriptError
+from tirbridge.ir.foreign_input import advise_on_bytecode, advise_on_dialect, find_foreign_dialect
 from tirbridge.ir.locations import Place, point_at
 from tirbridge.runtime.binaries import find_binary
 
@@ -112,13 +113,16 @@ def _read_apart(data: bytes, *options: str) -> tuple[int, str, str]:
             *options,
             "--mlir-disable-threading",
             "--mlir-elide-elementsattrs-if-larger=16",
+            "--mlir-elide-resource-strings-if-larger=16",
         ],
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
         env=os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"},
     ) as reader:
-        caps = {resource.RLIMIT_AS: _READER_BYTES, resource.RLIMIT_CPU: _READER_SECONDS}
+        # It holds the input, and the constants in it twice.
+        memory = _READER_BYTES + 3 * len(data)
+        caps = {resource.RLIMIT_AS: memory, resource.RLIMIT_CPU: _READER_SECONDS}
         for kind, cap in (caps | {resource.RLIMIT_CORE: 0}).items():
             if not 0 <= resource.getrlimit(kind)[0] <= cap:
                 resource.prlimit(reader.pid, kind, (cap, cap))
@@ -130,6 +134,14 @@ def _has_died(status: int, errors: str) -> bool:
     return status < 0 or errors.endswith(_LAST_WORDS)
 
 
+def _refuse_foreign_text(file: str, lines: Sequence[str], errors: str) -> None:
+    if found := re.search(r"^<stdin>:(\d+):(\d+): error: (.*)", errors, re.M):
+        number, column = int(found[1]), int(found[2])
+        before = "".join(lines[number - 1 : number])[:column]
+        if dialect := find_foreign_dialect(found[3], before):
+            raise ScriptError(point_at(Place(file, number, column), advise_on_dialect(dialect)))
+
+
 def _refuse_if_fatal(file: str, lines: Sequence[str]) -> None:
     """Upstream's parsers and verifiers assert on some bad text. Other errors are left to them."""
 
@@ -139,6 +151,7 @@ def _refuse_if_fatal(file: str, lines: Sequence[str]) -> None:
 
     status, errors = read(len(lines))
     if not _has_died(status, errors):
+        _refuse_foreign_text(file, lines, errors)
         return
     if status in (-signal.SIGKILL, -signal.SIGXCPU):
         raise ScriptError(f"{file}: MLIR cannot read it in {_READER_SECONDS} seconds")
@@ -170,5 +183,7 @@ def screen_bytecode(file: str, data: bytes) -> None:
     if status:
         found = not _has_died(status, errors) and re.search(r"error: ([ -~]{1,200})", errors)
         cause = found[1] if found else "it is damaged, or nested too deeply"
-        raise ScriptError(f"{file}: cannot read the bytecode: {cause}")
+        if dialect := find_foreign_dialect(cause):
+            raise ScriptError(f"{file}: {advise_on_dialect(dialect)}")
+        raise ScriptError(f"{file}: cannot read the bytecode: {advise_on_bytecode(data, cause)}")
     _check_limits(f"{file} as text", text.split("\n"))

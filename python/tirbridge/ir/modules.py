@@ -15,7 +15,7 @@ from tirbridge.ir.structure import name_of
 
 FORMAT_VERSION = 1
 BYTECODE_MAGIC = b"ML\xefR"
-_MOST_BYTES = 256 << 20
+MOST_BYTES = 256 << 20
 _LARGEST_GLOBAL = 1 << 28
 
 
@@ -83,10 +83,10 @@ def renamed(original: ir.Module, name: str) -> ir.Module:
     return module
 
 
-def read_module(text: str | bytes, filename: str | None) -> ir.Module:
+def read_module(text: str | bytes, filename: str | None, most_bytes: int = MOST_BYTES) -> ir.Module:
     """A verified MLIR module, of any dialects."""
-    if len(text) > _MOST_BYTES:
-        raise ScriptError(f"{filename or 'the module'} is larger than {_MOST_BYTES >> 20} MiB")
+    if len(text) > most_bytes:
+        raise ScriptError(f"{filename or 'the module'} is larger than {most_bytes >> 20} MiB")
     if isinstance(text, bytes) and text.startswith(BYTECODE_MAGIC):
         screen_bytecode(filename or "<bytecode>", text)
         with reported_as(ScriptError, filename or "<bytecode>"):
