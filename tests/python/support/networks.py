@@ -27,7 +27,7 @@ def minilm(hub, **config):
 
 def gpt2(hub, **config):
     inner = transformers.AutoModelForCausalLM.from_pretrained(hub, **config)
-    return OneResult(inner, ("input_ids",), "logits", use_cache=False)
+    return OneResult(inner, ("input_ids", "attention_mask"), "logits", use_cache=False)
 
 
 def vit(hub, **config):
@@ -67,13 +67,9 @@ def resnet(hub):
 
 
 def tokens(random, batch, length):
-    return (torch.randint(1000, 30000, (batch, length), generator=random),)
-
-
-def padded_tokens(random, batch, length):
     """The first row is full, and each later one is a token shorter."""
     mask = torch.arange(length) < (length - torch.arange(batch)).clamp(min=1)[:, None]
-    return tokens(random, batch, length)[0] * mask, mask.long()
+    return torch.randint(1000, 30000, (batch, length), generator=random) * mask, mask.long()
 
 
 def images(random, batch, side):

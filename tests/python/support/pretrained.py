@@ -34,7 +34,7 @@ MODELS = {
         "MiniLM",
         "sentence-transformers/all-MiniLM-L6-v2",
         "minilm",
-        "padded_tokens",
+        "tokens",
         (16, 256),
         "tokens",
     ),
