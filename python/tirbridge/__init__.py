@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tirbridge.auto.driver import auto_schedule as auto_schedule
     from tirbridge.auto.tensorizing import auto_tensorize as auto_tensorize
     from tirbridge.bridges.linalg import from_linalg as from_linalg
+    from tirbridge.bridges.torch.custom_op import torch_op as torch_op
     from tirbridge.bridges.tvm.exporter import to_tvm as to_tvm
     from tirbridge.bridges.tvm.importer import from_tvm as from_tvm
     from tirbridge.compiler.driver import compile as compile
@@ -70,6 +71,7 @@ _HOMES = {
     "structural_equal": "script.program",
     "synchronize": "runtime.gpus",
     "to_tvm": "bridges.tvm.exporter",
+    "torch_op": "bridges.torch.custom_op",
     "tune": "tuning.tuner",
 }
 

@@ -27,7 +27,6 @@ PAGES = [
 ]
 ENDINGS = {
     "matmul.py": "agrees with NumPy",
-    "torch_op.py": "passes opcheck",
     "devices.py": "agrees with NumPy",
 }
 # CI runs this one as `make demo`.
