@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tirbridge.layout.index_map import IndexMap as IndexMap
     from tirbridge.runtime.devices import Device as Device
     from tirbridge.runtime.gpus import synchronize as synchronize
+    from tirbridge.runtime.model import Model as Model
     from tirbridge.runtime.threads import get_num_threads as get_num_threads
     from tirbridge.runtime.threads import set_num_threads as set_num_threads
     from tirbridge.schedule.intrinsic import TensorIntrin as TensorIntrin
@@ -48,6 +49,7 @@ _HOMES = {
     "Device": "runtime.devices",
     "IndexMap": "layout.index_map",
     "Kernel": "kernel",
+    "Model": "runtime.model",
     "Module": "script.program",
     "PrimFunc": "script.program",
     "Schedule": "schedule.schedule",

@@ -5,18 +5,20 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn, Self
 
-from tirbridge.errors import CompileError, Error
+from tirbridge.errors import CompileError
 from tirbridge.runtime.calls import Function, Signature
 from tirbridge.runtime.code import Code
 from tirbridge.runtime.devices import Device
 from tirbridge.runtime.files import write_atomically
-from tirbridge.runtime.library import open_library, with_constants
+from tirbridge.runtime.library import open_kernels, read_library, with_constants
+from tirbridge.runtime.pickles import dump_parts, load_parts
 from tirbridge.runtime.plan import Plan
 from tirbridge.runtime.stored_constants import Saved
 
 if TYPE_CHECKING:
     from tirbridge.layout.index_map import IndexMap
     from tirbridge.runtime.constants import Constants
+    from tirbridge.runtime.model import Model
     from tirbridge.target.target import Target
     from tirbridge.target.virtual_device import VirtualDevice
 
@@ -167,10 +169,8 @@ class Kernel(Function):
         return {name: save_constants(each) for name, each in self._constants.items()}
 
     def __reduce__(self) -> tuple[object, ...]:
-        import pickle
-
         parts = type(self), self._code, self._signatures, self._save_constants()
-        return _unpickle, (_version(), pickle.dumps(parts))
+        return _unpickle, dump_parts(*parts)
 
     def __repr__(self) -> str:
         names = ", ".join(name for each in self._constants.values() for name in each)
@@ -178,19 +178,8 @@ class Kernel(Function):
         return f"<Kernel {', '.join(self._signatures)} for {self._code}{bound}>"
 
 
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("tirbridge")
-
-
 def _unpickle(version: str, data: bytes) -> Kernel:
-    """Unlike an exported library, a pickle does not bring the runtime that its code calls."""
-    import pickle
-
-    if version != _version():
-        raise Error(f"tirbridge {version} pickled this kernel; compile it again, or export it")
-    return _restore(*pickle.loads(data))
+    return _restore(*load_parts("kernel", version, data))
 
 
 def _restore(
@@ -204,6 +193,12 @@ def _restore(
     return kind(code, signatures, constants)
 
 
-def load(path: str | os.PathLike[str]) -> Kernel:
-    """Open what `kernel.export` wrote. It holds machine code, so open only what you trust."""
-    return _restore(Kernel, *open_library(os.fspath(path)))
+def load(path: str | os.PathLike[str]) -> "Kernel | Model":
+    """Open an exported kernel or model. It holds machine code, so open only what you trust."""
+    file = read_library(os.fspath(path))
+    if "model" not in file.manifest:
+        return _restore(Kernel, *open_kernels(file))
+    from tirbridge.runtime.model import Model
+    from tirbridge.runtime.model_files import open_model
+
+    return Model._restore(*open_model(file))

@@ -48,7 +48,7 @@ def load_or_build(
         key = make_key(modules, (target._in_full(), tuple(options), extra), target.kind == "gpusim")
         if parts := cache_store.read(folder, key):
             functions, saved_notes, places = ast.literal_eval(parts[0].decode())
-            signatures = {each[0]: _from_literal(*each) for each in functions}
+            signatures = {each[0]: signature_from_literal(*each) for each in functions}
             has_places = saved_notes or any(mark in part for part in parts for mark in _CHECKS)
             is_current = not has_places or places == digest_places(modules)
             if is_current and (code := _restore(parts[1:], target, signatures)):
@@ -58,7 +58,7 @@ def load_or_build(
         code, made = build(notes)
         if is_compiler_unchanged():
             # A literal and not JSON, whose import would add a quarter to the time of a hit.
-            facts = ascii([list(map(_to_literal, made.values())), notes, places])
+            facts = ascii([list(map(signature_to_literal, made.values())), notes, places])
             cache_store.write(folder, key, [facts.encode(), *code.save()])
         return code, made
     finally:
@@ -123,7 +123,7 @@ def is_compiler_unchanged() -> bool:
         return False
 
 
-def _to_literal(signature: Signature) -> object:
+def signature_to_literal(signature: Signature) -> object:
     def plain(packing: Packing) -> object:
         # Infinity and NaN have no literal.
         text, shape, pad = packing
@@ -134,7 +134,7 @@ def _to_literal(signature: Signature) -> object:
     return signature.name, parameters, packings, signature.shapes, signature.strides
 
 
-def _from_literal(
+def signature_from_literal(
     name: str, parameters: Any, packings: Any, shapes: Any, strides: Any
 ) -> Signature:
     def packing(text: str, shape: list[int], pad: Any) -> Packing:

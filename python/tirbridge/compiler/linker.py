@@ -16,7 +16,7 @@ from tirbridge.runtime.elf import seal
 _EXPORTS = """{
   global: __tvm_ffi_*; tirbridge_manifest; tirbridge_set_num_threads;
           tirbridge_release; tirbridge_list_cores;
-          tirbridge_*_mapped; tirbridge_check_*;
+          tirbridge_*_mapped; tirbridge_check_*; %s
   local: *;
 };"""
 _OPTIONS = (
@@ -25,16 +25,22 @@ _OPTIONS = (
     # Its threads, and its work on a GPU, may outlive any user of the library.
     "-Wl,-z,nodelete",
 )
+MODEL_EXPORTS = (
+    *("tirbridge_create_model", "tirbridge_destroy_model", "tirbridge_call_model"),
+    "tirbridge_plan_arena",
+)
 
 
-def link_library(objects: Sequence[bytes]) -> bytes:
+def link_library(objects: Sequence[bytes], symbols: Sequence[str] = ()) -> bytes:
+    """It also exports `symbols`, even those that none of `objects` uses."""
     linker = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     names = [f"{position}.o" for position in range(len(objects))]
     command = [*linker, "-o", "library.so", *names, find_binary("libTirRuntime.a"), *_OPTIONS]
+    command += [f"-Wl,--undefined={each}" for each in symbols]
     with tempfile.TemporaryDirectory() as folder:
         for name, code in zip(names, objects):
             Path(folder, name).write_bytes(code)
-        Path(folder, "exports").write_text(_EXPORTS)
+        Path(folder, "exports").write_text(_EXPORTS % "".join(f"{each};" for each in symbols))
         try:
             done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         except OSError as error:

@@ -31,7 +31,7 @@ def compile_module(
     """
 
     def build(notes: list[str]) -> Compiled:
-        return _lower(module, signatures, target, options, notes), signatures
+        return lower_module(module, signatures, target, options, notes), signatures
 
     return load_or_build([module], target, options, build, extra=list(signatures.items()))[0]
 
@@ -51,10 +51,10 @@ def compile_functions(
 ) -> Compiled:
     """Never from the cache. Warnings are added to `notes`."""
     module, signatures = lay_out_and_link(functions)
-    return _lower(module, signatures, target, options, notes), signatures
+    return lower_module(module, signatures, target, options, notes), signatures
 
 
-def _lower(
+def lower_module(
     module: ir.Module,
     signatures: Mapping[str, Signature],
     target: Target,

@@ -58,6 +58,17 @@ def _find_unlowered(module: ir.Operation) -> str | None:
     return point_at(find_place(found[0].location), message)
 
 
+def emit_manifest(manifest: str, targets: Sequence[Target]) -> bytes:
+    """The object code of what a library says about itself."""
+    features = dict.fromkeys(each for target in targets for each in target._instructions())
+    strings = {
+        "tirbridge_manifest": manifest,
+        "tirbridge_required_features": "".join(f"{f}," for f in features),
+    }
+    empty, first = ir.Module.create(ir.Location.unknown(create_context())), targets[0]
+    return _emit(empty.operation, (first.triple, first.cpu, first.features), "object", strings)
+
+
 def stamp(path: str | None) -> str:
     """Text that changes when the file does."""
     try:
@@ -151,13 +162,7 @@ class MachineCode(Code):
                 f"a library needs the runtime of the kernel's architecture: {reason}; "
                 "export an object file, whose name ends in .o"
             )
-        features = dict.fromkeys(each for part in parts for each in part.target._instructions())
-        strings = {
-            "tirbridge_manifest": manifest,
-            "tirbridge_required_features": "".join(f"{f}," for f in features),
-        }
-        empty = ir.Module.create(ir.Location.unknown(create_context()))
-        data = _emit(empty.operation, self._machine, "object", strings)
+        data = emit_manifest(manifest, [part.target for part in parts])
         return link_library([*(part.object_code for part in parts), data])
 
 

@@ -1,9 +1,7 @@
 """Compiles a program for several devices: each one's stages, and the code that calls them."""
 
 import ctypes
-import struct
 from collections.abc import Mapping
-from itertools import count, islice
 from typing import Any
 
 from mlir import ir
@@ -13,11 +11,12 @@ from tirbridge.compiler.lowering import compile_module, lay_out_and_link
 from tirbridge.compiler.machine_code import MachineCode
 from tirbridge.compiler.options import Options
 from tirbridge.compiler.planning import Devices, complete_devices, plan_devices
-from tirbridge.errors import CompileError, DeviceError, SimulationError
+from tirbridge.compiler.simulated import SimulatedCode, SimulatedStage
+from tirbridge.errors import CompileError, DeviceError
 from tirbridge.ir.context import apply_passes, copy_module, create_context, to_bytecode
 from tirbridge.ir.devices import DEVICE, DEVICES, device_fields
-from tirbridge.ir.signature import signature_of, strided_layout
-from tirbridge.ir.structure import body_of, collect, is_buffer, name_of
+from tirbridge.ir.signature import signature_of
+from tirbridge.ir.structure import body_of, collect, name_of
 from tirbridge.kernel import Kernel
 from tirbridge.runtime.calls import Signature
 from tirbridge.runtime.code import Code
@@ -177,8 +176,8 @@ class _Compiled(MultiDeviceCode):
         code = self._codes[self._homes[name]]
         if isinstance(code, MachineCode):
             return code.address_of(f"__tirbridge_stage_{name}")
-        with self._lock:
-            return _SimulatedStage(code, ir.SymbolTable(self._planned.operation)[name])
+        assert isinstance(code, SimulatedCode)
+        return SimulatedStage(code, name)
 
     def library(self, signatures: Mapping[str, Signature]) -> bytes:
         parts = []
@@ -194,56 +193,3 @@ class _Compiled(MultiDeviceCode):
         plans = {name: self.plans[name] for name in signatures}
         manifest = write_manifest(self.target._in_full(), signatures, self.targets, plans)
         return self._host.link_with(parts, manifest)
-
-
-class _SimulatedStage:
-    """Gives the simulator arrays on the executor's memory."""
-
-    def __init__(self, code: Code, function: ir.OpView) -> None:
-        signature = signature_of(function)
-        self._run = code.load(signature.name)
-        self._parameters = [
-            (parameter.dtype, value.type.rank, strided_layout(value) is not None)
-            if is_buffer(value)
-            else (parameter.dtype, None, False)
-            for parameter, value in zip(signature.parameters, body_of(function).arguments)
-        ]
-
-    def __call__(self, slots: Any) -> None:
-        words, arguments = map(slots.__getitem__, count()), []
-        for dtype, rank, is_strided in self._parameters:
-            if rank is None:
-                arguments.append(_read_scalar(dtype, next(words)))
-                continue
-            address, *shape = islice(words, 1 + rank)
-            strides = list(islice(words, rank)) if is_strided else None
-            arguments.append(_array_at(address, dtype, shape, strides))
-        try:
-            self._run(*arguments)
-        except (TypeError, ValueError) as error:
-            # The caller's own arguments were accepted, and earlier stages have run.
-            raise SimulationError(str(error)) from None
-
-
-def _read_scalar(dtype: str, word: int) -> Any:
-    if "float" in dtype:
-        return struct.unpack("d", struct.pack("q", word))[0]
-    if dtype == "bool":
-        return word & 1
-    return word % 2 ** int(dtype[4:]) if dtype.startswith("uint") else word
-
-
-def _array_at(address: int, dtype: str, shape: list[int], strides: list[int] | None) -> Any:
-    import ml_dtypes
-    import numpy
-
-    kind = numpy.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
-    if 0 in shape:
-        return numpy.empty(shape, kind)
-    # An axis of size 1 may come with any stride.
-    steps = strides and [max(stride, 0) * kind.itemsize for stride in strides]
-    size = int(numpy.prod(shape)) * kind.itemsize
-    if steps:
-        size = kind.itemsize + sum((extent - 1) * step for extent, step in zip(shape, steps))
-    memory = (ctypes.c_char * size).from_address(address)
-    return numpy.ndarray(shape, kind, memoryview(memory), strides=steps or None)

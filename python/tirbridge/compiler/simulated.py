@@ -1,11 +1,18 @@
 """Kernels for the target `gpusim`."""
 
+import ctypes
+import struct
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import count, islice
+from typing import Any
 
 from mlir import ir
 
+from tirbridge.errors import SimulationError
 from tirbridge.ir.context import create_context, to_bytecode
+from tirbridge.ir.signature import strided_layout
+from tirbridge.ir.structure import body_of, is_buffer
 from tirbridge.kernel import Kernel
 from tirbridge.runtime.calls import Entry, Signature
 from tirbridge.runtime.code import Code
@@ -63,3 +70,57 @@ class SimulatedKernel(Kernel):
         except ValueError as error:
             self._signature.advise_packing(arguments, error)
             raise
+
+
+class SimulatedStage:
+    """Gives the simulator arrays on the executor's memory."""
+
+    def __init__(self, code: SimulatedCode, name: str) -> None:
+        self._run = code.load(name)
+        with code._lock:
+            values = body_of(ir.SymbolTable(code._module.operation)[name]).arguments
+            self._parameters = [
+                (parameter.dtype, value.type.rank, strided_layout(value) is not None)
+                if is_buffer(value)
+                else (parameter.dtype, None, False)
+                for parameter, value in zip(code._signatures[name].parameters, values)
+            ]
+
+    def __call__(self, slots: Any) -> None:
+        words, arguments = map(slots.__getitem__, count()), []
+        for dtype, rank, is_strided in self._parameters:
+            if rank is None:
+                arguments.append(_read_scalar(dtype, next(words)))
+                continue
+            address, *shape = islice(words, 1 + rank)
+            strides = list(islice(words, rank)) if is_strided else None
+            arguments.append(_array_at(address, dtype, shape, strides))
+        try:
+            self._run(*arguments)
+        except (TypeError, ValueError) as error:
+            # The caller's own arguments were accepted, and earlier stages have run.
+            raise SimulationError(str(error)) from None
+
+
+def _read_scalar(dtype: str, word: int) -> Any:
+    if "float" in dtype:
+        return struct.unpack("d", struct.pack("q", word))[0]
+    if dtype == "bool":
+        return word & 1
+    return word % 2 ** int(dtype[4:]) if dtype.startswith("uint") else word
+
+
+def _array_at(address: int, dtype: str, shape: list[int], strides: list[int] | None) -> Any:
+    import ml_dtypes
+    import numpy
+
+    kind = numpy.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    if 0 in shape:
+        return numpy.empty(shape, kind)
+    # An axis of size 1 may come with any stride.
+    steps = strides and [max(stride, 0) * kind.itemsize for stride in strides]
+    size = int(numpy.prod(shape)) * kind.itemsize
+    if steps:
+        size = kind.itemsize + sum((extent - 1) * step for extent, step in zip(shape, steps))
+    memory = (ctypes.c_char * size).from_address(address)
+    return numpy.ndarray(shape, kind, memoryview(memory), strides=steps or None)

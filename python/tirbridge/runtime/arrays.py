@@ -1,5 +1,7 @@
 """NumPy arrays for buffers: new ones, as a signature declares them, and views of others'."""
 
+import ctypes
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,6 +25,7 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 }
 # As an allocator for tensors gives, so that no vector straddles two cache lines.
 _ALIGNMENT = 64
+_LEAST_ALIGNED_BYTES = 256
 
 
 def numpy_type(parameter: Parameter) -> np.dtype[Any]:
@@ -104,6 +107,16 @@ def allocate(
         raise Error(f"`{parameter.name}` of shape {tuple(shape)} does not fit in memory") from None
     start = -memory.ctypes.data % _ALIGNMENT
     return np.ndarray(shape, dtype, memory, start, [each * dtype.itemsize for each in strides])
+
+
+def empty_aligned(shape: Sequence[int], dtype: str) -> Array:
+    """A dense array that starts on a cache line, unless it is too small for that to matter."""
+    kind = np.dtype(dtype)
+    if (size := math.prod(shape) * kind.itemsize) < _LEAST_ALIGNED_BYTES:
+        return np.empty(shape, kind)
+    memory = np.empty(size + _ALIGNMENT, "uint8")
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % _ALIGNMENT
+    return np.ndarray(shape, kind, memory, start)
 
 
 def fill(parameter: Parameter, array: Array, contents: Array) -> None:

@@ -1,8 +1,8 @@
-"""Copies of arrays in a GPU's memory, for constant arguments."""
+"""Arrays in a GPU's memory: constant arguments, weights and results."""
 
 import ctypes
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -73,4 +73,15 @@ def upload(array: Array, ordinal: int) -> Any:
         source = ctypes.c_void_p(first), ctypes.c_size_t(size)
         _call("cuMemcpyHtoDAsync_v2", memory.address, *source, stream)
         _call("cuStreamSynchronize", stream)
+    return tvm_ffi.from_dlpack(export_alias(array, memory.address.value, memory, ordinal))
+
+
+def empty_on_gpu(shape: Sequence[int], dtype: str, ordinal: int) -> Any:
+    """A tensor of tvm-ffi that owns its memory."""
+    import tvm_ffi
+
+    # It only describes the tensor, so its pages are never touched.
+    array = np.empty(shape, dtype)
+    with _outside_capture(ordinal):
+        memory = _DeviceMemory(array.nbytes, ordinal)
     return tvm_ffi.from_dlpack(export_alias(array, memory.address.value, memory, ordinal))

@@ -19,7 +19,7 @@ from tirbridge.runtime.threads import list_cores
 Simulated = Callable[[Any], None]
 """A stage that Python runs. It takes a pointer to its slots."""
 
-_Callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.POINTER(ctypes.c_int64))
+StageCallback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.POINTER(ctypes.c_int64))
 
 
 class _Hardware(ctypes.Structure):
@@ -141,7 +141,7 @@ def _call_with_simulator(
         return not errors
 
     callbacks = [
-        each if isinstance(each, int) else _Callback(partial(run, each)) for each in stages
+        each if isinstance(each, int) else StageCallback(partial(run, each)) for each in stages
     ]
     try:
         bind(list(map(address_of, callbacks)))(*arguments)

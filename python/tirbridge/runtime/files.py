@@ -4,8 +4,11 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+
+Writer = Callable[[str], None]
+"""Writes a file at the path that it is given, for contents that are too large to copy."""
 
 
 def is_file_in_folder(path: str) -> bool:
@@ -30,22 +33,33 @@ def _naming(path: str) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, path) from None
 
 
-def _write_draft(draft: str, real: str, data: bytes, mode: int) -> None:
+def _imitate(descriptor: int, other: os.stat_result) -> None:
+    # Only root may give a file away, and some file systems have no modes.
+    with suppress(OSError):
+        os.fchmod(descriptor, stat.S_IMODE(other.st_mode))
+        os.fchown(descriptor, other.st_uid, other.st_gid)
+
+
+def _write_draft(draft: str, real: str, data: bytes | Writer, mode: int) -> None:
     old = os.stat(real) if os.path.exists(real) else None
     if old and not os.access(real, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     with open(draft, "xb", opener=lambda at, flags: os.open(at, flags, mode)) as file:
         if old:
-            # Only root may give a file away, and some file systems have no modes.
-            with suppress(OSError):
-                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-                os.fchown(file.fileno(), old.st_uid, old.st_gid)
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+            _imitate(file.fileno(), old)
+        if not callable(data):
+            file.write(data)
+            file.flush()
+            return os.fsync(file.fileno())
+        own = os.fstat(file.fileno())
+    # A writer may put a file of its own in the draft's place.
+    data(draft)
+    with open(draft, "rb") as written:
+        _imitate(written.fileno(), own)
+        os.fsync(written.fileno())
 
 
-def write_together(files: Iterable[tuple[str, bytes]], mode: int = 0o666) -> None:
+def write_together(files: Iterable[tuple[str, bytes | Writer]], mode: int = 0o666) -> None:
     """No path changes until all are written, and nobody ever sees part of a file.
 
     `mode` is for a new file. One that is replaced keeps its own.
@@ -53,12 +67,12 @@ def write_together(files: Iterable[tuple[str, bytes]], mode: int = 0o666) -> Non
     drafts = []
     try:
         for path, data in files:
-            if _is_stream(path):
+            if _is_stream(path) and not callable(data):
                 with _naming(path), open(path, "ab") as stream:
                     stream.write(data)
                 continue
             real = os.path.realpath(path)
-            if path.endswith(os.sep) or os.path.isdir(real):
+            if path.endswith(os.sep) or os.path.isdir(real) or _is_stream(path):
                 raise OSError(f"cannot write to {path}, which is not a regular file")
             draft = os.path.join(os.path.dirname(real), f".tirbridge-{os.urandom(8).hex()}")
             drafts.append((draft, real, path))

@@ -4,8 +4,9 @@ import ctypes
 import json
 import platform
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from tirbridge.errors import DeviceError, Error
 from tirbridge.runtime import elf
@@ -18,8 +19,8 @@ from tirbridge.runtime.stored_constants import Saved, append_constants, library_
 from tirbridge.runtime.streams import on_callers_stream
 from tirbridge.runtime.threads import size_pool
 
-FORMAT_VERSION = 2
-"""That of a library with constant arguments. Any other is written as version 1."""
+FORMAT_VERSION = 3
+"""That of a model. A library with constant arguments is written as 2, and any other as 1."""
 
 # The manifest is found by this, so that a library is judged before any of its code runs.
 _MARK = '{"tirbridge library": '
@@ -44,6 +45,11 @@ def write_manifest(
         fields["devices"] = devices
         fields["plans"] = {name: _write_plan(plan) for name, plan in plans.items()}
     return json.dumps({"tirbridge library": 1, **fields, "checksum": elf.UNSEALED})
+
+
+def write_model_manifest(target: str, model: object) -> str:
+    fields = {"machine": platform.machine(), "target": target, "model": model}
+    return json.dumps({"tirbridge library": 3, **fields, "checksum": elf.UNSEALED})
 
 
 def _write_plan(plan: Plan) -> object:
@@ -114,23 +120,63 @@ class _MultiDeviceLibrary(MultiDeviceCode):
         return self._library.data
 
 
-def open_library(name: str) -> tuple[Code, dict[str, Signature], Saved]:
+class LibraryFile(NamedTuple):
+    """One that has been read and checked, but none of whose code has run."""
+
+    name: str
+    whole: bytes
+    manifest: Mapping[str, Any]
+
+
+def read_manifest(name: str, data: bytes) -> dict[str, Any]:
+    if (start := _find_manifest(data)) < 0:
+        raise Error(f"{name} is not a library that tirbridge exported")
+    with _reading_manifest(name):
+        manifest: dict[str, Any] = json.loads(data[start : data.index(b"\0", start)])
+        if (version := manifest["tirbridge library"]) > FORMAT_VERSION:
+            raise Error(
+                f"{name} has format version {version}, and this tirbridge reads up to "
+                f"{FORMAT_VERSION}; upgrade it"
+            )
+        if (machine := manifest["machine"]) != platform.machine():
+            raise DeviceError(f"{name} is for {machine}, and this machine is {platform.machine()}")
+    return manifest
+
+
+@contextmanager
+def _reading_manifest(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, ValueError, KeyError, TypeError):
+        raise Error(f"{name} is damaged: its manifest cannot be read") from None
+
+
+def read_library(name: str) -> LibraryFile:
     with open(name, "rb") as file:
         is_elf = file.peek(4).startswith(b"\x7fELF")
         whole = file.read(-1 if is_elf else 4)
     data = library_in(whole)
     if data.startswith(b"\x7fELF") and not elf.is_whole(data):
         raise Error(f"{name} is cut short")
-    if (start := _find_manifest(data)) < 0:
-        raise Error(f"{name} is not a library that tirbridge exported")
+    manifest = read_manifest(name, data)
+    # The first release wrote none.
+    has_checksum = "checksum" in manifest or manifest["tirbridge library"] > 1
+    if has_checksum and not elf.is_intact(data, manifest.get("checksum", "")):
+        raise Error(f"{name} is damaged: its contents do not match their checksum")
+    return LibraryFile(name, whole, manifest)
+
+
+def load_library(file: LibraryFile) -> OpenLibrary:
     try:
-        manifest = json.loads(data[start : data.index(b"\0", start)])
-        if (version := manifest["tirbridge library"]) > FORMAT_VERSION:
-            raise Error(
-                f"{name} has format version {version}, and this tirbridge reads up to "
-                f"{FORMAT_VERSION}; upgrade it"
-            )
-        machine, target = manifest["machine"], manifest["target"]
+        return OpenLibrary(library_in(file.whole))
+    except OSError as error:
+        raise DeviceError(f"cannot load {file.name}: {error}") from None
+
+
+def open_kernels(file: LibraryFile) -> tuple[Code, dict[str, Signature], Saved]:
+    name, whole, manifest = file
+    with _reading_manifest(name):
+        target = manifest["target"]
         signatures = {
             function: Signature(
                 function,
@@ -146,17 +192,8 @@ def open_library(name: str) -> tuple[Code, dict[str, Signature], Saved]:
         }
         devices = dict(manifest.get("devices", {}))
         plans = {name: _read_plan(manifest["plans"][name]) for name in signatures if devices}
-    except (AttributeError, ValueError, KeyError, TypeError):
-        raise Error(f"{name} is damaged: its manifest cannot be read") from None
-    if machine != platform.machine():
-        raise DeviceError(f"{name} is for {machine}, and this machine is {platform.machine()}")
-    # The first release wrote none.
-    if "checksum" in manifest and not elf.is_intact(data, manifest["checksum"]):
-        raise Error(f"{name} is damaged: its contents do not match their checksum")
-    constants = read_constants(name, whole, signatures) if version >= 2 else {}
-    try:
-        library = OpenLibrary(data)
-    except OSError as error:
-        raise DeviceError(f"cannot load {name}: {error}") from None
+    has_constants = manifest["tirbridge library"] >= 2
+    constants = read_constants(name, whole, signatures) if has_constants else {}
+    library = load_library(file)
     code = _MultiDeviceLibrary(library, plans, devices) if plans else _Library(library, target)
     return code, signatures, constants

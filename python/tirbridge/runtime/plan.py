@@ -5,6 +5,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
+def format_table(rows: Sequence[Sequence[str]]) -> str:
+    cells = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
 class Stage(NamedTuple):
     """A top-level statement, compiled for one device."""
 
@@ -54,8 +60,6 @@ class Plan:
             else:
                 route = f"{step.source} -> {step.destination}"
                 rows.append(("copy", step.buffer, route, str(step.bytes)))
-        cells = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*cells)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+        return format_table(rows)
 
     __repr__ = __str__

@@ -49,8 +49,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def builds(monkeypatch):
     """Gains an item whenever something is really compiled."""
-    done, lower = [], lowering._lower
-    monkeypatch.setattr(lowering, "_lower", lambda *given: done.append(1) or lower(*given))
+    done, lower = [], lowering.lower_module
+    monkeypatch.setattr(lowering, "lower_module", lambda *given: done.append(1) or lower(*given))
     return done
 
 

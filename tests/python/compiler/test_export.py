@@ -15,7 +15,6 @@ from support.children import run_python
 from support.paths import SAMPLES
 from support.running import numpy_type, script
 from tirbridge import script as T
-from tirbridge.runtime.library import FORMAT_VERSION
 
 IS_X86 = platform.machine() == "x86_64"
 
@@ -206,7 +205,7 @@ def test_a_stripped_library_loads(library, tmp_path):
     check_wave(tb.load(tmp_path / "k.so"))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_sample_still_runs(version):
     """Samples are what a release wrote, here of `wave`. Never write them again: add a version.
 
