@@ -16,8 +16,10 @@ from tirbridge.runtime import shutdown as _shutdown  # noqa: F401 - it guards ev
 if TYPE_CHECKING:
     from tirbridge.auto.driver import auto_schedule as auto_schedule
     from tirbridge.auto.tensorizing import auto_tensorize as auto_tensorize
+    from tirbridge.bridges.graph import Graph as Graph
     from tirbridge.bridges.linalg import from_linalg as from_linalg
     from tirbridge.bridges.torch.custom_op import torch_op as torch_op
+    from tirbridge.bridges.torch.explanation import explain as explain
     from tirbridge.bridges.tvm.exporter import to_tvm as to_tvm
     from tirbridge.bridges.tvm.importer import from_tvm as from_tvm
     from tirbridge.compiler.driver import compile as compile
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that running a kernel does not load MLIR.
 _HOMES = {
     "Device": "runtime.devices",
+    "Graph": "bridges.graph",
     "IndexMap": "layout.index_map",
     "Kernel": "kernel",
     "Model": "runtime.model",
@@ -61,6 +64,7 @@ _HOMES = {
     "auto_tensorize": "auto.tensorizing",
     "VirtualDevice": "target.virtual_device",
     "compile": "compiler.driver",
+    "explain": "bridges.torch.explanation",
     "from_linalg": "bridges.linalg",
     "from_tvm": "bridges.tvm.importer",
     "get_num_threads": "runtime.threads",

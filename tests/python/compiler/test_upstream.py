@@ -2,19 +2,16 @@
 
 import re
 import subprocess
-from pathlib import Path
 
-import mlir
 import numpy as np
 import pytest
 
 import tirbridge as tb
 from support import contractions
 from support.contractions import contraction
+from support.paths import MLIR_OPT
 from support.running import script
 from tirbridge.runtime.binaries import find_binary
-
-STOCK = next(path for folder in mlir.__path__ for path in Path(folder).glob("bin/mlir-opt"))
 
 
 def dot_products():
@@ -76,7 +73,7 @@ def test_no_op_or_type_of_tir_is_left(make, pipeline):
     lowered = run(find_binary("tir-opt"), pipeline, given=str(make()))
     # Shared buffers keep these two, whose values are builtin attributes.
     labels = {"tir.name", "tir.shape"} if make is tensor_cores else set()
-    assert set(re.findall(r"\btir\.\w+", run(STOCK, given=lowered))) <= labels
+    assert set(re.findall(r"\btir\.\w+", run(MLIR_OPT, given=lowered))) <= labels
 
 
 @pytest.mark.parametrize("writer", ["func.call @set(%T) : (memref<2xi8>) -> ()", "{store}"])

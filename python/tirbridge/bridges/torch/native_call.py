@@ -1,0 +1,42 @@
+"""One native stage of a graph, compiled, and called on torch's tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+from torch.utils._python_dispatch import _disable_current_modes
+
+from tirbridge.bridges.torch.freezing import Instances
+from tirbridge.bridges.torch.lowering import lower
+from tirbridge.compiler.options import Options
+from tirbridge.errors import BoundsError
+from tirbridge.graph.driver import compile_graph
+from tirbridge.runtime.model import Model
+from tirbridge.target.target import Target
+
+
+class NativeCall:
+    """The last `frozen` arguments of `module` are packed once for each instance."""
+
+    def __init__(self, module: GraphModule, frozen: int, options: Options) -> None:
+        count = len(module.graph.find_nodes(op="placeholder"))
+        self.module, self.frozen = module, range(count - frozen, count)
+        self.compiled = compile_graph(lower(module), self.frozen, Target("cpu"), options)
+        self._instances = Instances(self.compiled.bind)
+        self._model: Model | None = None if frozen else self.compiled.bind([])
+        with _disable_current_modes():
+            self._like = torch.empty(0, device="cpu")
+
+    def run(self, inputs: Sequence[Any], weights: Sequence[Any]) -> list[Any]:
+        model = self._model or self._instances.find(weights)
+        try:
+            return model.run(inputs, self._like, torch.get_num_threads())
+        except BoundsError as error:
+            failure = error
+        # The stage has no effects, so torch can repeat it, and raise the error that it would have.
+        self.module(*inputs, *weights)
+        raise failure
+
+    def linalg(self) -> str:
+        return str(lower(self.module))
