@@ -9,6 +9,8 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
+import torch
+
 from tirbridge.bridges.torch.scalars import INDEX, TYPES, DType, ScalarValue, minimum, scalar
 from tirbridge.bridges.torch.sizes import Size
 from tirbridge.bridges.torch.symbols import expand
@@ -117,12 +119,17 @@ class TextEmitter:
         elif value.kind == "read":
             name = self._read(value.detail, value.operands)
         elif value.kind == "check":
-            self.write(f'cf.assert {self.use(value.operands[0])}, "{value.detail}"')
+            self.check(value.operands[0], value.detail)
             name = self.use(value.operands[1])
         else:
             name = self._branch(*value.operands)
         self._regions[-1].names[value] = name
         return name
+
+    def check(self, condition: Any, message: str) -> None:
+        """The call fails here unless `condition` holds."""
+        escaped = "".join(f"\\{byte:02X}" for byte in message.encode(errors="replace"))
+        self.write(f'cf.assert {self.use(scalar(condition, torch.bool))}, "{escaped}"')
 
     def pure(self, text: str) -> str:
         if not (name := self._find(text)):

@@ -169,7 +169,7 @@ def _relate(b: LinalgBuilder, size: Any, found: ScalarValue, what: str) -> None:
     if missing and size not in b.top.names:
         b.bind(size, b.use(found))
     elif found.dtype is INDEX:
-        b.write(f'cf.assert {b.use(found == size)}, "{what} must be {size}"')
+        b.check(found == size, f"{what} must be {size}")
 
 
 def _constant(b: LinalgBuilder, tensor: Any) -> TensorValue:

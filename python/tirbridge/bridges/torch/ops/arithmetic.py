@@ -9,7 +9,7 @@ import torch
 
 from tirbridge.bridges.torch.builder import LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue
-from tirbridge.bridges.torch.ops.promotion import elementwise
+from tirbridge.bridges.torch.ops.promotion import elementwise, lowering_of
 from tirbridge.bridges.torch.ops.table import lowers, require
 from tirbridge.bridges.torch.scalars import (
     UNSIGNED,
@@ -70,7 +70,7 @@ def _floor_divide(x: ScalarValue, y: ScalarValue) -> Any:
     return where(y == 0, x / y, where(near == 0, near.math("copysign", x / y), whole))
 
 
-def _divide(x: ScalarValue, y: ScalarValue, rounding_mode: str | None = None) -> Any:
+def _divide(x: ScalarValue, y: ScalarValue, rounding_mode: str | None) -> Any:
     if rounding_mode == "floor":
         return _floor_divide(x, y)
     if is_float(x.dtype):
@@ -199,7 +199,7 @@ elementwise(
 elementwise(
     {
         _both("mul"): operator.mul,
-        _both("div") + " div.Tensor_mode div.Scalar_mode": _divide,
+        _both("div"): operator.truediv,
         "floor_divide floor_divide.Scalar": _floor_divide,
         "addcmul": lambda x, y, z, value: x + _scaled(y, value) * z,
         "addcdiv": lambda x, y, z, value: x + _scaled(y, value) / z,
@@ -222,6 +222,15 @@ elementwise(
     },
     is_predicate=True,
 )
+
+
+@lowers("div.Tensor_mode div.Scalar_mode")
+def _divide_and_round(b: LinalgBuilder, x: Any, y: Any, rounding_mode: str | None) -> Any:
+    divide = lowering_of(_divide, is_predicate=False, rounds=False)
+    if rounding_mode == "trunc" and is_float(b.out.dtype) and getattr(y, "rank", 0):
+        # torch rounds this quotient to 16 bits, if that is its type, before it truncates.
+        return b.map(lambda each: each.math("trunc"), divide(b, x, y, rounding_mode=None))
+    return divide(b, x, y, rounding_mode=rounding_mode)
 
 
 @lowers("where.self")

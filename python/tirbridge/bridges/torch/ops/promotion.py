@@ -38,10 +38,10 @@ def elementwise(formulas: Formulas, is_predicate: bool = False, rounds: bool = T
     `rounds`, numbers and tensors of rank 0 are not, so a float16 can be multiplied by 1e-9.
     """
     for names, formula in formulas.items():
-        lowers(names)(_lowering(formula, is_predicate, rounds))
+        lowers(names)(lowering_of(formula, is_predicate, rounds))
 
 
-def _lowering(formula: Callable[..., Any], is_predicate: bool, rounds: bool) -> Callable[..., Any]:
+def lowering_of(formula: Callable[..., Any], is_predicate: bool, rounds: bool) -> Callable[..., Any]:
     def lowering(b: LinalgBuilder, *operands: Any, **named: Any) -> Any:
         common = result_type(operands) if is_predicate else b.out.dtype
 
