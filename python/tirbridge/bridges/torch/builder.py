@@ -22,10 +22,7 @@ def _sizes(shape: Shape) -> tuple[Size, ...]:
 
 
 def _loops(count: int) -> Indices:
-    return tuple(
-        ScalarValue(INDEX, "op", f"linalg.index {at} : index", (), Affine({at: 1}))
-        for at in range(count)
-    )
+    return tuple(ScalarValue(INDEX, "loop", at, (), Affine({at: 1})) for at in range(count))
 
 
 def _types(values: Sequence[TensorValue | ScalarValue]) -> str:

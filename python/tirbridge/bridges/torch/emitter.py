@@ -111,6 +111,8 @@ class TextEmitter:
             return str(value.detail)
         if value.kind in ("constant", "size"):
             return self.top.names.get(value.detail) or self._hoist(value)
+        if value.kind == "loop":
+            return self._hoist(value)
         if name := self._find(value):
             return name
         if value.kind == "op":
@@ -143,12 +145,16 @@ class TextEmitter:
         return None
 
     def _hoist(self, value: ScalarValue) -> str:
+        """Define a constant or a size in the function, and a loop's index in its op's own body."""
         regions, self._regions = self._regions, [self.top]
-        if value.kind == "constant":
-            name = self.define(f"arith.constant {value.detail}")
+        if value.kind == "loop":
+            self._regions += [region for region in regions if region.extents is not None]
+            name = self.pure(f"linalg.index {value.detail} : index")
+        elif value.kind == "constant":
+            name = self.top.names[value.detail] = self.define(f"arith.constant {value.detail}")
         else:
-            name = self.use(expand(value.detail).to(value.dtype))
-        self._regions, self.top.names[value.detail] = regions, name
+            name = self.top.names[value.detail] = self.use(expand(value.detail).to(value.dtype))
+        self._regions = regions
         return name
 
     def _branch(self, condition: ScalarValue, *values: ScalarValue) -> str:

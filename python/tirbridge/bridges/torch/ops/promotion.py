@@ -41,7 +41,9 @@ def elementwise(formulas: Formulas, is_predicate: bool = False, rounds: bool = T
         lowers(names)(lowering_of(formula, is_predicate, rounds))
 
 
-def lowering_of(formula: Callable[..., Any], is_predicate: bool, rounds: bool) -> Callable[..., Any]:
+def lowering_of(
+    formula: Callable[..., Any], is_predicate: bool, rounds: bool
+) -> Callable[..., Any]:
     def lowering(b: LinalgBuilder, *operands: Any, **named: Any) -> Any:
         common = result_type(operands) if is_predicate else b.out.dtype
 
