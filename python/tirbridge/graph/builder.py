@@ -47,8 +47,9 @@ class DataflowBuilder:
 
     def require_inside(self, first: Expr, last: Expr, size: Expr, counts: Shape) -> None:
         """That these indices are within `size`, unless one of `counts` is 0."""
+        positive = {atom: each + 1 for each in counts if (atom := each.atom) and not atom.operands}
         for room in map(multiplied_out, (first, last, size - 1 - first, size - 1 - last)):
-            if is_size(room) and not is_natural(room):
+            if is_size(room) and not is_natural(multiplied_out(room.replace(positive.get))):
                 for count in counts:
                     room = larger(room, -count) if count.terms or count == ZERO else room
                 self.require(room, f"`{self.label}` reaches outside a dimension of size {size}")

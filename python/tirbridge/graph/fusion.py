@@ -13,10 +13,6 @@ _MOST_NODES = 10
 _MOST_REUSE = 256
 
 
-def _depth(contraction: Node) -> int:
-    return estimate(contraction.extents[contraction.rank :])
-
-
 class Fuser:
     def __init__(self, flow: Dataflow) -> None:
         self.readers, self.writers, self.outputs = flow.readers(), flow.writers(), set(flow.outputs)
@@ -27,12 +23,10 @@ class Fuser:
         """Its readers, if its results could be the scratch of their kernel."""
         users: dict[Node, None] = {}
         for storage in node.outputs:
-            if storage in self.outputs or self.writers[storage][1:]:
+            if storage in self.outputs or storage.is_gathered or self.writers[storage][1:]:
                 return None
             for user in self.readers.get(storage, ()):
-                if isinstance(user, Opaque) or any(
-                    each.gathers and each.storage is storage for each in user.reads
-                ):
+                if isinstance(user, Opaque):
                     return None
                 users[user] = None
         return list(users) or None
@@ -75,7 +69,7 @@ class Fuser:
             if any(not set(each.outputs).isdisjoint(node.inputs) for each in chain):
                 chain.append(node)
         between = estimate(chain[0].extents[: chain[0].rank])
-        reuse = max(_depth(chain[0]), estimate(last.extents) // between)
+        reuse = max(chain[0].depth, estimate(last.extents) // between)
         has_rows = any(node.reduces for node in chain[1:]) and between <= estimate(last.extents)
         feeds = any(not set(each.outputs).isdisjoint(last.inputs) for each in chain)
         return chain if has_rows and feeds and reuse <= _MOST_REUSE else []

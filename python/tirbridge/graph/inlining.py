@@ -29,10 +29,11 @@ def _needed_stores(node: Node, needed: Collection[Storage]) -> list[int]:
 
 def _keep_stores(node: Node, kept: list[int]) -> Node:
     def renumber(term: Term) -> Term:
-        return Term(term.op, term.type, detail=kept.index(term.detail))
+        is_renumbered = term.op == "accumulator"
+        return Term(term.op, term.type, detail=kept.index(term.detail)) if is_renumbered else term
 
     stores = [node.stores[at] for at in kept]
-    new = rewrite((store.value for store in stores), on_accumulator=renumber)
+    new = rewrite((store.value for store in stores), on_op=renumber)
     return replace(node, stores=tuple(Store(to, new[value], init) for to, value, init in stores))
 
 
@@ -87,19 +88,37 @@ def _is_guarded(consumer: Node, storage: Storage) -> bool:
     return any(term.op == "read" and term.detail.storage is storage for term in walk(branches))
 
 
-def _pays(producer: Node, consumer: Node, is_only_reader: bool) -> bool:
+def _pays(producer: Node, consumer: Node, may_move: bool) -> bool:
     (storage,) = producer.outputs
     reads = _reads_of(consumer, storage)
-    # A gather checks its index against the tensor that it reads.
-    if any(each.gathers for each in reads):
-        return False
     if producer.is_copy or (not producer.reads and len(producer.terms) <= _TRIVIAL):
         return not consumer.is_contraction or producer.is_copy
-    if not is_only_reader or len(producer.terms) + len(consumer.terms) > _LARGEST:
+    if not may_move or len(producer.terms) + len(consumer.terms) > _LARGEST:
         return False
     is_repeated = estimate(consumer.extents) * len(reads) > estimate(producer.extents)
-    # Outside a branch it may be the epilogue of a contraction, and runs on whole vectors.
+    # Outside a branch, it runs on whole vectors.
     return not is_repeated and not consumer.is_contraction and not _is_guarded(consumer, storage)
+
+
+def _find_epilogues(flow: Dataflow) -> dict[Storage, Node]:
+    """For each result of element-wise work on that of a contraction, the contraction."""
+
+    def takes_each_once(node: Node | Opaque, storage: Storage) -> bool:
+        if isinstance(node, Opaque) or node.reduces:
+            return False
+        return all(is_one_to_one(each, node.extents) for each in _reads_of(node, storage))
+
+    readers = flow.readers()
+    found: dict[Storage, Node] = {}
+    passed_on: dict[Storage, Node] = {}
+    for node in (node for node in flow.nodes if isinstance(node, Node)):
+        sources = [passed_on[each] for each in node.inputs if each in passed_on]
+        if sources or node.is_contraction:
+            result = node.outputs[0]
+            found[result] = max(sources, key=lambda each: each.depth, default=node)
+            if all(takes_each_once(each, result) for each in readers.get(result, ())):
+                passed_on[result] = found[result]
+    return found
 
 
 def inline(flow: Dataflow, constants: Collection[Storage]) -> None:
@@ -109,14 +128,18 @@ def inline(flow: Dataflow, constants: Collection[Storage]) -> None:
     for at, node in nodes.items():
         for storage in node.inputs:
             readers.setdefault(storage, set()).add(at)
-    writers, outputs = flow.writers(), set(flow.outputs)
+    writers, outputs, epilogues = flow.writers(), set(flow.outputs), _find_epilogues(flow)
     for at in reversed(range(len(nodes))):
         producer = nodes[at]
         if isinstance(producer, Opaque) or producer.reduces:
             continue
         target = producer.stores[0].access
         storage, users = target.storage, readers.get(target.storage, set())
-        if writers[storage][1:] or not is_one_to_one(target, producer.extents):
+        if (
+            writers[storage][1:]
+            or storage.is_gathered
+            or not is_one_to_one(target, producer.extents)
+        ):
             continue
         is_folded = storage in constants and bool(producer.reads) and not producer.is_copy
         is_single = len(users) == 1 and storage not in outputs
@@ -124,7 +147,9 @@ def inline(flow: Dataflow, constants: Collection[Storage]) -> None:
             consumer = nodes[user]
             if isinstance(consumer, Opaque) or (is_folded and consumer.outputs[0] not in constants):
                 continue
-            if _pays(producer, consumer, is_single) and (merged := _substitute(producer, consumer)):
+            is_epilogue = epilogues.get(storage) not in (None, epilogues.get(consumer.outputs[0]))
+            may_move = is_single and not is_epilogue
+            if _pays(producer, consumer, may_move) and (merged := _substitute(producer, consumer)):
                 nodes[user] = merged
                 users.remove(user)
                 for each in producer.inputs:

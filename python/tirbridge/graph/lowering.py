@@ -85,7 +85,10 @@ def lower_graph(module: ir.Module, frozen: Collection[int], target: Target) -> O
     flow = read_graph(module, set(frozen))
     separate_results(flow)
     drop_unused(flow)
-    inline(flow, find_constants(flow))
+    # An index that is computed, as by `arange`, makes a plain copy of a gather once it is inlined.
+    for _ in range(2):
+        inline(flow, find_constants(flow))
+        drop_unused(flow)
     update_in_place(flow)
     setup = fold(flow)
     kernels: dict[KernelSource, int] = {}

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from tirbridge.analysis.expr import Atom, Expr
+from tirbridge.graph.arithmetic import fold
 from tirbridge.graph.terms import Access, Shape, Storage, Tensor, Term, read, rewrite, walk
 
 # What a symbolic size counts as, where work is compared.
@@ -56,6 +57,11 @@ class Node:
     @property
     def reduces(self) -> bool:
         return self.rank < len(self.extents)
+
+    @property
+    def depth(self) -> int:
+        """About how many steps each result takes."""
+        return estimate(self.extents[self.rank :])
 
     @property
     def roots(self) -> list[Term]:
@@ -111,7 +117,7 @@ class Node:
         def on_expr(expr: Expr) -> Expr:
             return expr.replace(loops.get) if loops else expr
 
-        new = rewrite(self.roots, on_expr, lambda each: on_read(on_access(each)))
+        new = rewrite(self.roots, on_expr, lambda each: on_read(on_access(each)), fold)
         stores = (
             Store(
                 on_access(target._replace(indices=tuple(map(on_expr, target.indices)))),

@@ -7,6 +7,7 @@ from itertools import count
 from typing import NamedTuple, cast
 
 from tirbridge.analysis.expr import Atom, Expr
+from tirbridge.graph.arithmetic import wrapped
 from tirbridge.graph.fusion import Group
 from tirbridge.graph.nodes import Node
 from tirbridge.graph.outlined import KernelSource
@@ -53,8 +54,7 @@ class KernelWriter:
         return name
 
     def _number(self, value: int) -> str:
-        value = (value + 2**63) % 2**64 - 2**63
-        return self._constants.setdefault(value, f"%c{value}")
+        return self._constants.setdefault(wrapped(value), f"%c{wrapped(value)}")
 
     @contextmanager
     def _region(self, opening: str) -> Iterator[None]:

@@ -6,10 +6,11 @@ from mlir import ir
 from mlir.dialects import linalg
 
 from tirbridge.analysis.expr import ZERO, Expr
+from tirbridge.graph.arithmetic import evaluate_map
 from tirbridge.graph.builder import DataflowBuilder, counters
 from tirbridge.graph.loops import position_of, variables
 from tirbridge.graph.nodes import Store
-from tirbridge.graph.scalars import NoFormulaError, ScalarReader, evaluate_map
+from tirbridge.graph.scalars import NoFormulaError, ScalarReader
 from tirbridge.graph.terms import (
     ONE,
     Shape,

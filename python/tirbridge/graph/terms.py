@@ -23,6 +23,8 @@ class Storage:
     """That of an element, as MLIR spells it."""
     shape: Shape
     is_unsigned: bool = False
+    is_gathered: bool = False
+    """Whether it is read at indices that come from data, which are checked against its shape."""
 
 
 class Tensor(NamedTuple):
@@ -139,7 +141,7 @@ def rewrite(
     roots: Iterable[Term],
     on_expr: Callable[[Expr], Expr] = lambda expr: expr,
     on_read: Callable[[Access], Term] = read,
-    on_accumulator: Callable[[Term], Term] = lambda term: term,
+    on_op: Callable[[Term], Term] = lambda term: term,
 ) -> dict[Term, Term]:
     """What each term becomes. `on_read` sees indices that `on_expr` has changed."""
     new: dict[Term, Term] = {}
@@ -154,10 +156,8 @@ def rewrite(
             new[term] = on_read(term.detail._replace(indices=tuple(map(change, term.exprs))))
         elif term.op == "index":
             new[term] = index(change(term.detail), term.type)
-        elif term.op == "accumulator":
-            new[term] = on_accumulator(term)
         else:
             operands = tuple(new[each] for each in term.operands)
             is_same = operands == term.operands
-            new[term] = term if is_same else Term(term.op, term.type, operands, term.detail)
+            new[term] = on_op(term if is_same else Term(term.op, term.type, operands, term.detail))
     return new
