@@ -1,4 +1,4 @@
-"""Runs torch functions through their lowering to linalg alone, to compare them with eager."""
+"""Runs torch functions through their lowering and the graph compiler, to compare with eager."""
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -17,13 +17,6 @@ def trace(function, *examples, mode="fake"):
 
 
 def lowered(function, *examples, mode="fake"):
-    """A function that gives the results of the compiled linalg, and eager's."""
-    kernel = tb.compile(tb.from_linalg(lower(trace(function, *examples, mode=mode))))
-
-    def run(*arguments):
-        expected = tree_leaves(function(*arguments))
-        results = [torch.full(each.shape, 77, dtype=each.dtype) for each in expected]
-        kernel(*arguments, *results)
-        return results, expected
-
-    return run
+    """Unlike torch.compile, it leaves nothing to torch, and never traces again for other sizes."""
+    model = tb.compile(tb.Graph.from_linalg(lower(trace(function, *examples, mode=mode))))
+    return lambda *arguments: model.run(arguments, torch.empty(0))
