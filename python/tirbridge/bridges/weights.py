@@ -33,10 +33,8 @@ def _contents_of(op: ir.OpView) -> ir.Attribute | None:
     return declared.attributes.get("value") if declared and is_constant else None
 
 
-def _read_weight(contents: ir.Attribute | None) -> Array | None:
+def _read_weight(contents: ir.Attribute) -> Array | None:
     is_dense = isinstance(contents, ir.DenseElementsAttr)
-    if not (is_dense or isinstance(contents, ir.DenseResourceElementsAttr)):
-        return None
     if not isinstance(contents.type, ir.RankedTensorType) or (is_dense and contents.is_splat):
         return None
     array: Array | None = read_elements(contents)
@@ -94,7 +92,7 @@ def embed_weights(module: ir.Module, weights: Sequence[Array]) -> None:
 
 
 def _name_of(contents: ir.Attribute) -> str | None:
-    is_resource = isinstance(contents, ir.DenseResourceElementsAttr)
+    is_resource = not isinstance(contents, ir.DenseElementsAttr)
     found = is_resource and re.match(r"dense_resource<([\w.]+)>", str(contents), re.ASCII)
     return found[1] if found else None
 

@@ -56,7 +56,6 @@ def test_large_constants_become_weights(form):
 
 def test_a_graph_from_linalg_needs_no_torch():
     script = """import sys, tirbridge as tb
-from tirbridge import *
 print(tb.Graph.from_linalg(sys.stdin.read()))
 assert "torch" not in sys.modules"""
     done = subprocess.run(
@@ -134,6 +133,7 @@ def test_a_graph_reads_back(nested, store):
     graph, inputs, expected = nested
     again = (pickle.loads if store is pickle.dumps else tb.Graph.from_linalg)(store(graph))
     assert "arith.constant dense_resource<p_" in str(again)
+    assert repr(again) == repr(graph)
     torch.testing.assert_close(tb.compile(again)(*inputs), expected)
 
 
@@ -164,7 +164,7 @@ def test_dynamic_sizes_keep_their_ranges_and_relations():
 
 
 def test_a_branch_on_a_size_is_checked():
-    graph = exported(lambda x: x + 1 if len(x) % 3 else x - 1, torch.ones(4), sizes=[[Dim.AUTO]])
+    graph = exported(lambda x: x + 1 if x.shape[0] % 3 else x - 1, torch.ones(4), sizes=[[Dim.AUTO]])
     model = tb.compile(graph)
     np.testing.assert_array_equal(model(X[:5]), X[:5] + 1)
     with pytest.raises(ValueError, match=r"exported for .*x.shape\[0\] % 3"):

@@ -72,6 +72,9 @@ def _compile_aten(
     settings: _Settings, untracked: set[Any], kind: str, module: GraphModule, inputs: Sequence[Any]
 ) -> Callable[[list[Any]], Any]:
     _prepare(module, inputs)
+    if kind == "forward" and (donated := TracingContext.get().fw_metadata.bw_donated_idxs):
+        # No kernel writes over a saved tensor, so torch need not refuse `retain_graph`.
+        donated.clear()
     weights = set() if kind == "backward" else _find_weights(module, kind == "forward")
     frozen = {
         node for node in weights if settings.freezing and node.meta.get("desc") not in untracked

@@ -13,6 +13,9 @@ from torch.utils._sympy.printers import PythonPrinter
 from tirbridge.bridges.torch.aliasing import STRIDED_OPS, base_of, value_of
 from tirbridge.bridges.torch.sizes import SYMBOLIC, Size, plain
 
+# The distance from a farther one might overflow.
+_FARTHEST_LIMIT = 2**32
+
 
 class SymbolSource(NamedTuple):
     """A node that is the symbol, or one whose tensor has it as a size."""
@@ -64,6 +67,17 @@ def symbols_needed(node: Node) -> list[Any]:
         operand, base = value_of(node.args[0]), value_of(base_of(node.args[0]))
         values += [base, operand.storage_offset() - base.storage_offset()]
     return symbols_in(size for value in values for size in _sizes_in(value))
+
+
+def as_size(integer: Any) -> Any:
+    """An integer that is never negative, and from which this one follows. None if it has no limit.
+
+    A shape can depend only on those. `x[:n]` with a negative `n` is computed from `-1 - n`.
+    """
+    limits = integer.node.shape_env.bound_sympy(integer.node.expr)
+    if limits.lower >= -_FARTHEST_LIMIT:
+        return integer if limits.lower >= 0 else integer - int(limits.lower)
+    return int(limits.upper) - integer if abs(limits.upper) <= _FARTHEST_LIMIT else None
 
 
 def is_number(node: Node) -> bool:

@@ -19,7 +19,7 @@ from tirbridge.bridges.torch.aliasing import (
     offset_in_base,
     value_of,
 )
-from tirbridge.bridges.torch.formulas import find_sources, is_number, symbols_needed
+from tirbridge.bridges.torch.formulas import as_size, find_sources, is_number, symbols_in, symbols_needed
 from tirbridge.bridges.torch.lowering import why_unsupported
 from tirbridge.bridges.torch.scalars import TYPES
 
@@ -133,6 +133,10 @@ class Partition:
         sources = map(self.sources.get, symbols_needed(node))
         if any(source is None or source.node not in self._ready for source in sources):
             return "its size depends on data"
+        tensors = (leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
+        in_shapes = symbols_in(size for tensor in tensors for size in tensor.shape)
+        if any(as_size(self.sources[symbol].value) is None for symbol in in_shapes):
+            return "its size depends on an integer that may have either sign"
         return "its result has gaps in memory" if node in self._pinned else None
 
     def _after(self, nodes: Iterable[Node]) -> int:

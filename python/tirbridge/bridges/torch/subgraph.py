@@ -1,5 +1,6 @@
 """Some nodes of an FX graph, as a graph of their own in which strides mean nothing."""
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from tirbridge.bridges.torch.aliasing import (
     value_of,
     window_of,
 )
-from tirbridge.bridges.torch.formulas import add_formula, find_sources, symbols_in, symbols_needed
+from tirbridge.bridges.torch.formulas import add_formula, as_size, find_sources, symbols_in, symbols_needed
 from tirbridge.bridges.torch.sizes import plain
 
 aten = torch.ops.aten
@@ -55,7 +56,7 @@ def port_in_memory_order(node: Node) -> Port:
 
 
 class Subgraph:
-    """Its arguments are `inputs`, then `symbols`, and then `weights`.
+    """Its arguments are `inputs`, then `integers`, and then `weights`.
 
     `nodes` come in order, and need no operands but each other, the inputs and the weights.
     """
@@ -76,10 +77,12 @@ class Subgraph:
         arguments = [self._add_argument(port) for port in inputs]
         needed = symbols_in(symbol for node in nodes for symbol in symbols_needed(node))
         self._sources = find_sources(arguments)
-        self.symbols = [each for each in needed if each not in self._sources and each in symbols]
-        for at, symbol in enumerate(self.symbols):
-            self._integers[symbol] = self._add_placeholder(f"size_{at}", symbols[symbol])
+        missing = [symbols[each] for each in needed if each not in self._sources and each in symbols]
+        self.integers = [each if (size := as_size(each)) is None else size for each in missing]
+        passed = [self._add_placeholder("size", each) for each in self.integers]
         arguments += [self._add_argument(port) for port in weights]
+        for integer, argument in zip(missing, passed):
+            self._integers[plain(integer)] = self._recover(integer, argument)
         for port, argument in zip(ports, arguments):
             self._values[port.node] = self._enter(port, argument)
         for node in nodes:
@@ -107,6 +110,16 @@ class Subgraph:
         # fx makes the name unique, but writes the target in its code.
         argument.target, argument.meta["val"] = argument.name, value
         return argument
+
+    def _recover(self, integer: Any, argument: Node) -> Node:
+        """Undo `as_size`."""
+        if (passed := plain(value_of(argument))) == plain(integer):
+            return argument
+        shift, term = passed.as_coeff_Add()
+        operands = (argument, int(shift)) if term == plain(integer) else (int(shift), argument)
+        node = self._graph.call_function(operator.sub, operands)
+        node.meta["val"] = integer
+        return node
 
     def _enter(self, port: Port, argument: Node) -> Node:
         node = self._permute(argument, port.order and invert(port.order))

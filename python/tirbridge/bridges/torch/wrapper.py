@@ -24,7 +24,7 @@ from tirbridge.bridges.torch.native_call import NativeCall
 from tirbridge.bridges.torch.partition import Partition, name_op
 from tirbridge.bridges.torch.subgraph import Port, Subgraph, operands_of, port_in_memory_order
 from tirbridge.compiler.options import Options
-from tirbridge.errors import CompileError
+from tirbridge.errors import CompileError, ScriptError
 
 
 class Wrapper:
@@ -100,14 +100,14 @@ class Wrapper:
         subgraph = Subgraph(inputs, weights, nodes, outputs, symbols)
         try:
             call = NativeCall(subgraph.module, len(weights), self._options)
-        except CompileError as error:
+        except (CompileError, ScriptError) as error:
             cause = str(error).partition("\n")[0]
             reason = f"its part of the graph did not compile ({cause})"
             ops = (node for node in members if node.target is not operator.getitem)
             self.fallbacks += [Fallback(name_op(node), reason) for node in ops]
             return False
         self.calls.append(call)
-        arguments = [*map(self._pass, inputs), *map(self._read_symbol, subgraph.symbols)]
+        arguments = [*map(self._pass, inputs), *map(self._size, subgraph.integers)]
         packed = tuple(self._value(port.node) for port in weights)
         results = self._graph.call_function(call.run, (tuple(arguments), packed), name="results")
         for at, port in enumerate(outputs):
