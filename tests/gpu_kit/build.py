@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import tirbridge as tb
-from gpu_kit import cases
+from gpu_kit import cases, model
 from tirbridge import _calls
 from tirbridge.runtime.arrays import evaluate
 
@@ -120,6 +120,8 @@ def build(folder, target, keep=lambda case: True, keeps_llvm=False, jobs=1):
         entries = [
             each for part in (pool.map if jobs > 1 else map)(write, batches) for each in part
         ]
+    if keep(model.CASE):
+        model.write_model(folder / "kernels", target)
     write_runner(folder, target, entries)
     return entries
 

@@ -16,7 +16,7 @@ from tirbridge.runtime.driver import driver_for
 
 _RELAXED_CAPTURE, _NON_BLOCKING_STREAM = 2, 1
 
-_call = driver_for("copy a constant to the GPU")
+_call = driver_for("put an array on the GPU")
 
 
 @cache

@@ -4,7 +4,7 @@ import ctypes
 import numbers
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -135,9 +135,11 @@ class Runner:
         if self._is_cuda:
             found = (each for each in map(gpu_of, (like, *inputs)) if each is not None)
             ordinal = next(found, 0)
+            # The executor's copies would take a call of the driver for each row.
+            inputs = [each.contiguous() if is_tensor(each) else each for each in inputs]
         allocate, convert = choose_allocator(like, ordinal)
         if self._scalars:
-            inputs = self._box_numbers(inputs, allocate, ordinal)
+            inputs = self._box_numbers(inputs, like, ordinal)
         shapes = self._shape_results(*[_read_size(inputs[at], axis) for at, axis in self._sources])
         results = [allocate(shape, dtype) for shape, dtype in shapes]
         leading = native.address, weights.address(ordinal), threads
@@ -151,9 +153,7 @@ class Runner:
             return results if convert is None else list(map(convert, results))
         return self.run(weights, normal, like, threads)
 
-    def _box_numbers(
-        self, inputs: Sequence[Any], allocate: Callable[..., Any], ordinal: int | None
-    ) -> list[Any]:
+    def _box_numbers(self, inputs: Sequence[Any], like: Any, ordinal: int | None) -> list[Any]:
         """Puts each number that stands for an array of rank 0 into one."""
         boxed = list(inputs)
         for at in self._scalars:
@@ -166,8 +166,9 @@ class Runner:
                 array = np.array(number, numpy_type(parameter))
             if ordinal is None:
                 boxed[at] = array
-            elif is_tensor(box := allocate((), parameter.dtype)):
-                boxed[at] = box.fill_(array.item())
+            elif is_tensor(like) and like.is_cuda:
+                # Unlike a copy, it is ordered with the caller's stream, and a graph can capture it.
+                boxed[at] = choose_allocator(like, ordinal)[0]((), parameter.dtype).fill_(number)
             else:
                 boxed[at] = upload(array, ordinal)
         return boxed

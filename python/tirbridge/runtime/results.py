@@ -14,16 +14,17 @@ from tirbridge.runtime.torch_tensors import is_tensor
 Allocator = Callable[[tuple[int, ...], str], Any]
 """From a shape and a dtype to an array that is not initialized."""
 
+_NUMPY = np.ndarray, np.generic
 
-@cache
-def _is_foreign(kind: type) -> bool:
-    return hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray | np.generic)
+
+def _is_foreign(value: object) -> bool:
+    return not isinstance(value, _NUMPY) and hasattr(value, "__dlpack__")
 
 
 def find_example(inputs: Sequence[object]) -> object:
     """The first array that is not NumPy's, if there is one."""
     for value in inputs:
-        if _is_foreign(type(value)):
+        if _is_foreign(value):
             return value
     return None
 
@@ -41,7 +42,7 @@ def choose_allocator(like: Any, ordinal: int | None) -> tuple[Allocator, Callabl
     if is_tensor(like) and (ordinal is None or like.is_cuda):
         return _torch_allocator(ordinal), None
     allocate = empty_aligned if ordinal is None else partial(empty_on_gpu, ordinal=ordinal)
-    if not _is_foreign(type(like)):
+    if not _is_foreign(like):
         return allocate, None
     if hasattr(like, "__array_namespace__"):
         library = like.__array_namespace__()

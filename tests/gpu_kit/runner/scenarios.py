@@ -13,7 +13,8 @@ import torch
 
 import tirbridge as tb
 
-from .checks import Fenced
+from .checks import TOLERANCES, Fenced, find_error
+from .model import reference
 
 SCENARIOS = {}
 _GATHER, _WITH_SCRATCH = "gather 100 1000", "sum of squares 40 1001"
@@ -185,4 +186,66 @@ def two_libraries_on_two_streams(kit):
                 result.copy_(y)
             torch.cuda.synchronize()
             kit.compare("add 37 36", [x, b, result], expected)
+    return None
+
+
+def _load_model(kit):
+    """The model and a function that checks one of its results, unless a part is missing."""
+    path = kit.folder / "kernels/model.so"
+    if not (path.exists() and all(map(find_spec, ["ml_dtypes", "numpy", "safetensors"]))):
+        return None, None
+    import numpy
+
+    stored = numpy.load(path.with_suffix(".npz"))
+    weights = {name: torch.from_numpy(each).cuda().double() for name, each in stored.items()}
+
+    def check(y, ids, x, scale):
+        assert y.is_cuda and y.shape == x.shape
+        error = find_error(y, reference(ids, x.double(), scale, **weights))
+        assert error <= TOLERANCES[y.dtype], f"the model is off by {error:.2g}"
+
+    return tb.load(path), check
+
+
+def _draw_tokens(count):
+    return torch.randint(20, (count,), device="cuda"), torch.randn(count, 32, device="cuda"), 0.5
+
+
+_NO_MODEL = {"skipped": "it needs the kit's model, and NumPy, ml_dtypes and safetensors"}
+
+
+@scenario()
+def a_model_takes_any_length_and_follows_its_stream(kit):
+    model, check = _load_model(kit)
+    if model is None:
+        return _NO_MODEL
+    for count in 33, 0, 1, 1000:
+        ids, x, scale = _draw_tokens(count)
+        check(model(ids, x, scale), ids, x, scale)
+    check(model(ids, x.T.contiguous().T, scale), ids, x, scale)
+    late, stream = torch.zeros_like(x), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(_LONG_SLEEP)
+        y = model(ids, late.copy_(x), scale)
+        assert not stream.query(), "the model waited for the GPU"
+        check(y, ids, x, scale)
+    with raises(tb.BoundsError, "the index is 20"):
+        model(torch.full_like(ids, 20), x, scale)
+        tb.synchronize()
+    return None
+
+
+@scenario()
+def a_graph_captures_a_model(kit):
+    model, check = _load_model(kit)
+    if model is None:
+        return _NO_MODEL
+    (ids, x, scale), graph = _draw_tokens(70), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = model(ids, x, scale)
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        check(y, ids, x, scale)
     return None

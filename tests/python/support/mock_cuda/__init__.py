@@ -146,6 +146,33 @@ def compile_and_emulate(program, target="cuda", **options):
     return kernel
 
 
+@contextlib.contextmanager
+def emulating_stages():
+    """Afterwards, the stand-in really runs the kernels of the models that were compiled inside."""
+    from tirbridge.compiler import lowering
+    from tirbridge.graph import kernels
+
+    sources = []
+
+    class Recorded(lowering.CudaCode):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            sources.append(self.source("llvm"))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lowering, "CudaCode", Recorded)
+        patch.setattr(kernels, "_count_workers", lambda seconds: 0)
+        yield
+    DRIVER.mock_use_kernels(_rebuild(*dict.fromkeys(sources)))
+
+
+def to_host(tensor):
+    """A copy of a tensor of tvm-ffi that is in the stand-in's memory."""
+    array = np.empty(tuple(tensor.shape), str(tensor.dtype))
+    ctypes.memmove(array.ctypes.data, tensor.data_ptr(), array.nbytes)
+    return array
+
+
 @functools.cache
 def _rebuild(*sources):
     """The handle of a library that holds this device code, compiled for the CPU."""
