@@ -61,6 +61,11 @@ def test_inputs_by_name():
         model.run([IDS])
 
 
+@pytest.mark.parametrize("scale", [2, True, np.float32(0.3), np.float64(0.3), np.int8(3)])
+def test_a_number_stands_for_an_array_of_rank_zero(scale):
+    check_sample(sample_model()(IDS, X, scale), (IDS, X, scale))
+
+
 def test_results_are_new_and_aligned():
     model = sample_model()
     first, second = (model(*sample_inputs(n))[0] for n in (50, 50))
