@@ -1,5 +1,7 @@
 """A kernel is an op that torch can check, trace and differentiate."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -93,9 +95,10 @@ def test_a_gradient_is_an_error_until_one_is_registered(kernel, is_method):
         torch.compile(lambda x: op(x, 0.3, w), backend="aot_eager")(x)
 
     def backward(ctx, of_sum, of_y):
-        return of_sum[:, None] + 0.3 * w * of_y[:, ::2], None, None
+        return of_sum[:, None] + 0.3 * ctx.saved_tensors[0] * of_y[:, ::2], None, None
 
-    op.register_autograd(backward) if is_method else torch.library.register_autograd(op, backward)
+    register = op.register_autograd if is_method else partial(torch.library.register_autograd, op)
+    register(backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(inputs[2]))
     seeds = torch.randn(5), torch.randn(5, 14)
     assert_close(*(torch.autograd.grad(f(x, 0.3, w), x, seeds) for f in (op, expected)))
     torch.library.opcheck(op, (x, 0.3, w))
