@@ -16,6 +16,7 @@ from tirbridge.script.program import Module, PrimFunc
 Source = str | bytes | ir.Module | ir.Operation | ir.OpView
 # A model holds its weights.
 MOST_MODEL_BYTES = 2 << 30
+_FEWEST_WEIGHTS = 1024
 
 
 def read_program(
@@ -39,9 +40,24 @@ def from_linalg(program: Source, *, filename: str | None = None) -> Module:
     return functions
 
 
-def parse_any(data: bytes, filename: str) -> Module:
-    """`tb.parse`, or `from_linalg` if the module has anything of linalg or on tensors."""
-    module = read_program(data, filename, MOST_BYTES)
+def holds_weights(module: ir.Module) -> bool:
+    """Whether it is a model by its looks: all on tensors, and with a large constant."""
+
+    def is_weight(op: ir.Operation) -> bool:
+        value = op.attributes.get("value")
+        if isinstance(value, ir.DenseElementsAttr):
+            return not value.is_splat and len(value) >= _FEWEST_WEIGHTS
+        return isinstance(value, ir.DenseResourceElementsAttr)
+
+    def is_on_buffers(op: ir.Operation) -> bool:
+        kind = op.attributes["function_type"].value if name_of(op) == "func.func" else None
+        return kind is not None and (not kind.results or "memref<" in str(kind))
+
+    return bool(_find(module, is_weight)) and not _find(module, is_on_buffers)
+
+
+def to_functions(module: ir.Module, filename: str) -> Module:
+    """As `tb.parse` gives them, or `from_linalg` if anything is of linalg or on tensors."""
 
     def needs_converting(op: ir.Operation) -> bool:
         is_function = name_of(op) == "func.func"

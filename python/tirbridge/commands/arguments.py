@@ -1,17 +1,21 @@
 """The arguments of a call, from the words of a command."""
 
+import os
 import tokenize
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import tirbridge as tb
 from tirbridge.commands.hints import read_options
+from tirbridge.commands.models import explain, name_results, signature_of
 from tirbridge.runtime.arrays import Array, allocate, evaluate, fill, numpy_type, symbols_of
 from tirbridge.runtime.calls import Parameter, Signature
+from tirbridge.runtime.tables import find_sources
 
 _TRUTHS = {"true": 1, "false": 0}
 
@@ -73,9 +77,15 @@ def read_value(parameter: Parameter, text: str) -> Array | int | float:
 class CallArguments:
     """The arguments that were given, with zeros for the other buffers."""
 
-    def __init__(self, kernel: tb.Kernel, options: Namespace, needs_inputs: bool) -> None:
-        assert kernel._signature is not None
-        self.kernel, self.signature = kernel, kernel._signature
+    def __init__(
+        self, compiled: "tb.Kernel | tb.Model", options: Namespace, needs_inputs: bool
+    ) -> None:
+        self.compiled = compiled
+        signature = (
+            compiled._signature if isinstance(compiled, tb.Kernel) else signature_of(compiled)
+        )
+        assert signature is not None
+        self.signature = signature
         hints, parameters = read_options(options), self.signature.parameters
         self.given = assign(options.arguments, parameters, "parameter")
         self.files = [self.given.get(each.name) for each in parameters if each.is_buffer]
@@ -86,7 +96,7 @@ class CallArguments:
         values: dict[str, Any] = {}
         for each in parameters:
             if each.name in self.given:
-                values[each.name] = read_value(each, self.given[each.name])
+                values[each.name] = self._read(each)
                 self._learn(each, values[each.name])
             elif not each.is_buffer and each.name in self.sizes:
                 values[each.name] = self.sizes[each.name]
@@ -97,6 +107,19 @@ class CallArguments:
             self._place(each, values.get(each.name)) if each.is_buffer else values[each.name]
             for each in parameters
         ]
+        if options.explain and not isinstance(compiled, tb.Kernel):
+            symbols = find_sources(compiled.program)
+            explain(compiled, {name: self.sizes[name] for name in symbols if name in self.sizes})
+
+    def _read(self, parameter: Parameter) -> Array | int | float:
+        text = self.given[parameter.name]
+        # A model takes its scalars as arrays of rank 0.
+        is_scalar = self.signature.shapes.get(parameter.name) == () and not os.path.exists(text)
+        if not is_scalar or text.endswith(".npy") or isinstance(self.compiled, tb.Kernel):
+            return read_value(parameter, text)
+        with reporting_failures():
+            number = self.signature.read_scalar(parameter, _read_scalar(parameter, text))
+        return np.array(number, numpy_type(parameter))
 
     def _bind(self, constants: Sequence[str]) -> None:
         """Pack those that have a value. Any other stays a parameter, of its packed shape."""
@@ -108,12 +131,13 @@ class CallArguments:
         if not names:
             return
         values = {name: read_value(parameters[name], self.given[name]) for name in names}
+        assert isinstance(self.compiled, tb.Kernel)
         with reporting_failures():
-            self.kernel = self.kernel.with_constants(**values)
-        assert self.kernel._signature is not None
-        self.signature = self.kernel._signature
+            kernel = self.compiled = self.compiled.with_constants(**values)
+        assert kernel._signature is not None
+        self.signature = kernel._signature
         for name in names:
-            for symbol, size in self.kernel._constants[self.signature.name][name].sizes.items():
+            for symbol, size in kernel._constants[self.signature.name][name].sizes.items():
                 self._settle(symbol, size, name)
 
     def _settle(self, symbol: str, size: int, name: str) -> None:
@@ -147,9 +171,24 @@ class CallArguments:
             fill(parameter, array, contents)
         return array
 
-    def __call__(self) -> None:
+    @property
+    def output_names(self) -> list[str]:
+        if isinstance(self.compiled, tb.Kernel):
+            return [each.name for each in self.signature.parameters if each.is_written]
+        return name_results(self.compiled)
+
+    def bound(self) -> Callable[[], Any]:
+        """The call, with nothing around it."""
+        if isinstance(self.compiled, tb.Kernel):
+            return partial(self.compiled, *self.values)
+        return partial(self.compiled.run, self.values)
+
+    def __call__(self) -> list[Array]:
+        """The outputs."""
         with reporting_failures():
-            self.kernel(*self.values)
+            results = self.bound()()
+        pairs = zip(self.signature.parameters, self.values)
+        return results or [value for each, value in pairs if each.is_written]
 
 
 @contextmanager

@@ -4,14 +4,14 @@ import json
 import math
 import timeit
 from argparse import Namespace
-from functools import partial
 
 import numpy as np
 
 import tirbridge as tb
 from tirbridge.commands.arguments import CallArguments, reporting_failures
-from tirbridge.commands.programs import load_kernel
+from tirbridge.commands.programs import load_callable
 from tirbridge.runtime.arrays import randomize, safe_index
+from tirbridge.runtime.devices import type_of
 
 # Long enough that the clock's own cost does not show.
 _SAMPLE_SECONDS = 0.01
@@ -27,6 +27,8 @@ def _randomize(call: CallArguments) -> None:
     parameters = zip(call.signature.parameters, call.values)
     arrays = {each: array for each, array in parameters if each.is_buffer}
     bound = safe_index(array.shape for array in arrays.values())
+    # A model's integers index tables that no shape shows, or are masks. 0 and 1 suit nearly all.
+    bound = bound if isinstance(call.compiled, tb.Kernel) else 2
     for each, array in arrays.items():
         if each.name not in call.given:
             randomize(each, array, random, 0, bound)
@@ -35,10 +37,11 @@ def _randomize(call: CallArguments) -> None:
 def main(options: Namespace) -> None:
     if options.repeat < 1:
         raise tb.Error(f"--repeat must be at least 1, not {options.repeat}")
-    kernel = load_kernel(options)
-    if kernel.target.kind != "cpu":
-        raise tb.Error(f"bench times only CPU kernels, and this one is for {kernel.target.kind}")
-    call = CallArguments(kernel, options, needs_inputs=False)
+    compiled = load_callable(options)
+    code = compiled._code if isinstance(compiled, tb.Kernel) else compiled._runner.code
+    if (kind := type_of(str(code.target))) != "cpu":
+        raise tb.Error(f"bench times only CPU kernels, and this one is for {kind}")
+    call = CallArguments(compiled, options, needs_inputs=False)
     _randomize(call)
     call()
     pairs = zip(call.signature.parameters, call.values)
@@ -49,7 +52,7 @@ def main(options: Namespace) -> None:
         for array, contents in outputs:
             array[...] = contents
 
-    timer = timeit.Timer(partial(call.kernel, *call.values), restore)
+    timer = timeit.Timer(call.bound(), restore)
     with reporting_failures():
         calls = math.ceil(_SAMPLE_SECONDS / max(min(timer.repeat(2, 1)), 1e-7))
         samples = np.array(timer.repeat(options.repeat, calls)) / calls

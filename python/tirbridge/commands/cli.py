@@ -26,7 +26,7 @@ class _OptionParser(ArgumentParser):
 
 
 def _add_program(parser: ArgumentParser, others: str) -> None:
-    parser.add_argument("file", help=f"a script, or MLIR in tir or linalg; {others}")
+    parser.add_argument("file", help=f"a script, MLIR or a .pt2 model; {others}")
     parser.add_argument("--function", help="the one function to take from the file")
     parser.add_argument("--target", help='such as "cpu -mcpu=haswell" or "cuda -arch=sm_90"')
     parser.add_argument(
@@ -49,6 +49,9 @@ def _add_program(parser: ArgumentParser, others: str) -> None:
 
 
 def _add_build(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", action="store_true", help="take linalg as a whole model, not as one kernel"
+    )
     parser.add_argument("--trace", help="a schedule to apply first, as Trace.as_json wrote it")
     parser.add_argument("--auto", action="store_true", help="schedule it by the rules")
     parser.add_argument(
@@ -60,7 +63,7 @@ def _add_build(parser: ArgumentParser) -> None:
     parser.add_argument("--fast-math", action="store_true", help="trade exact rounding for speed")
 
 
-def _add_call(parser: ArgumentParser, others: str = "or an exported library") -> None:
+def _add_call(parser: ArgumentParser, others: str = "or an exported kernel or model") -> None:
     _add_program(parser, others)
     parser.add_argument(
         "arguments",
@@ -77,17 +80,17 @@ def _make_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     parser.add_argument("--version", action="version", version=f"tirbridge {tb.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    build = commands.add_parser("compile", help="compile a script or an MLIR module")
+    build = commands.add_parser("compile", help="compile a script, an MLIR module or a model")
     _add_program(build, "- for standard input")
     _add_build(build)
     build.add_argument("-o", "--output", help="the file to write; standard output by default")
     build.add_argument(
         "--emit",
-        choices=("script", "tir", "mlir", "llvm", "asm", "ptx", "object", "library"),
+        choices=("script", "tir", "mlir", "llvm", "asm", "ptx", "object", "library", "linalg"),
         help="what to write; by default what the output's suffix says, or else asm",
     )
 
-    run = commands.add_parser("run", help="call a function on .npy files")
+    run = commands.add_parser("run", help="call a function or a model on .npy files")
     _add_call(run)
     _add_build(run)
     run.add_argument(
@@ -100,7 +103,7 @@ def _make_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     )
     run.add_argument("--overwrite", action="store_true", help="let an output replace an input")
 
-    bench = commands.add_parser("bench", help="time a function on random inputs")
+    bench = commands.add_parser("bench", help="time a function or a model on random inputs")
     _add_call(bench)
     _add_build(bench)
     bench.add_argument("--repeat", type=int, default=25, help="how many samples to take")
@@ -108,7 +111,7 @@ def _make_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
 
     tune = commands.add_parser("tune", help="search for a fast schedule, and write its trace")
     _add_call(tune, "- for standard input")
-    tune.set_defaults(trace=None, auto=False)
+    tune.set_defaults(trace=None, auto=False, model=False)
     tune.add_argument("-o", "--output", default="-", help="the trace; standard output by default")
     tune.add_argument("--seconds", type=float, default=60, help="how long to search; 60 by default")
     tune.add_argument("--trials", type=int, help="stop after this many new programs")

@@ -5,9 +5,11 @@ import sys
 from argparse import Namespace
 
 import tirbridge as tb
-from tirbridge.commands.hints import check_without_rules
-from tirbridge.commands.programs import compile_program, find_same_file, read_file, read_program
+from tirbridge.commands.hints import read_options
+from tirbridge.commands.models import explain
+from tirbridge.commands.programs import compile_program, find_same_file, read_program
 from tirbridge.runtime.files import write_atomically
+from tirbridge.runtime.model_files import weights_path
 
 _SUFFIXES = {
     ".py": "script",
@@ -22,6 +24,20 @@ _SUFFIXES = {
 _BINARIES = {"object": "an object", "library": "a library"}
 
 
+def _export_model(graph: "tb.Graph", form: str, output: str, options: Namespace) -> None:
+    if form != "library" and (options.emit or options.output or not options.explain):
+        raise tb.Error("a model is written as a library or as linalg; use -o FILE.so or FILE.mlir")
+    if options.size and not options.explain:
+        raise tb.Error("a model is compiled for every size, so --size needs --explain")
+    if form == "library" and find_same_file(weights_path(output), [options.file]):
+        raise tb.Error(f"the weights would replace {options.file}; write to another file")
+    model = compile_program(graph, options)
+    if options.explain:
+        explain(model, read_options(options).numbers)
+    if form == "library":
+        model.export(output)
+
+
 def main(options: Namespace) -> None:
     output = options.output or "-"
     form = options.emit or _SUFFIXES.get(os.path.splitext(output)[1])
@@ -34,10 +50,16 @@ def main(options: Namespace) -> None:
         raise tb.Error(
             f"{output} is the {'input' if same == options.file else 'trace'}; write to another file"
         )
-    check_without_rules(options, is_called=False)
     options.target = options.target or ("cuda" if form == "ptx" else "cpu")
-    module = read_program(read_file(options.file), options)
-    if form in ("tir", "script"):
+    options.model |= form == "linalg"
+    module = read_program(options)
+    if not isinstance(module, tb.Module):
+        is_text = form == "linalg" or (form == "mlir" and not options.emit)
+        if not is_text:
+            _export_model(module, form, output, options)
+            return
+        text = str(module)
+    elif form in ("tir", "script"):
         text = str(module) if form == "tir" else module.script()
     else:
         kernel = compile_program(module, options)

@@ -1,4 +1,4 @@
-"""From the file that a command names to a module or a kernel. No file is ever executed."""
+"""From the file that a command names to a program, a kernel or a model. No script is executed."""
 
 import ast
 import os
@@ -6,19 +6,39 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import tirbridge as tb
 from tirbridge.commands.hints import check_without_rules, read_options
+from tirbridge.commands.models import (
+    list_kernel_options,
+    read_exported_program,
+    refuse_kernel_options,
+)
 
-_MOST_BYTES = 256 << 20
+_MOST_BYTES, _MOST_MODEL_BYTES = 256 << 20, 2 << 30
+_LIBRARY_MAGIC, _ARCHIVE_MAGIC = b"\x7fELF", b"PK\x03\x04"
+_COMPILING_OPTIONS = "trace", "auto", "target", "debug", "no-check-bounds", "fast-math"
 
 
-def read_file(path: str) -> bytes:
+def read_file(path: str, most: int = _MOST_BYTES, advice: str = "") -> bytes:
     with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-        data = file.read(_MOST_BYTES + 1)
-    if len(data) > _MOST_BYTES:
-        raise tb.Error(f"{path} is larger than {_MOST_BYTES >> 20} MiB")
-    return data
+        # One large read would reserve that much memory.
+        chunks, size = [], os.fstat(file.fileno()).st_size
+        while size <= most and (chunk := file.read(1 << 24)):
+            chunks.append(chunk)
+            size = max(size, sum(map(len, chunks)))
+    if size > most:
+        raise tb.Error(f"{path} is larger than {most >> 20} MiB{advice}")
+    return b"".join(chunks)
+
+
+def _starts_with(path: str, magic: bytes) -> bool:
+    """Only a plain file can be read twice."""
+    if path == "-" or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(magic)) == magic
 
 
 def find_same_file(path: str, others: Iterable[str | None]) -> str | None:
@@ -56,22 +76,53 @@ def choose_function(names: Collection[str], wanted: str | None, file: str) -> st
     raise tb.Error(f"{file} has the functions {listed:.200}; choose one with --function")
 
 
-def read_program(data: bytes, options: Namespace) -> "tb.Module":
-    """The functions that `--function` leaves, after the `--trace` and then `--auto`."""
-    from tirbridge.bridges.linalg import parse_any
-    from tirbridge.ir.modules import BYTECODE_MAGIC
+def read_program(options: Namespace, may_guess: bool = False) -> "tb.Module | tb.Graph":
+    """A model's graph, or the functions that `--function` leaves, after `--trace` and `--auto`.
+
+    With `may_guess`, linalg that holds weights is a model even without `--model`.
+    """
+    from tirbridge.bridges import linalg
+    from tirbridge.ir.modules import BYTECODE_MAGIC, is_entry, isolate, symbol_of
 
     path = options.file
     name = "<stdin>" if path == "-" else path
-    if data.startswith(b"\x7fELF"):
+    if path.endswith(".pt2") or _starts_with(path, _ARCHIVE_MAGIC):
+        refuse_kernel_options(options)
+        return read_exported_program(path)
+    if path.endswith(".onnx"):
+        raise tb.Error(f"{path}: ONNX is not supported; use a .pt2 file of torch.export, or linalg")
+    if options.model:
+        data = read_file(path, _MOST_MODEL_BYTES)
+    else:
+        data = read_file(path, advice="; a model may be larger, with --model")
+    if data.startswith(_LIBRARY_MAGIC):
         raise tb.Error(f"{name} is already compiled")
+    if data.startswith(_ARCHIVE_MAGIC):
+        raise tb.Error("torch reads a .pt2 archive only from a file, so give its path")
     has_def = not path.endswith(".mlir") and re.search(rb"(?:^|[\r\n\xbf])[ \t]*def\s", data)
     if (path.endswith(".py") or has_def) and not data.startswith(BYTECODE_MAGIC):
-        module = _read_script(data, name, options)
-    else:
-        module = parse_any(data, name)
+        if options.model:
+            raise tb.Error(f"{name} is a script, and --model is for linalg on tensors")
+        return _schedule(_read_script(data, name, options), name, options)
+
+    parsed = linalg.read_program(data, name)
+    looks_whole = not list_kernel_options(options) and linalg.holds_weights(parsed)
+    if options.model or (looks_whole and may_guess):
+        refuse_kernel_options(options)
+        if names := [symbol_of(op) for op in parsed.body.operations if is_entry(op)]:
+            isolate(parsed, choose_function(names, options.function, name))
+        return tb.Graph.from_linalg(parsed, filename=name)
+    if looks_whole and "database" not in options:
+        note = f"{name} holds weights, and is compiled as one kernel; add --model for a model"
+        print(f"tirbridge: warning: {note}", file=sys.stderr)
+    return _schedule(linalg.to_functions(parsed, name), name, options)
+
+
+def _schedule(module: "tb.Module", name: str, options: Namespace) -> "tb.Module":
+    if "database" not in options:
+        check_without_rules(options, is_called="arguments" in options)
     if not module:
-        raise tb.Error(f"{path} has no function")
+        raise tb.Error(f"{name} has no function")
     if options.function:
         chosen = choose_function(module, options.function, name)
         module = tb.Module({chosen: module[chosen]})
@@ -93,7 +144,8 @@ def read_program(data: bytes, options: Namespace) -> "tb.Module":
     return sch.mod
 
 
-def compile_program(program: "tb.Module | tb.PrimFunc", options: Namespace) -> "tb.Kernel":
+def compile_program(program: "tb.Module | tb.PrimFunc | tb.Graph", options: Namespace) -> Any:
+    """A kernel, or a model for a graph."""
     return tb.compile(
         program,
         options.target or "cpu",
@@ -103,22 +155,31 @@ def compile_program(program: "tb.Module | tb.PrimFunc", options: Namespace) -> "
     )
 
 
-def load_kernel(options: Namespace) -> "tb.Kernel":
-    """One function, of a program or of an exported library."""
+def _load_library(options: Namespace) -> "tb.Kernel | tb.Model":
+    for option in _COMPILING_OPTIONS:
+        if getattr(options, option.replace("-", "_")):
+            raise tb.Error(f"{options.file} is already compiled, so --{option} cannot apply")
+    loaded = tb.load(options.file)
+    if not isinstance(loaded, tb.Kernel):
+        refuse_kernel_options(options)
+        return loaded
+    if options.model:
+        raise tb.Error(f"{options.file} is a kernel, so --model cannot apply")
     check_without_rules(options, is_called=True)
-    data = read_file(options.file)
-    if data.startswith(b"\x7fELF") or options.file.endswith(".so"):
-        for option in ("trace", "auto", "target", "debug", "no-check-bounds", "fast-math"):
-            if getattr(options, option.replace("-", "_")):
-                raise tb.Error(f"{options.file} is already compiled, so --{option} cannot apply")
-        kernel = tb.load(options.file)
-        kernel = kernel[choose_function(kernel._signatures, options.function, options.file)]
+    return loaded[choose_function(loaded._signatures, options.function, options.file)]
+
+
+def load_callable(options: Namespace) -> "tb.Kernel | tb.Model":
+    """A model, or one function, of a program or of an exported library."""
+    if options.file.endswith(".so") or _starts_with(options.file, _LIBRARY_MAGIC):
+        compiled = _load_library(options)
     else:
-        module = read_program(data, options)
-        function = module[choose_function(module, options.function, options.file)]
-        kernel = compile_program(function, options)
+        program: tb.Module | tb.PrimFunc | tb.Graph = read_program(options, may_guess=True)
+        if isinstance(program, tb.Module):
+            program = program[choose_function(program, options.function, options.file)]
+        compiled = compile_program(program, options)
     set_threads(options)
-    return kernel
+    return compiled
 
 
 def set_threads(options: Namespace) -> None:

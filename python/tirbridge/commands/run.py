@@ -9,22 +9,25 @@ import numpy as np
 
 import tirbridge as tb
 from tirbridge.commands.arguments import CallArguments, assign
-from tirbridge.commands.programs import find_same_file, load_kernel
+from tirbridge.commands.programs import find_same_file, load_callable
 from tirbridge.runtime.arrays import Array
+from tirbridge.runtime.calls import Parameter
 from tirbridge.runtime.files import is_file_in_folder, write_together
+from tirbridge.runtime.model_files import weights_path
 
 
 def _choose_files(call: CallArguments, options: Namespace) -> dict[str, str]:
     """Where each output goes. Every refusal comes before the first is written."""
-    outputs = [each for each in call.signature.parameters if each.is_written]
+    outputs = [Parameter(name, "", True, True) for name in call.output_names]
     is_folder = len(options.output) == 1 and os.path.isdir(options.output[0])
     folder, named = (options.output[0], []) if is_folder else ("", options.output)
     files = {e.name: os.path.join(folder, quote(e.name, safe="") + ".npy") for e in outputs}
     files |= assign(named, outputs, "output")
+    weights = None if isinstance(call.compiled, tb.Kernel) else weights_path(options.file)
     places: dict[str, str] = {}
     for name, path in files.items():
         real = os.path.realpath(path)
-        if find_same_file(path, [options.file, options.trace]):
+        if find_same_file(path, [options.file, options.trace, weights]):
             raise tb.Error(f"{path} holds the program; write `{name}` to another file with -o")
         if find_same_file(path, call.files) and not options.overwrite:
             raise tb.Error(f"{path} is an input; add -o {name}=FILE.npy, or --overwrite")
@@ -42,11 +45,9 @@ def _to_npy(array: Array) -> bytes:
 
 
 def main(options: Namespace) -> None:
-    call = CallArguments(load_kernel(options), options, needs_inputs=True)
+    call = CallArguments(load_callable(options), options, needs_inputs=True)
     files = _choose_files(call, options)
-    call()
-    pairs = zip(call.signature.parameters, call.values)
-    outputs = [(each, array, files[each.name]) for each, array in pairs if each.name in files]
-    write_together((path, _to_npy(array)) for _, array, path in outputs)
-    for parameter, array, path in outputs:
-        print(f"{parameter.name}: {parameter.dtype} {array.shape} -> {path}")
+    outputs = dict(zip(call.output_names, call()))
+    write_together((files[name], _to_npy(array)) for name, array in outputs.items())
+    for name, array in outputs.items():
+        print(f"{name}: {array.dtype} {array.shape} -> {files[name]}")

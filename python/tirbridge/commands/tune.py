@@ -9,7 +9,7 @@ import tirbridge as tb
 from tirbridge.commands.arguments import assign, read_value
 from tirbridge.commands.bench import spell_seconds
 from tirbridge.commands.hints import read_options
-from tirbridge.commands.programs import choose_function, read_file, read_program, set_threads
+from tirbridge.commands.programs import choose_function, read_program, set_threads
 from tirbridge.compiler.signatures import signature_with_packings
 from tirbridge.runtime.files import is_file_in_folder, write_atomically
 from tirbridge.script.program import to_laid_out
@@ -43,7 +43,7 @@ def _summarize(run: Run) -> str:
 
 
 def main(options: Namespace) -> None:
-    module = to_laid_out(read_program(read_file(options.file), options), "tune")
+    module = to_laid_out(read_program(options), "tune")
     function = module[choose_function(module, options.function, options.file)]
     signature = signature_with_packings(function.operation)
     given = assign(options.arguments, signature.parameters, "parameter")

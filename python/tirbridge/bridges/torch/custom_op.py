@@ -203,6 +203,8 @@ class _Registration:
         return _WithoutGradient.apply(caller, *arguments)
 
     def _fake(self, *arguments: Any) -> Any:
+        # Tracing would remember that there is no gradient, even after one is registered.
+        self.op._dispatch_cache.clear()
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
             raise self.caller.lack_of_gradient()
         return self.caller.fake(*arguments)

@@ -1,0 +1,90 @@
+"""What the commands do for a whole model that they do not for a kernel."""
+
+import logging
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+import tirbridge as tb
+from tirbridge.commands.hints import read_options
+from tirbridge.runtime.calls import Signature
+from tirbridge.runtime.nesting import Slot
+
+
+def list_kernel_options(options: Namespace) -> list[str]:
+    given = {
+        "--trace": options.trace,
+        "--auto": options.auto,
+        "--constant": options.constant,
+        "a range in --size": read_options(options).ranges,
+    }
+    return [what for what, is_given in given.items() if is_given]
+
+
+def refuse_kernel_options(options: Namespace) -> None:
+    if "database" in options:
+        raise tb.Error(f"{options.file} is a model, and only a kernel can be tuned")
+    for what in list_kernel_options(options):
+        raise tb.Error(f"{what} is for a kernel; a model is always scheduled by the rules")
+
+
+def read_exported_program(path: str) -> "tb.Graph":
+    try:
+        with ZipFile(path) as archive:
+            names = [name.rpartition("/")[2] for name in archive.namelist()]
+    except BadZipFile:
+        raise tb.Error(f"{path} is not a .pt2 archive, or is cut short") from None
+    if "data.pkl" in names:
+        raise tb.Error(f"{path} is a checkpoint or TorchScript; save it with `torch.export.save`")
+    if not find_spec("torch"):
+        raise tb.Error(f"reading {path} needs torch; install it, or run an exported model")
+    import torch
+
+    # It logs a long traceback for each format that it tries.
+    logging.getLogger("torch.export").setLevel(logging.ERROR)
+    with open(path, "rb") as file:
+        try:
+            program = torch.export.load(file)
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise tb.Error(f"torch {torch.__version__} cannot load {path}: {cause:.200}") from None
+    return tb.Graph.from_torch(program)
+
+
+def signature_of(model: "tb.Model") -> Signature:
+    """The flat inputs alone, since a model allocates its results."""
+    program = model.program
+    buffers = [program.buffers[each] for each in program.inputs if isinstance(each, int)]
+    return model._runner.inputs._replace(shapes={each.name: each.shape for each in buffers})
+
+
+def _list_keys(tree: Any, path: str) -> Iterator[tuple[int, str]]:
+    if isinstance(tree, Slot):
+        yield tree.number, path
+    elif isinstance(tree, dict):
+        for key, branch in tree.items():
+            yield from _list_keys(branch, f"{path}.{key}" if path else str(key))
+    elif isinstance(tree, tuple | list):
+        for at, branch in enumerate(tree):
+            yield from _list_keys(branch, path and f"{path}.{at}")
+
+
+def name_results(model: "tb.Model") -> list[str]:
+    """A result in a dict is named by its keys, and any other as it is in a kernel."""
+    keys, names = dict(_list_keys(model._interface.result, "")), list[str]()
+    for at, view in enumerate(model.program.results):
+        name = keys.get(at) or model.program.buffers[view.buffer].name
+        while name in names:
+            name += f"_{at}"
+        names.append(name)
+    return names
+
+
+def explain(model: "tb.Model", sizes: Mapping[str, int]) -> None:
+    try:
+        print(model.explain(sizes), file=sys.stderr)
+    except ValueError as error:
+        raise tb.Error(str(error)) from None
