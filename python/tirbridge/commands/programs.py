@@ -106,13 +106,15 @@ def read_program(options: Namespace, may_guess: bool = False) -> "tb.Module | tb
         return _schedule(_read_script(data, name, options), name, options)
 
     parsed = linalg.read_program(data, name)
-    looks_whole = not list_kernel_options(options) and linalg.holds_weights(parsed)
-    if options.model or (looks_whole and may_guess):
+    may_be_model = "database" not in options and not list_kernel_options(options)
+    is_graph = may_be_model and "tirbridge.interface" in parsed.operation.attributes
+    looks_whole = may_be_model and linalg.holds_weights(parsed)
+    if options.model or is_graph or (looks_whole and may_guess):
         refuse_kernel_options(options)
         if names := [symbol_of(op) for op in parsed.body.operations if is_entry(op)]:
             isolate(parsed, choose_function(names, options.function, name))
         return tb.Graph.from_linalg(parsed, filename=name)
-    if looks_whole and "database" not in options:
+    if looks_whole:
         note = f"{name} holds weights, and is compiled as one kernel; add --model for a model"
         print(f"tirbridge: warning: {note}", file=sys.stderr)
     return _schedule(linalg.to_functions(parsed, name), name, options)
