@@ -4,6 +4,8 @@
 #include "Transforms/Common/Constants.h"
 #include "Transforms/Cpu/Passes.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 namespace mlir::tir {
 #define GEN_PASS_DEF_PREFETCHPASS
 #include "Transforms/Cpu/Passes.h.inc"
@@ -22,8 +24,12 @@ constexpr int64_t kLeastBufferBytes = 1 << 20;
 constexpr int64_t kMostRowBytes = 64 << 10;
 /// Two panels must fit in that cache, and a model's weights are never there.
 constexpr int64_t kMostPanelBytes = 384 << 10, kLeastWeightBytes = 256 << 10;
-/// The passes over one panel during which the next is fetched.
-constexpr int64_t kPasses = 4;
+/// Enough of a stream to cover the latency of memory.
+constexpr int64_t kLeadBytes = 4 << 10;
+/// In a model, weights push even a tensor of this size out of that cache.
+constexpr int64_t kLeastResultBytes = 64 << 10;
+/// Those of a register tile's results, and of one more operand.
+constexpr size_t kMostTileLines = 64;
 
 /// What the accesses of an innermost loop touch in one flat buffer:
 /// `width` elements, from an `index` that grows by `stride` in each iteration.
@@ -105,6 +111,13 @@ bool isLargeParameter(const Sweep &sweep, Operation *outer,
           type.getNumElements() >= leastBytes / sweep.getBytes(1));
 }
 
+void fetchLine(OpBuilder &builder, IndexAnalysis &analysis, Location loc,
+               Value buffer, const IndexExpr &index) {
+  memref::PrefetchOp::create(
+      builder, loc, buffer, analysis.emit(builder, loc, index),
+      /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
+}
+
 /// Makes each iteration of `loop` fetch `sweeps` into the second-level cache.
 LogicalResult fetchIn(PatternRewriter &rewriter, IndexAnalysis &analysis,
                       scf::ForOp loop, ArrayRef<Sweep> sweeps,
@@ -123,12 +136,9 @@ LogicalResult fetchIn(PatternRewriter &rewriter, IndexAnalysis &analysis,
         areApart && !last.overflowed && lines.size() < kMostLines)
       lines.emplace_back(sweep.buffer, last);
 
-  Location loc = loop.getLoc();
   rewriter.setInsertionPointToStart(loop.getBody());
   for (auto &[buffer, index] : lines)
-    memref::PrefetchOp::create(
-        rewriter, loc, buffer, analysis.emit(rewriter, loc, index),
-        /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
+    fetchLine(rewriter, analysis, loop.getLoc(), buffer, index);
   return success();
 }
 
@@ -260,67 +270,217 @@ struct FetchNextRows : OpRewritePattern<scf::ForOp> {
   }
 };
 
+/// The packed weights that the loop of a register tile reads from end to end,
+/// unless it has its prefetches.
+std::optional<Sweep> findWeights(IndexAnalysis &analysis, scf::ForOp loop) {
+  if (loop.getNumResults() == 0 || !loop.getOps<memref::PrefetchOp>().empty())
+    return std::nullopt;
+  for (const Sweep &sweep : findSweeps(analysis, loop))
+    if (sweep.isRead && sweep.isVector && sweep.width == sweep.stride &&
+        sweep.getBytes(sweep.width) >= kLineBytes &&
+        sweep.getBytes(sweep.width) <= 32 * kLineBytes &&
+        isLargeParameter(sweep, loop, kLeastWeightBytes))
+      return sweep;
+  return std::nullopt;
+}
+
+/// The weights that one iteration of an outer loop reads, and the loops that
+/// do.
+class WeightPanel {
+public:
+  WeightPanel(IndexAnalysis &analysis, Operation *outer)
+      : analysis(analysis), outer(outer), body(outer->getRegion(0).front()) {}
+
+  LogicalResult fetchNext(PatternRewriter &rewriter) {
+    int64_t total = visit(body, 0);
+    if (readers.empty() || total < 3 * length / (2 * sharers) ||
+        readers.front().sweep.getBytes(length) < kLeadBytes)
+      return rewriter.notifyMatchFailure(outer, "it rereads no panel");
+    int64_t most = kMostPanelBytes / readers.front().sweep.getBytes(1);
+    int64_t amount = llvm::divideCeil(std::min(length, most), sharers);
+    IndexExpr variable = analysis.read(body.getArgument(0));
+    IndexExpr first = base + length + analysis.mod(variable, sharers) * amount;
+    // The fetches keep pace with the reads, however the passes are peeled.
+    int64_t slower = std::max<int64_t>(total / amount, 1);
+    for (auto &[loop, sweep, before] : readers) {
+      sweep.width = llvm::divideCeil(sweep.width, slower);
+      sweep.index = first + analysis.min(analysis.div(before, slower), amount) +
+                    analysis.read(loop.getInductionVar()) * sweep.width;
+      (void)fetchIn(rewriter, analysis, loop, sweep);
+    }
+    return success();
+  }
+
+private:
+  static constexpr int64_t kMostTrips = 1 << 20;
+
+  struct Reader {
+    scf::ForOp loop;
+    Sweep sweep;
+    /// The elements that the iteration has read when the loop starts.
+    IndexExpr before;
+  };
+
+  /// Returns about how many elements of the panel `block` reads.
+  int64_t visit(Block &block, const IndexExpr &before) {
+    int64_t total = 0;
+    for (Operation &op : block) {
+      if (auto loop = dyn_cast<scf::ForOp>(op)) {
+        total += visitLoop(loop, before + total);
+      } else if (isa<scf::IfOp>(op)) {
+        int64_t longest = 0;
+        for (Region &region : op.getRegions())
+          for (Block &branch : region)
+            longest = std::max(longest, visit(branch, before + total));
+        total += longest;
+      }
+    }
+    return total;
+  }
+
+  int64_t visitLoop(scf::ForOp loop, const IndexExpr &before) {
+    std::optional<int64_t> trips = getConstantIntValue(loop.getUpperBound());
+    if (std::optional<Sweep> sweep = findWeights(analysis, loop)) {
+      if (!trips || !belongs(*sweep))
+        return 0;
+      readers.push_back({loop, *sweep, before});
+      return std::clamp<int64_t>(*trips, 0, kMostTrips) * sweep->width;
+    }
+    size_t first = readers.size();
+    int64_t each = std::min<int64_t>(visit(*loop.getBody(), before), INT32_MAX);
+    for (Reader &reader : llvm::drop_begin(readers, first))
+      reader.before =
+          reader.before + analysis.read(loop.getInductionVar()) * each;
+    if (!trips && each) {
+      // Too few trips only make the fetches end early.
+      IndexAnalysis bounds(loop);
+      IndexExpr end = bounds.read(loop.getUpperBound());
+      trips = std::max<int64_t>(bounds.minimum(end).value_or(0), 2);
+    }
+    return std::clamp<int64_t>(trips.value_or(0), 0, kMostTrips) * each;
+  }
+
+  /// The iterations of the outer loop for each step of `atom`, or 0. A parallel
+  /// loop may be fused from those over the panels and over the passes.
+  int64_t getPeriod(const Atom *atom) const {
+    if (atom->kind == Atom::Leaf)
+      return atom->value == body.getArgument(0);
+    if (atom->kind == Atom::Min || atom->kind == Atom::Max ||
+        atom->lhs.terms.size() != 1 || atom->lhs.terms[0].factor != 1)
+      return 0;
+    int64_t inner = getPeriod(atom->lhs.terms[0].atom);
+    return atom->kind == Atom::Div ? inner * atom->rhs.constant : inner;
+  }
+
+  /// The first sweep that moves with the outer loop says what the panel is.
+  bool belongs(const Sweep &sweep) {
+    int64_t step = 0, period = 0;
+    for (IndexExpr::Term term : sweep.index.terms)
+      if (int64_t own = getPeriod(term.atom);
+          own && term.factor > 0 && (!step || term.factor < step))
+        step = term.factor, period = own;
+    if (!step || step > INT32_MAX || period > INT32_MAX ||
+        !isDefinedOutside(sweep.buffer, outer))
+      return false;
+    IndexExpr start = sweep.index.constant / step * step;
+    for (IndexExpr::Term term : sweep.index.terms)
+      if (IndexExpr own(term.atom);
+          term.factor % step == 0 && own.allValues([&](Value value) {
+            return value == body.getArgument(0) ||
+                   isDefinedOutside(value, outer);
+          }))
+        start = start + own * term.factor;
+    if (readers.empty())
+      base = start, length = step, sharers = period;
+    return readers.empty() || (sweep.buffer == readers.front().sweep.buffer &&
+                               start == base && step == length);
+  }
+
+  IndexAnalysis &analysis;
+  Operation *outer;
+  Block &body;
+  SmallVector<Reader> readers;
+  IndexExpr base;
+  /// The elements of a panel, and the iterations in a row that read it.
+  int64_t length = 0, sharers = 1;
+};
+
 /// Where the tiles of a matmul all read one panel of packed weights, the first
 /// waits for memory and the others leave it idle. So each fetches a part of the
 /// next panel.
-struct FetchNextPanel : OpRewritePattern<scf::ForOp> {
+template <typename LoopOp>
+struct FetchNextPanel : OpRewritePattern<LoopOp> {
+  using OpRewritePattern<LoopOp>::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(LoopOp outer,
+                                PatternRewriter &rewriter) const override {
+    IndexAnalysis analysis;
+    return WeightPanel(analysis, outer).fetchNext(rewriter);
+  }
+};
+
+/// A tile that reads its weights just once has too much arithmetic between its
+/// loads for the core to run far enough ahead.
+struct FetchStream : OpRewritePattern<scf::ForOp> {
   using Base::Base;
-
-  static int64_t getTrips(scf::ForOp loop) {
-    return getConstantIntValue(loop.getUpperBound()).value_or(INT64_MAX);
-  }
-
-  static std::optional<Sweep> findPart(PatternRewriter &rewriter,
-                                       IndexAnalysis &analysis, scf::ForOp loop,
-                                       Sweep sweep) {
-    auto strideOf = [&](scf::ForOp each) {
-      return sweep.index.getStride(each.getInductionVar());
-    };
-    // The loops that walk through the panel, then those that walk it again.
-    int64_t length = sweep.width;
-    IndexExpr offset, part;
-    scf::ForOp outer = loop, passes;
-    for (; outer && strideOf(outer) == length && length % kPasses == 0;
-         outer = outer->getParentOfType<scf::ForOp>()) {
-      if (getTrips(outer) > kMostPanelBytes / sweep.getBytes(length))
-        return std::nullopt;
-      IndexExpr step = analysis.read(outer.getInductionVar());
-      offset = offset + step * length;
-      part = part + step * (length / kPasses);
-      length *= getTrips(outer);
-    }
-    for (; outer && strideOf(outer) == 0;
-         outer = outer->getParentOfType<scf::ForOp>())
-      if (!passes || getTrips(passes) < std::min(kPasses, getTrips(outer)))
-        passes = outer;
-    if (!passes || length == sweep.width ||
-        sweep.getBytes(length) < 4 * kLeastStrideBytes ||
-        !isLargeParameter(sweep, passes, kLeastWeightBytes))
-      return std::nullopt;
-
-    Location loc = loop.getLoc();
-    rewriter.setInsertionPoint(loop);
-    Value pass = arith::RemUIOp::create(
-        rewriter, loc, passes.getInductionVar(),
-        arith::ConstantIndexOp::create(rewriter, loc, kPasses));
-    sweep.index = sweep.index - offset + length + part +
-                  analysis.read(pass) * (length / kPasses);
-    sweep.width /= kPasses;
-    return sweep;
-  }
 
   LogicalResult matchAndRewrite(scf::ForOp loop,
                                 PatternRewriter &rewriter) const override {
     IndexAnalysis analysis;
-    for (const Sweep &sweep : findSweeps(analysis, loop))
-      if (sweep.isRead && sweep.isVector &&
-          sweep.getBytes(sweep.width) >= 2 * kLineBytes &&
-          sweep.getBytes(sweep.width) <= 32 * kLineBytes)
-        if (auto part = findPart(rewriter, analysis, loop, sweep))
-          return fetchIn(rewriter, analysis, loop, *part);
-    return rewriter.notifyMatchFailure(loop, "it rereads no panel");
+    std::optional<Sweep> sweep = findWeights(analysis, loop);
+    if (!sweep || loop.getNumResults() < 8)
+      return rewriter.notifyMatchFailure(loop, "no tile that reads weights");
+    for (Operation *up = loop->getParentOp(); up; up = up->getParentOp())
+      if (isa<scf::ForOp, scf::ParallelOp>(up) &&
+          sweep->index.getStride(up->getRegion(0).getArgument(0)) == 0)
+        return rewriter.notifyMatchFailure(loop, "it reads them again");
+    sweep->index = sweep->index + kLeadBytes / sweep->getBytes(1);
+    return fetchIn(rewriter, analysis, loop, *sweep);
   }
 };
+
+bool holdsTile(Operation &op) {
+  return op
+      .walk([](scf::ForOp loop) {
+        return loop.getNumResults() > 1 ? WalkResult::interrupt()
+                                        : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+/// Nothing hides the wait for what a tile's write-back touches, such as a
+/// residual. So that is fetched before the sums start.
+void fetchForWriteBacks(Block &block) {
+  IndexAnalysis analysis;
+  Operation *sums = nullptr;
+  size_t count = 0;
+  auto isEarly = [&](Value value) {
+    Operation *op = value.getDefiningOp();
+    return !op || op->getBlock() != &block || op->isBeforeInBlock(sums);
+  };
+  for (Operation &op : block) {
+    if (op.getNumRegions() > 0 && (!sums || count > 0) && holdsTile(op))
+      sums = &op, count = 0;
+    if (!sums)
+      continue;
+    TypeSwitch<Operation *>(&op)
+        .Case<vector::LoadOp, vector::MaskedLoadOp, vector::StoreOp,
+              vector::MaskedStoreOp>([&](auto access) {
+          Sweep own{access.getBase(), {}, 0, 0, true, true};
+          if (access.getIndices().size() != 1 || !isEarly(own.buffer) ||
+              !own.buffer.getType().getElementType().isIntOrFloat() ||
+              !isLargeParameter(own, sums, kLeastResultBytes))
+            return;
+          IndexExpr index = analysis.read(access.getIndices()[0]);
+          OpBuilder builder(sums);
+          for (int64_t at = 0; at < access.getVectorType().getNumElements();
+               at += llvm::divideCeil(kLineBytes, own.getBytes(1)))
+            if (!(index + at).overflowed && index.allValues(isEarly) &&
+                count++ < kMostTileLines)
+              fetchLine(builder, analysis, op.getLoc(), own.buffer, index + at);
+        });
+  }
+}
 
 struct Prefetch : impl::PrefetchPassBase<Prefetch> {
   using PrefetchPassBase::PrefetchPassBase;
@@ -331,7 +491,10 @@ struct Prefetch : impl::PrefetchPassBase<Prefetch> {
     ahead.add<FetchNextRows>(&getContext());
     // A loop that has its prefetches would match again.
     walkAndApplyPatterns(getOperation(), std::move(ahead));
-    walkPatterns<FetchNextPanel>(getOperation());
+    walkPatterns<FetchNextPanel<scf::ForOp>, FetchNextPanel<scf::ParallelOp>>(
+        getOperation());
+    walkPatterns<FetchStream>(getOperation());
+    getOperation()->walk([](Block *block) { fetchForWriteBacks(*block); });
     walkPatterns<FetchForSiblings<scf::ForOp>,
                  FetchForSiblings<scf::ParallelOp>>(getOperation());
   }
