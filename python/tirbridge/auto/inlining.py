@@ -14,7 +14,7 @@ _HEAVIEST = 400
 _DEEPEST = 6
 
 
-def _pays(producer: Nest, consumers: list[Nest]) -> bool:
+def saves_work(producer: Nest, consumers: list[Nest]) -> bool:
     (output,) = producer.outputs
     reads = [(c, use) for c in consumers for use in c.inputs if use.name == output.name]
     if not reads or any(not c.is_plain or c.weight + producer.weight > _HEAVIEST for c, _ in reads):
@@ -30,7 +30,7 @@ def _pays(producer: Nest, consumers: list[Nest]) -> bool:
 def inline_producers(
     context: Context,
     blocks: list[Block],
-    pays: Callable[[Nest, list[Nest]], bool] = _pays,
+    pays: Callable[[Nest, list[Nest]], bool] = saves_work,
 ) -> list[Block]:
     """Returns the blocks that are left."""
     sch, choices = context.sch, context.choices

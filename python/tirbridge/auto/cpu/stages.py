@@ -1,6 +1,9 @@
 """Applies the rules for CPUs to each stage of a function."""
 
+from dataclasses import replace
+
 from tirbridge.auto.axes import output_axis
+from tirbridge.auto.cpu.attention import LEAST_QUERIES, Chain, find_chain, schedule_attention
 from tirbridge.auto.cpu.elementwise import schedule_elementwise
 from tirbridge.auto.cpu.fusion import fuse
 from tirbridge.auto.cpu.grouping import group_stages
@@ -14,10 +17,10 @@ from tirbridge.auto.cpu.reductions import (
 )
 from tirbridge.auto.cpu.versions import make_versions
 from tirbridge.auto.groups import FusionGroup, find_epilogue
-from tirbridge.auto.inlining import inline_producers
+from tirbridge.auto.inlining import inline_producers, saves_work
 from tirbridge.auto.normalize import separate_groups
 from tirbridge.auto.pairs import is_paired
-from tirbridge.auto.protocol import Rule, Subject, apply_first, attempt
+from tirbridge.auto.protocol import DeclinedError, Rule, Subject, apply_first, attempt
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
 
@@ -57,9 +60,53 @@ def _separate_groups(machine: Machine, blocks: list[Block]) -> None:
             attempt(machine.sch, separate_groups, machine, nest)
 
 
+def _schedule_chain(machine: Machine, nests: list[Nest], chain: Chain) -> list[Nest]:
+    """`nests` go from the chain's first stage to its last. Returns those that it schedules."""
+    (first, axis), *_ = chain.stages
+    blocks, few, copies = [nest.block for nest in nests], machine, []
+    # Queries that are not also the keys may be few, as in decoding.
+    keys = {name for at in first.spatial if at != axis for name in first.axes[at].symbols}
+    symbol, *others = first.axes[axis].symbols - keys or [None]
+    if symbol and not others and machine.ranges.get(symbol, (1,))[0] < LEAST_QUERIES:
+        few = replace(machine, choices=machine.choices.within(symbol, 0, LEAST_QUERIES - 1))
+        few = replace(few, sizes={**machine.sizes, symbol: 1})
+        copies = machine.sch.version(blocks, symbol, [LEAST_QUERIES - 1])
+    outcome = apply_first(machine, [schedule_attention], Subject(first, (*nests[1:],)))
+    if outcome is None:
+        raise DeclinedError("its rule has declined")
+    for group in group_stages(list(map(few.read, copies))):
+        for nest, _ in reversed(group.members):
+            machine.report(nest, "version", f"for {symbol} up to {LEAST_QUERIES - 1}")
+        _schedule_group(few, group)
+    return [nest for nest, _ in chain.stages]
+
+
+def _schedule_chains(machine: Machine, nests: list[Nest]) -> list[Nest]:
+    """Returns the stages that are left."""
+    done: list[Nest] = []
+    for at, nest in enumerate(nests):
+        if nest not in done and (chain := find_chain(nests[at:])):
+            own = nests[at : nests.index(chain.group.root) + 1]
+            done += next(iter(attempt(machine.sch, _schedule_chain, machine, own, chain)), [])
+    return [nest for nest in nests if nest not in done]
+
+
+def _inline(machine: Machine, blocks: list[Block]) -> list[Block]:
+    """What several stages read of a contraction's results is computed once, as its epilogue."""
+    nests = map(machine.read, blocks)
+    products = {use.name for nest in nests if nest.is_contraction for use in nest.outputs}
+
+    def pays(producer: Nest, consumers: list[Nest]) -> bool:
+        is_epilogue = any(u.name in products and producer.reuse(u) == 1 for u in producer.inputs)
+        return not (is_epilogue and consumers[1:]) and saves_work(producer, consumers)
+
+    return inline_producers(machine, blocks, pays)
+
+
 def schedule_for_cpu(machine: Machine, blocks: list[Block]) -> None:
-    blocks = inline_producers(machine, blocks)
+    blocks = _inline(machine, blocks)
     _separate_groups(machine, blocks)
+    blocks = [nest.block for nest in _schedule_chains(machine, list(map(machine.read, blocks)))]
     for version, own in make_versions(machine, blocks):
         for group in group_stages(list(map(version.read, own))):
             _schedule_group(version, group)
