@@ -164,7 +164,9 @@ def test_dynamic_sizes_keep_their_ranges_and_relations():
 
 
 def test_a_branch_on_a_size_is_checked():
-    graph = exported(lambda x: x + 1 if x.shape[0] % 3 else x - 1, torch.ones(4), sizes=[[Dim.AUTO]])
+    graph = exported(
+        lambda x: x + 1 if x.shape[0] % 3 else x - 1, torch.ones(4), sizes=[[Dim.AUTO]]
+    )
     model = tb.compile(graph)
     np.testing.assert_array_equal(model(X[:5]), X[:5] + 1)
     with pytest.raises(ValueError, match=r"exported for .*x.shape\[0\] % 3"):

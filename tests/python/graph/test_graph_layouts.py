@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-
 from torch.nn import functional
 
 import tirbridge as tb

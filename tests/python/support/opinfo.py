@@ -13,11 +13,12 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
+from torch._functorch.aot_autograd import aot_function, make_boxed_func
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
 import tirbridge as tb
 from tirbridge.bridges.torch.fast_paths import all_decompositions
 from tirbridge.bridges.torch.partition import Partition, name_op
-from torch._functorch.aot_autograd import aot_function, make_boxed_func
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 SAMPLES_IN_A_FUNCTION = 12
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
@@ -152,7 +153,9 @@ def run_compiled(cases, mode):
 
     torch.compiler.reset()
     inputs = [_copies(case.tensors) for case in cases]
-    compiled = torch.compile(together, backend="tirbridge", fullgraph=True, dynamic=mode.is_symbolic)
+    compiled = torch.compile(
+        together, backend="tirbridge", fullgraph=True, dynamic=mode.is_symbolic
+    )
     report = tb.explain(lambda: _observe(compiled(inputs), inputs))
     assert any(graph.calls for graph in report.graphs), report
     assert "did not compile" not in str(report), report

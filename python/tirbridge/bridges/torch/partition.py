@@ -19,7 +19,13 @@ from tirbridge.bridges.torch.aliasing import (
     offset_in_base,
     value_of,
 )
-from tirbridge.bridges.torch.formulas import as_size, find_sources, is_number, symbols_in, symbols_needed
+from tirbridge.bridges.torch.formulas import (
+    as_size,
+    find_sources,
+    is_number,
+    symbols_in,
+    symbols_needed,
+)
 from tirbridge.bridges.torch.lowering import why_unsupported
 from tirbridge.bridges.torch.scalars import TYPES
 

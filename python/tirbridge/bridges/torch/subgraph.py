@@ -17,7 +17,13 @@ from tirbridge.bridges.torch.aliasing import (
     value_of,
     window_of,
 )
-from tirbridge.bridges.torch.formulas import add_formula, as_size, find_sources, symbols_in, symbols_needed
+from tirbridge.bridges.torch.formulas import (
+    add_formula,
+    as_size,
+    find_sources,
+    symbols_in,
+    symbols_needed,
+)
 from tirbridge.bridges.torch.sizes import plain
 
 aten = torch.ops.aten
@@ -77,7 +83,9 @@ class Subgraph:
         arguments = [self._add_argument(port) for port in inputs]
         needed = symbols_in(symbol for node in nodes for symbol in symbols_needed(node))
         self._sources = find_sources(arguments)
-        missing = [symbols[each] for each in needed if each not in self._sources and each in symbols]
+        missing = [
+            symbols[each] for each in needed if each not in self._sources and each in symbols
+        ]
         self.integers = [each if (size := as_size(each)) is None else size for each in missing]
         passed = [self._add_placeholder("size", each) for each in self.integers]
         arguments += [self._add_argument(port) for port in weights]
