@@ -39,7 +39,7 @@ struct Temporary {
   Lifetime lifetime;
 };
 
-struct Call {
+struct KernelCall {
   int64_t kernel, operandCount;
 };
 
@@ -67,9 +67,10 @@ struct Model {
         ties(readRows<Tie>(table)), checks(readRows<int64_t>(table)),
         bytes(readRows<int64_t>(table)), arguments(readRows<Argument>(table)),
         weights(readRows<int64_t>(table)),
-        temporaries(readRows<Temporary>(table)), calls(readRows<Call>(table)),
-        operands(readRows<Operand>(table)), layout(table), names(names),
-        texts(texts), stages(stages), planner(listLifetimes()) {}
+        temporaries(readRows<Temporary>(table)),
+        calls(readRows<KernelCall>(table)), operands(readRows<Operand>(table)),
+        layout(table), names(names), texts(texts), stages(stages),
+        planner(listLifetimes()) {}
 
   std::vector<Lifetime> listLifetimes() const {
     std::vector<Lifetime> lifetimes;
@@ -85,7 +86,7 @@ struct Model {
   const std::vector<Argument> arguments;
   const std::vector<int64_t> weights;
   const std::vector<Temporary> temporaries;
-  const std::vector<Call> calls;
+  const std::vector<KernelCall> calls;
   const std::vector<Operand> operands;
   const int64_t *layout;
   const char *names;

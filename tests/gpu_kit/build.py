@@ -120,7 +120,7 @@ def build(folder, target, keep=lambda case: True, keeps_llvm=False, jobs=1):
         entries = [
             each for part in (pool.map if jobs > 1 else map)(write, batches) for each in part
         ]
-    if keep(model.CASE):
+    if keep(cases.Case("model", "models", make=None)):
         model.write_model(folder / "kernels", target)
     write_runner(folder, target, entries)
     return entries

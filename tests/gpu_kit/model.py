@@ -3,10 +3,6 @@
 import numpy as np
 
 import tirbridge as tb
-from gpu_kit.cases import Case
-
-CASE = Case("model", "models", make=None)
-"""Only for choosing parts of the kit by name."""
 
 _TEXT = """
 #all = affine_map<(i, j) -> (i, j)>

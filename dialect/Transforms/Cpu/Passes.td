@@ -60,7 +60,7 @@ def SpecializeTilesPass : TirPass<"tir-specialize-tiles"> {
 def PrefetchPass : TirPass<"tir-prefetch"> {
   let summary = "Ask early for memory that hardware would fetch too late";
   let details = [{
-    Adds `memref.prefetch` to innermost `scf.for` loops in three cases:
+    Adds `memref.prefetch` in these cases:
 
     - A vector load skips ahead by a constant of 1 KiB or more in each
       iteration. The loop fetches for a later iteration, since hardware
@@ -70,6 +70,10 @@ def PrefetchPass : TirPass<"tir-prefetch"> {
     - An outer loop makes several passes over a row of constant length. The
       longest pass fetches the rows of large parameters that the others need
       next, so that arithmetic and memory traffic overlap.
+    - Register tiles read packed weights. If several read one panel, each fetches
+      a part of the next panel. A tile that has a panel to itself fetches ahead.
+    - A register tile is written back to a large parameter, or added to one.
+      Those lines are fetched before its sums start.
   }];
   let options = [
     Option<"distance", "distance", "unsigned", "8",

@@ -1,6 +1,7 @@
 """Functions of upstream `linalg`, as tensor programs."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from mlir import ir
 from mlir.passmanager import PassManager
@@ -13,7 +14,7 @@ from tirbridge.ir.modules import MOST_BYTES, read_module
 from tirbridge.ir.structure import name_of
 from tirbridge.script.program import Module, PrimFunc
 
-Source = str | bytes | ir.Module | ir.Operation | ir.OpView
+Source: TypeAlias = str | bytes | ir.Module | ir.Operation | ir.OpView
 # A model holds its weights.
 MOST_MODEL_BYTES = 2 << 30
 _FEWEST_WEIGHTS = 1024

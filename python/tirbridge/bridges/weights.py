@@ -46,7 +46,7 @@ def _read_weight(contents: ir.Attribute) -> Array | None:
 
 def lift_weights(module: ir.Module) -> list[Array]:
     """Make each large constant of the module's function an argument, after the others."""
-    function, weights, lifted = entry_of(module), [], dict[ir.Attribute, ir.Value]()
+    function, weights, lifted = entry_of(module), list[Array](), dict[ir.Attribute, ir.Value]()
     body, marks = body_of(function), _marks_of(function)
     loads = "arith.constant", "ml_program.global_load", "ml_program.global_load_const"
     with module.context:

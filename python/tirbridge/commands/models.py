@@ -34,10 +34,13 @@ def refuse_kernel_options(options: Namespace) -> None:
 def read_exported_program(path: str) -> "tb.Graph":
     try:
         with ZipFile(path) as archive:
-            names = [name.rpartition("/")[2] for name in archive.namelist()]
+            entries = archive.infolist()
     except BadZipFile:
-        raise tb.Error(f"{path} is not a .pt2 archive, or is cut short") from None
-    if "data.pkl" in names:
+        entries = []
+    # A cut archive may still end with one that it holds.
+    if not entries or entries[0].header_offset:
+        raise tb.Error(f"{path} is not a .pt2 archive, or is cut short")
+    if any(entry.filename.endswith("/data.pkl") for entry in entries):
         raise tb.Error(f"{path} is a checkpoint or TorchScript; save it with `torch.export.save`")
     if not find_spec("torch"):
         raise tb.Error(f"reading {path} needs torch; install it, or run an exported model")

@@ -19,7 +19,7 @@ from tirbridge.ir.structure import body_of, is_buffer
 from tirbridge.runtime.calls import Entry, Signature, address_of
 from tirbridge.runtime.executor import StageCallback
 from tirbridge.runtime.loader import shared_runtime
-from tirbridge.runtime.programs import Call, Program, View
+from tirbridge.runtime.programs import KernelCall, ModelProgram, ShapedBuffer
 from tirbridge.runtime.stages import STAGE_PREFIX, StageCode
 from tirbridge.runtime.tables import Table, build_table
 from tirbridge.script.program import Module, to_module
@@ -73,12 +73,12 @@ def load_stages(stages: Sequence[CompiledStage], target: Target) -> StageCode:
     return (_SimulatedStages if target.kind == "gpusim" else _CompiledStages)(stages, target)
 
 
-def _check_call(program: Program, call: Call, stage: CompiledStage) -> None:
+def _check_call(program: ModelProgram, call: KernelCall, stage: CompiledStage) -> None:
     """A stage trusts its arguments, so a program that does not fit it must never run."""
 
     def fits(argument: Any, dtype: str, is_written: bool, shape: Sequence[int] | None) -> bool:
-        if not isinstance(argument, View) or shape is None:
-            return not isinstance(argument, View) and shape is None and "float" not in dtype
+        if not isinstance(argument, ShapedBuffer) or shape is None:
+            return not isinstance(argument, ShapedBuffer) and shape is None and "float" not in dtype
         sizes = zip(shape, argument.shape)
         return (
             program.buffers[argument.buffer].dtype.lstrip("u") == dtype.lstrip("u")
@@ -94,7 +94,9 @@ def _check_call(program: Program, call: Call, stage: CompiledStage) -> None:
         call.arguments, parameters, stage.shapes
     ):
         if name in stage.signature.strides or not fits(argument, dtype, is_written, shape):
-            given = program.buffers[argument.buffer] if isinstance(argument, View) else "a size"
+            given = (
+                program.buffers[argument.buffer] if isinstance(argument, ShapedBuffer) else "a size"
+            )
             own = f"{'written ' * is_written}{dtype}{shape or ''}"
             raise ValueError(f"`{name}` of {heading} is {own}, but gets {argument} of {given}")
 
@@ -111,7 +113,7 @@ class _CompiledStages(StageCode):
     def runtime(self) -> ctypes.CDLL:
         return shared_runtime()
 
-    def tabulate(self, program: Program) -> Table:
+    def tabulate(self, program: ModelProgram) -> Table:
         for call in program.calls:
             _check_call(program, call, self._stages[call.kernel])
         return build_table(program, self.target)
@@ -130,7 +132,7 @@ class _CompiledStages(StageCode):
         code = MachineCode.restore([b"", stage.code], self._machine)
         return code.address_of(STAGE_PREFIX + stage.signature.name), code
 
-    def library(self, program: Program) -> bytes:
+    def library(self, program: ModelProgram) -> bytes:
         from tirbridge.compiler.linker import MODEL_EXPORTS, link_library
         from tirbridge.compiler.machine_code import emit_manifest
         from tirbridge.runtime.model_files import describe_model
@@ -175,5 +177,5 @@ class _SimulatedStages(_CompiledStages):
         except RuntimeError as error:
             raise vars(self._failure).pop("error", error) from None
 
-    def library(self, program: Program) -> bytes:
+    def library(self, program: ModelProgram) -> bytes:
         raise CompileError('a model for "gpusim" cannot be exported; compile it for "cuda"')

@@ -8,10 +8,10 @@ from tirbridge.analysis.expr import ZERO, Expr
 from tirbridge.analysis.polynomials import multiplied_out
 from tirbridge.errors import ScriptError
 from tirbridge.graph.loops import variables, with_loops
-from tirbridge.graph.nodes import Dataflow, Node, Store, loops_in
+from tirbridge.graph.nodes import Dataflow, Node, Write, loops_in
 from tirbridge.graph.scalars import read_element
 from tirbridge.graph.sizes import SizeEquations, is_natural, is_size, larger
-from tirbridge.graph.terms import ONE, Shape, Storage, Tensor, Term, access
+from tirbridge.graph.terms import ONE, Formula, Shape, Storage, Tensor, access
 from tirbridge.ir.locations import find_place, point_at
 
 
@@ -20,7 +20,7 @@ class DataflowBuilder:
         self.flow, self.equations = Dataflow(), equations
         self.location, self.label = location, ""
         """Those of the op that is being read."""
-        self.fills: dict[Storage, Term] = {}
+        self.fills: dict[Storage, Formula] = {}
         """The value of each storage whose elements are all the same. These have no writer."""
         self.is_stale = False
         """Whether a symbol that it has used has since been solved for."""
@@ -64,16 +64,16 @@ class DataflowBuilder:
         self.require_sizes(shape)
         return Tensor(Storage(self.label, kind, tuple(shape)), tuple(shape))
 
-    def fill(self, shape: Sequence[Expr], value: Term) -> Tensor:
+    def fill(self, shape: Sequence[Expr], value: Formula) -> Tensor:
         tensor = self.create(value.type, shape)
         self.fills[tensor.storage] = value
         return tensor
 
-    def element(self, tensor: Tensor, indices: list[Expr]) -> Term:
+    def element(self, tensor: Tensor, indices: list[Expr]) -> Formula:
         """`indices` must be within it."""
         return self.fills.get(tensor.storage) or read_element(tensor, indices)
 
-    def add(self, extents: Shape, reduced: Sequence[int], stores: Sequence[Store]) -> None:
+    def add(self, extents: Shape, reduced: Sequence[int], stores: Sequence[Write]) -> None:
         """The accesses of `stores` must have 0 for each loop of extent 1."""
         stored = [at for index in stores[0].access.indices for at in sorted(loops_in([index]))]
         if any(extents[at] == ZERO for at in stored):
@@ -81,7 +81,7 @@ class DataflowBuilder:
         node = Node((self.label,), extents, len(extents), tuple(stores))
         self.flow.nodes.append(with_loops(node, stored, reduced))
 
-    def compute(self, shape: Sequence[Expr], formula: Callable[[list[Expr]], Term]) -> Tensor:
+    def compute(self, shape: Sequence[Expr], formula: Callable[[list[Expr]], Formula]) -> Tensor:
         at = counters(shape)
         value = formula(at)
         if not value.children and value.op != "read" and all(map(is_size, value.exprs)):
@@ -90,7 +90,7 @@ class DataflowBuilder:
         target = access(result, at)
         if value.op == "read" and value.detail[1:] == target[1:]:
             return Tensor(value.detail.storage, result.shape)
-        self.add(result.shape, (), [Store(target, value)])
+        self.add(result.shape, (), [Write(target, value)])
         return result
 
     def write(
@@ -104,7 +104,7 @@ class DataflowBuilder:
         if ZERO not in shape:
             at = counters(shape)
             value = self.element(Tensor(source.storage, shape), at)
-            self.add(shape, (), [Store(access(target, place(at)), value)])
+            self.add(shape, (), [Write(access(target, place(at)), value)])
 
     def finish(self) -> Dataflow:
         """Write the filled tensors that something still needs."""
@@ -113,7 +113,7 @@ class DataflowBuilder:
         def write(storage: Storage) -> None:
             if (value := self.fills.pop(storage, None)) is not None:
                 self.label, at = storage.name, counters(storage.shape)
-                stores = [Store(access(Tensor(storage, storage.shape), at), value)]
+                stores = [Write(access(Tensor(storage, storage.shape), at), value)]
                 self.add(storage.shape, (), stores)
 
         for node in nodes:

@@ -19,7 +19,7 @@ from tirbridge.graph.loops import (
 )
 from tirbridge.graph.nodes import Node
 from tirbridge.graph.sizes import product
-from tirbridge.graph.terms import Access, Shape, Storage
+from tirbridge.graph.terms import Element, Shape, Storage
 
 _MOST_ROUNDS = 8
 
@@ -33,7 +33,7 @@ def _shapes(group: Group) -> dict[Storage, list[Shape]]:
     return found
 
 
-def _reshaped(storage: Storage, shape: Shape, node: Node) -> list[Access]:
+def _reshaped(storage: Storage, shape: Shape, node: Node) -> list[Element]:
     return [reindex(each, shape, node.extents) for each in node.accesses if each.storage is storage]
 
 
@@ -62,7 +62,7 @@ def _own_loops(exprs: Iterable[Expr]) -> set[Hashable]:
     return {atom.key for expr in exprs for atom in expr.atoms if atom.kind == "axis"}
 
 
-def _find_pair(element: Access, extents: Shape, pair: tuple[int, int]) -> int | None:
+def _find_pair(element: Element, extents: Shape, pair: tuple[int, int]) -> int | None:
     """The first of two neighbouring dimensions that these loops run over, and nothing else does."""
     loops = whole_loops(element, extents)
     at = loops.index(pair[0]) if pair[0] in loops else len(loops)
@@ -100,11 +100,11 @@ def _merge(node: Node, pair: tuple[int, int]) -> Node:
     outer, inner = pair
     size = product([node.extents[outer], node.extents[inner]])
 
-    def merge(element: Access) -> Access:
+    def merge(element: Element) -> Element:
         if (at := _find_pair(element, node.extents, pair)) is None:
             return element
         storage, shape, indices = element
-        return Access(
+        return Element(
             storage, (*shape[:at], size, *shape[at + 2 :]), indices[: at + 1] + indices[at + 2 :]
         )
 

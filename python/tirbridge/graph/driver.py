@@ -20,7 +20,7 @@ from tirbridge.graph.outlined import KernelSource, Outlined
 from tirbridge.graph.weights import lay_out_weights, pack_weights
 from tirbridge.runtime.arrays import Array
 from tirbridge.runtime.model import Model
-from tirbridge.runtime.programs import Buffer, Program
+from tirbridge.runtime.programs import ModelBuffer, ModelProgram
 from tirbridge.target.target import Target
 
 _log = logging.getLogger("tirbridge")
@@ -29,7 +29,9 @@ _log = logging.getLogger("tirbridge")
 class _Runnable:
     """A program with the code of its kernels, which still lacks weights."""
 
-    def __init__(self, program: Program, kernels: Sequence[BuiltKernel], target: Target) -> None:
+    def __init__(
+        self, program: ModelProgram, kernels: Sequence[BuiltKernel], target: Target
+    ) -> None:
         stages = [each.stage for each in kernels]
         self.program, self.forms = lay_out_weights(program, [each.signature for each in stages])
         self.code = load_stages(stages, target)
@@ -88,7 +90,7 @@ class CompiledGraph:
         return arrays
 
 
-def _check_weight(buffer: Buffer, weight: Array) -> Array:
+def _check_weight(buffer: ModelBuffer, weight: Array) -> Array:
     array = np.asarray(weight)
     if str(array.dtype) != buffer.dtype:
         expected = f"have dtype {buffer.dtype}, but got {array.dtype}"
@@ -100,8 +102,8 @@ def _check_weight(buffer: Buffer, weight: Array) -> Array:
 
 
 def _own_kernels(
-    program: Program, kernels: Sequence[KernelSource]
-) -> tuple[Program, list[KernelSource]]:
+    program: ModelProgram, kernels: Sequence[KernelSource]
+) -> tuple[ModelProgram, list[KernelSource]]:
     """The program with the kernels that it calls, numbered in order."""
     used = dict.fromkeys(call.kernel for call in program.calls)
     numbers = {kernel: at for at, kernel in enumerate(used)}

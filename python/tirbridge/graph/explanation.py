@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tirbridge.graph.building import BuiltKernel
 from tirbridge.runtime.calls import Size
-from tirbridge.runtime.programs import Call, Program, View
+from tirbridge.runtime.programs import KernelCall, ModelProgram, ShapedBuffer
 
 _SYMBOLS = {"add": "+", "mul": "*", "div": "//", "mod": "%"}
 
@@ -23,10 +23,10 @@ def _spell(size: Size, is_operand: bool = False) -> str:
     return f"({text})" if is_operand else text
 
 
-def _describe(program: Program, kernel: BuiltKernel, call: Call) -> Iterator[str]:
+def _describe(program: ModelProgram, kernel: BuiltKernel, call: KernelCall) -> Iterator[str]:
     signature = kernel.stage.signature
     for parameter, argument in zip(signature.parameters, call.arguments):
-        if not isinstance(argument, View):
+        if not isinstance(argument, ShapedBuffer):
             continue
         role = "weight" if argument.buffer in program.weights else "reads"
         role = "writes" if parameter.is_written else role
@@ -38,9 +38,9 @@ def _describe(program: Program, kernel: BuiltKernel, call: Call) -> Iterator[str
     yield from (f"Note: {note}".partition("\n")[0] for note in kernel.notes)
 
 
-def explain(setup: Program, main: Program, kernels: Sequence[BuiltKernel]) -> str:
+def explain(setup: ModelProgram, main: ModelProgram, kernels: Sequence[BuiltKernel]) -> str:
     """`main` has its weights as they were before packing."""
-    calls: dict[int, list[Call]] = {}
+    calls: dict[int, list[KernelCall]] = {}
     for call in main.calls:
         calls.setdefault(call.kernel, []).append(call)
     lines = [f"{_count(len(main.calls), 'call')} of {_count(len(calls), 'kernel')}"]

@@ -10,8 +10,8 @@ from tirbridge.graph.loops import (
     split_for,
     tidy,
 )
-from tirbridge.graph.nodes import Dataflow, Node, Opaque, Store, estimate
-from tirbridge.graph.terms import Access, Storage, Term, read, rewrite, walk
+from tirbridge.graph.nodes import Dataflow, Node, Opaque, Write, estimate
+from tirbridge.graph.terms import Element, Formula, Storage, read, rewrite, walk
 
 # Past this many terms, one formula takes longer to analyse and compile than it saves.
 _LARGEST = 160
@@ -28,13 +28,15 @@ def _needed_stores(node: Node, needed: Collection[Storage]) -> list[int]:
 
 
 def _keep_stores(node: Node, kept: list[int]) -> Node:
-    def renumber(term: Term) -> Term:
+    def renumber(term: Formula) -> Formula:
         is_renumbered = term.op == "accumulator"
-        return Term(term.op, term.type, detail=kept.index(term.detail)) if is_renumbered else term
+        return (
+            Formula(term.op, term.type, detail=kept.index(term.detail)) if is_renumbered else term
+        )
 
     stores = [node.stores[at] for at in kept]
     new = rewrite((store.value for store in stores), on_op=renumber)
-    return replace(node, stores=tuple(Store(to, new[value], init) for to, value, init in stores))
+    return replace(node, stores=tuple(Write(to, new[value], init) for to, value, init in stores))
 
 
 def drop_unused(flow: Dataflow) -> None:
@@ -49,7 +51,7 @@ def drop_unused(flow: Dataflow) -> None:
     flow.nodes = kept[::-1]
 
 
-def _reads_of(consumer: Node, storage: Storage) -> list[Access]:
+def _reads_of(consumer: Node, storage: Storage) -> list[Element]:
     return [each for each in consumer.reads if each.storage is storage]
 
 
@@ -57,10 +59,10 @@ def _substitute(producer: Node, consumer: Node) -> Node | None:
     """None if the indices would be worse than they are."""
     ((target, value, _),) = producer.stores
 
-    def reshaped(node: Node) -> list[Access]:
+    def reshaped(node: Node) -> list[Element]:
         return [reindex(e, target.shape, node.extents) for e in _reads_of(node, target.storage)]
 
-    def on_read(element: Access) -> Term:
+    def on_read(element: Element) -> Formula:
         if element.storage is not target.storage:
             return read(element)
         indices = reindex(element, target.shape, split.extents).indices

@@ -14,7 +14,7 @@ from tirbridge.analysis.expr import Expr
 from tirbridge.graph.loops import count_divisions, refine, reindex, split_for
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, estimate, loops_in
 from tirbridge.graph.sizes import product
-from tirbridge.graph.terms import Access, Shape, Storage
+from tirbridge.graph.terms import Element, Shape, Storage
 from tirbridge.target.target import Target
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class _Image(NamedTuple):
         return range(*map(tails.index, ends)) if all(end in tails for end in ends) else None
 
 
-def _find_image(element: Access, loops: Collection[int]) -> _Image | None:
+def _find_image(element: Element, loops: Collection[int]) -> _Image | None:
     """Its channels are the largest run of dimensions that only `loops` move along."""
     shape, used = element.shape, [loops_in([index]) for index in element.indices]
     moved = [bool(own) and own.issubset(loops) for own in used]
@@ -51,7 +51,7 @@ def _find_image(element: Access, loops: Collection[int]) -> _Image | None:
     return _Image(*map(product, (shape[:start], shape[start:stop], shape[stop:])))
 
 
-def _channel_loops(element: Access, images: dict[Storage, _Image]) -> set[int]:
+def _channel_loops(element: Element, images: dict[Storage, _Image]) -> set[int]:
     image, indices = images.get(element.storage), element.indices
     if not (own := image and image.dimensions(element.shape)):
         return set()
@@ -59,7 +59,9 @@ def _channel_loops(element: Access, images: dict[Storage, _Image]) -> set[int]:
     return loops_in(indices[own.start : own.stop]) - loops_in(others)
 
 
-def _split_convolution(node: Node, images: dict[Storage, _Image]) -> tuple[Access, set[int]] | None:
+def _split_convolution(
+    node: Node, images: dict[Storage, _Image]
+) -> tuple[Element, set[int]] | None:
     """The read of the image and the loops of the filters, if `node` is a convolution."""
     summed = {*range(node.rank, len(node.extents))}
     factors = [each for each in node.reads if loops_in(each.indices) & summed]
@@ -76,7 +78,7 @@ def _split_convolution(node: Node, images: dict[Storage, _Image]) -> tuple[Acces
 
 def _channel_accesses(
     node: Node, images: dict[Storage, _Image]
-) -> Iterator[tuple[Access, set[int]]]:
+) -> Iterator[tuple[Element, set[int]]]:
     """The accesses that `node` shows to have channels, each with the loops along those."""
     if convolution := _split_convolution(node, images):
         yield convolution
@@ -87,14 +89,14 @@ def _channel_accesses(
     yield from ((store.access, loops) for store in node.stores)
 
 
-def _seen_with(old: Access, shape: Shape, node: Node) -> Node:
-    def reshape(each: Access) -> Access:
+def _seen_with(old: Element, shape: Shape, node: Node) -> Node:
+    def reshape(each: Element) -> Element:
         return reindex(each, shape, node.extents) if each[:2] == old[:2] else each
 
     return node.rewritten(on_access=reshape)
 
 
-def _reads_with(old: Access, shape: Shape, node: Node) -> list[Access]:
+def _reads_with(old: Element, shape: Shape, node: Node) -> list[Element]:
     return _seen_with(old, shape, node).reads
 
 
@@ -154,11 +156,11 @@ def choose_layouts(flow: Dataflow, target: Target) -> None:
         if storage not in plain and estimate([image.channels]) >= least
     }
 
-    def transpose(element: Access) -> Access:
+    def transpose(element: Element) -> Element:
         storage, shape, indices = element
         if not (moved := storage in chosen and chosen[storage].dimensions(shape)):
             return element
-        return Access(storage, _move_last(shape, moved), _move_last(indices, moved))
+        return Element(storage, _move_last(shape, moved), _move_last(indices, moved))
 
     for at, node in enumerate(flow.nodes):
         if isinstance(node, Node) and any(each.storage in chosen for each in node.accesses):

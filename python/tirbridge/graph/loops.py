@@ -15,7 +15,7 @@ from tirbridge.analysis.polynomials import (
 )
 from tirbridge.graph.nodes import Node, estimate, loops_in
 from tirbridge.graph.sizes import is_size, product
-from tirbridge.graph.terms import ONE, Access, Shape, Tensor, access, loop
+from tirbridge.graph.terms import ONE, Element, Shape, Tensor, access, loop
 
 _MOST_SPLITS = 8
 
@@ -30,19 +30,19 @@ def position_of(index: Expr) -> int | None:
     return cast(int, atom.key) if atom and atom.kind == "axis" else None
 
 
-def whole_loops(element: Access, extents: Shape) -> list[int | None]:
+def whole_loops(element: Element, extents: Shape) -> list[int | None]:
     """For each dimension, the loop that runs over just all of it."""
     found = zip(map(position_of, element.indices), element.shape)
     return [None if at is None or extents[at] != size else at for at, size in found]
 
 
-def is_one_to_one(element: Access, extents: Shape) -> bool:
+def is_one_to_one(element: Element, extents: Shape) -> bool:
     """Whether loops of these extents visit each element once."""
     loops = whole_loops(element, extents)
     return len(loops) == len(extents) and set(loops) == set(range(len(extents)))
 
 
-def _squeezed(element: Access) -> Access:
+def _squeezed(element: Element) -> Element:
     return access(Tensor(element.storage, element.shape), element.indices)
 
 
@@ -82,7 +82,7 @@ def _digits(index: Expr, size: Expr, extents: Shape) -> list[int] | None:
     return found if weight == size and are_equal(total, index) else None
 
 
-def tidy(element: Access, extents: Shape) -> Access:
+def tidy(element: Element, extents: Shape) -> Element:
     """Cancel divisions, and make several dimensions of one that several loops count through."""
     if all(position_of(index) is not None for index in element.indices):
         return element
@@ -107,7 +107,7 @@ def split_loop(node: Node, position: int, inner: Expr) -> Node:
     return replace(split, extents=extents, rank=node.rank + (position < node.rank))
 
 
-def reindex(element: Access, shape: Shape, extents: Shape) -> Access:
+def reindex(element: Element, shape: Shape, extents: Shape) -> Element:
     """The same element, when the storage is seen with `shape`."""
     if element.shape == shape:
         return element
@@ -127,15 +127,15 @@ def reindex(element: Access, shape: Shape, extents: Shape) -> Access:
             digit, number = simplifier.split(number, product(wanted[at:]))
             indices.append(digit)
         indices.append(multiplied_out(number))
-    return Access(element.storage, shape, tuple(indices))
+    return Element(element.storage, shape, tuple(indices))
 
 
-def count_divisions(elements: Iterable[Access]) -> int:
+def count_divisions(elements: Iterable[Element]) -> int:
     atoms = {atom for each in elements for index in each.indices for atom in index.atoms}
     return sum(atom.kind in ("div", "mod") and not is_size(atom.expr) for atom in atoms)
 
 
-def _find_split(elements: Iterable[Access], extents: Shape) -> tuple[int, Expr] | None:
+def _find_split(elements: Iterable[Element], extents: Shape) -> tuple[int, Expr] | None:
     """A loop that steps over a divisor in their indices, and how many of its steps make one."""
     for atom in (atom for each in elements for index in each.indices for atom in index.atoms):
         if atom.kind not in ("div", "mod") or not is_size(radix := atom.operands[1]):
@@ -149,7 +149,7 @@ def _find_split(elements: Iterable[Access], extents: Shape) -> tuple[int, Expr] 
     return None
 
 
-def split_for(node: Node, reshaped: Callable[[Node], list[Access]]) -> Node:
+def split_for(node: Node, reshaped: Callable[[Node], list[Element]]) -> Node:
     """Split loops for as long as that may cancel a division in what `reshaped` gives."""
     for _ in range(_MOST_SPLITS):
         if (found := _find_split(reshaped(node), node.extents)) is None:

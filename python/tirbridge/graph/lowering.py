@@ -18,7 +18,13 @@ from tirbridge.graph.reader import read_graph
 from tirbridge.graph.storage import find_overwritable, renamed, separate_results, update_in_place
 from tirbridge.graph.terms import Storage, Tensor
 from tirbridge.ir.dtypes import DTYPES
-from tirbridge.runtime.programs import Buffer, Call, Program, SizeCheck, View
+from tirbridge.runtime.programs import (
+    KernelCall,
+    ModelBuffer,
+    ModelProgram,
+    ShapedBuffer,
+    SizeCheck,
+)
 from tirbridge.target.target import Target
 
 _DTYPES = {kind: name for name, kind in DTYPES.items() if name[0] != "u"} | {"index": "int64"}
@@ -27,7 +33,7 @@ _DTYPES = {kind: name for name, kind in DTYPES.items() if name[0] != "u"} | {"in
 class ProgramWriter:
     def __init__(self, flow: Dataflow, kernels: dict[KernelSource, int]) -> None:
         self.flow, self.kernels = flow, kernels
-        self.buffers: list[Buffer] = []
+        self.buffers: list[ModelBuffer] = []
         self.numbers: dict[Storage, int] = {}
         self.weights, self.writers = set(flow.weights), flow.writers()
 
@@ -36,11 +42,15 @@ class ProgramWriter:
             dtype = _DTYPES[storage.type]
             dtype = "u" * ((is_unsigned or storage.is_unsigned) and dtype[0] == "i") + dtype
             self.numbers[storage] = len(self.buffers)
-            self.buffers.append(Buffer(storage.name, dtype, tuple(map(to_size, storage.shape))))
+            self.buffers.append(
+                ModelBuffer(storage.name, dtype, tuple(map(to_size, storage.shape)))
+            )
         return self.numbers[storage]
 
-    def _view(self, tensor: Tensor, is_unsigned: bool = False) -> View:
-        return View(self._number(tensor.storage, is_unsigned), tuple(map(to_size, tensor.shape)))
+    def _view(self, tensor: Tensor, is_unsigned: bool = False) -> ShapedBuffer:
+        return ShapedBuffer(
+            self._number(tensor.storage, is_unsigned), tuple(map(to_size, tensor.shape))
+        )
 
     def _outline(self, group: Group | Opaque, spent: Collection[Storage]) -> OutlinedGroup:
         """`spent` has the tensors of the arena that no later group reads."""
@@ -54,7 +64,7 @@ class ProgramWriter:
                 return outline([renamed(group[0], result, storage)], self.weights)
         return outline(group, self.weights)
 
-    def write(self) -> Program:
+    def write(self) -> ModelProgram:
         flow, calls = self.flow, []
         inputs = [x.name if isinstance(x, Atom) else self._number(x) for x in flow.inputs]
         weights = list(map(self._number, flow.weights))
@@ -69,9 +79,9 @@ class ProgramWriter:
             labels = dict.fromkeys(label for node in nodes for label in node.labels)
             writes = tuple(map(self._number, nodes[-1].outputs))
             kernel = self.kernels.setdefault(source, len(self.kernels))
-            calls.append(Call(kernel, tuple(given), writes, ", ".join(labels)))
+            calls.append(KernelCall(kernel, tuple(given), writes, ", ".join(labels)))
         checks = [SizeCheck(to_size(size), message) for size, message in flow.checks.items()]
-        return Program(
+        return ModelProgram(
             tuple(self.buffers),
             tuple(inputs),
             tuple(weights),

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 from tirbridge.analysis.expr import Atom, Expr
 from tirbridge.graph.arithmetic import fold
-from tirbridge.graph.terms import Access, Shape, Storage, Tensor, Term, read, rewrite, walk
+from tirbridge.graph.terms import Element, Formula, Shape, Storage, Tensor, read, rewrite, walk
 
 # What a symbolic size counts as, where work is compared.
 _TYPICAL_SIZE = 64
@@ -28,15 +28,15 @@ def estimate(sizes: Iterable[Expr]) -> int:
 def loops_in(exprs: Iterable[Expr]) -> set[int]:
     """The positions of the loops that they depend on, even through data."""
     atoms = [atom for expr in exprs for atom in expr.atoms]
-    data = walk(cast(Term, atom.key) for atom in atoms if atom.kind == "data")
+    data = walk(cast(Formula, atom.key) for atom in atoms if atom.kind == "data")
     atoms += [atom for term in data for expr in term.exprs for atom in expr.atoms]
     return {cast(int, atom.key) for atom in atoms if atom.kind == "axis"}
 
 
-class Store(NamedTuple):
-    access: Access
-    value: Term
-    init: Term | None = None
+class Write(NamedTuple):
+    access: Element
+    value: Formula
+    init: Formula | None = None
     """What a reduction starts from."""
 
 
@@ -51,7 +51,7 @@ class Node:
     """The ops that it came from."""
     extents: Shape
     rank: int
-    stores: tuple[Store, ...]
+    stores: tuple[Write, ...]
     """Only a reduction has more than one."""
 
     @property
@@ -64,15 +64,15 @@ class Node:
         return estimate(self.extents[self.rank :])
 
     @property
-    def roots(self) -> list[Term]:
+    def roots(self) -> list[Formula]:
         return [term for each in self.stores for term in (each.value, each.init) if term]
 
     @cached_property
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[Formula]:
         return walk(self.roots)
 
     @cached_property
-    def reads(self) -> list[Access]:
+    def reads(self) -> list[Element]:
         return [term.detail for term in self.terms if term.op == "read"]
 
     @cached_property
@@ -84,7 +84,7 @@ class Node:
         return [each.access.storage for each in self.stores]
 
     @property
-    def accesses(self) -> list[Access]:
+    def accesses(self) -> list[Element]:
         return [*(each.access for each in self.stores), *self.reads]
 
     @property
@@ -109,8 +109,8 @@ class Node:
     def rewritten(
         self,
         loops: Mapping[Atom, Expr] | None = None,
-        on_access: Callable[[Access], Access] = lambda each: each,
-        on_read: Callable[[Access], Term] = read,
+        on_access: Callable[[Element], Element] = lambda each: each,
+        on_read: Callable[[Element], Formula] = read,
     ) -> Node:
         """Put `loops` in place of loop variables, and then change each access and each read."""
 
@@ -119,7 +119,7 @@ class Node:
 
         new = rewrite(self.roots, on_expr, lambda each: on_read(on_access(each)), fold)
         stores = (
-            Store(
+            Write(
                 on_access(target._replace(indices=tuple(map(on_expr, target.indices)))),
                 new[value],
                 init and new[init],

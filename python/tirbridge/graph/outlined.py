@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tirbridge.runtime.programs import Program
+from tirbridge.runtime.programs import ModelProgram
 
 
 class KernelSource(NamedTuple):
@@ -17,10 +17,10 @@ class Outlined(NamedTuple):
     """Those of both programs."""
     literals: tuple[bytes, ...]
     """The data of the constants that the module holds."""
-    setup: Program
+    setup: ModelProgram
     """It has no inputs. Its weights are the frozen arguments in order, and then the literals.
     Its results are the folded constants."""
-    main: Program
+    main: ModelProgram
     """Its inputs are the other arguments in order."""
     sources: tuple[int, ...]
     """For each weight of `main`, its place among the weights and then the results of `setup`."""

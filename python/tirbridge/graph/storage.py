@@ -3,8 +3,8 @@
 from tirbridge.analysis.expr import ZERO
 from tirbridge.graph.builder import counters
 from tirbridge.graph.loops import is_one_to_one, with_loops
-from tirbridge.graph.nodes import Dataflow, Node, Opaque, Store
-from tirbridge.graph.terms import Access, Storage, Tensor, access, read
+from tirbridge.graph.nodes import Dataflow, Node, Opaque, Write
+from tirbridge.graph.terms import Element, Storage, Tensor, access, read
 
 
 def separate_results(flow: Dataflow) -> None:
@@ -17,13 +17,13 @@ def separate_results(flow: Dataflow) -> None:
         shape, at = source.shape, counters(source.shape)
         flow.results[position] = own = Tensor(Storage("result", source.storage.type, shape), shape)
         if ZERO not in shape:
-            stores = (Store(access(own, at), read(access(source, at))),)
+            stores = (Write(access(own, at), read(access(source, at))),)
             kept = [n for n, each in enumerate(at) if each != ZERO]
             flow.nodes.append(with_loops(Node(("copy",), shape, len(shape), stores), kept, ()))
 
 
 def renamed(node: Node, old: Storage, new: Storage) -> Node:
-    def rename(element: Access) -> Access:
+    def rename(element: Element) -> Element:
         return element._replace(storage=new) if element.storage is old else element
 
     return node.rewritten(on_access=rename)

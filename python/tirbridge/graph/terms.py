@@ -32,7 +32,7 @@ class Tensor(NamedTuple):
     shape: Shape
 
 
-class Access(NamedTuple):
+class Element(NamedTuple):
     """An element of `storage`, when that is seen with `shape`."""
 
     storage: Storage
@@ -44,10 +44,10 @@ class Access(NamedTuple):
         return any(atom.kind == "data" for index in self.indices for atom in index.atoms)
 
 
-def access(tensor: Tensor, indices: Iterable[Expr]) -> Access:
+def access(tensor: Tensor, indices: Iterable[Expr]) -> Element:
     """It has no dimensions of size 1, but for those whose index may need a check."""
     kept = [each for each in zip(tensor.shape, indices, strict=True) if each != (ONE, ZERO)]
-    return Access(tensor.storage, tuple(size for size, _ in kept), tuple(at for _, at in kept))
+    return Element(tensor.storage, tuple(size for size, _ in kept), tuple(at for _, at in kept))
 
 
 @cache
@@ -56,10 +56,10 @@ def loop(position: int) -> Atom:
     return Atom("axis", key=position, name=f"i{position}")
 
 
-class Term:
+class Formula:
     """Equal terms are one object. `op` is the name of an MLIR op, or one of these:
 
-    - `read`, whose `detail` is an `Access`;
+    - `read`, whose `detail` is an `Element`;
     - `index`, whose `detail` is an `Expr` of loops, sizes and `data` atoms, whose keys are terms;
     - `if`, which evaluates its first operand and then only one of the other two;
     - `checked`, which fails with the message `detail` unless its first operand holds, and then
@@ -72,12 +72,12 @@ class Term:
     __slots__ = ("__weakref__", "detail", "op", "operands", "type")
     op: str
     type: str
-    operands: tuple[Term, ...]
+    operands: tuple[Formula, ...]
     detail: Any
 
     def __new__(
-        cls, op: str, type: str, operands: tuple[Term, ...] = (), detail: Hashable = ""
-    ) -> Term:
+        cls, op: str, type: str, operands: tuple[Formula, ...] = (), detail: Hashable = ""
+    ) -> Formula:
         made = super().__new__(cls)
         made.op, made.type, made.operands, made.detail = op, type, operands, detail
         return _TERMS.setdefault((op, type, operands, detail), made)
@@ -85,14 +85,14 @@ class Term:
     @property
     def exprs(self) -> tuple[Expr, ...]:
         if self.op == "read":
-            return cast(Access, self.detail).indices
+            return cast(Element, self.detail).indices
         return (self.detail,) if self.op == "index" else ()
 
     @property
-    def children(self) -> tuple[Term, ...]:
+    def children(self) -> tuple[Formula, ...]:
         """Its operands, or the terms within its indices."""
         data = (atom.key for expr in self.exprs for atom in expr.atoms if atom.kind == "data")
-        return self.operands or tuple(cast(Iterator[Term], data))
+        return self.operands or tuple(cast(Iterator[Formula], data))
 
     def __repr__(self) -> str:
         if self.op == "read":
@@ -100,32 +100,32 @@ class Term:
         return f"{self.op}({', '.join(map(str, self.operands or [self.detail]))})"
 
 
-_TERMS: WeakValueDictionary[Hashable, Term] = WeakValueDictionary()
+_TERMS: WeakValueDictionary[Hashable, Formula] = WeakValueDictionary()
 
 
-def read(element: Access) -> Term:
-    return Term("read", element.storage.type, detail=element)
+def read(element: Element) -> Formula:
+    return Formula("read", element.storage.type, detail=element)
 
 
-def index(expr: Expr, type: str = "index") -> Term:
-    return Term("index", type, detail=expr)
+def index(expr: Expr, type: str = "index") -> Formula:
+    return Formula("index", type, detail=expr)
 
 
-def zero(type: str) -> Term:
+def zero(type: str) -> Formula:
     if type == "index":
         return index(ZERO)
     value = "false" if type == "i1" else f"{'0' if type[0] == 'i' else '0.000000e+00'} : {type}"
-    return Term("arith.constant", type, detail=f"value = {value}")
+    return Formula("arith.constant", type, detail=f"value = {value}")
 
 
-def as_expr(term: Term) -> Expr:
+def as_expr(term: Formula) -> Expr:
     """A term of type `index`, as a subscript."""
     return cast(Expr, term.detail) if term.op == "index" else Atom("data", key=term).expr
 
 
-def walk(roots: Iterable[Term]) -> list[Term]:
+def walk(roots: Iterable[Formula]) -> list[Formula]:
     """Each term once, after all that it needs."""
-    seen: dict[Term, None] = {}
+    seen: dict[Formula, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         term, is_ready = stack.pop()
@@ -138,17 +138,17 @@ def walk(roots: Iterable[Term]) -> list[Term]:
 
 
 def rewrite(
-    roots: Iterable[Term],
+    roots: Iterable[Formula],
     on_expr: Callable[[Expr], Expr] = lambda expr: expr,
-    on_read: Callable[[Access], Term] = read,
-    on_op: Callable[[Term], Term] = lambda term: term,
-) -> dict[Term, Term]:
+    on_read: Callable[[Element], Formula] = read,
+    on_op: Callable[[Formula], Formula] = lambda term: term,
+) -> dict[Formula, Formula]:
     """What each term becomes. `on_read` sees indices that `on_expr` has changed."""
-    new: dict[Term, Term] = {}
+    new: dict[Formula, Formula] = {}
 
     def change(expr: Expr) -> Expr:
         expr = on_expr(expr)
-        data = {a: as_expr(new[cast(Term, a.key)]) for a in expr.atoms if a.kind == "data"}
+        data = {a: as_expr(new[cast(Formula, a.key)]) for a in expr.atoms if a.kind == "data"}
         return expr.replace(data.get) if data else expr
 
     for term in walk(roots):
@@ -159,5 +159,7 @@ def rewrite(
         else:
             operands = tuple(new[each] for each in term.operands)
             is_same = operands == term.operands
-            new[term] = on_op(term if is_same else Term(term.op, term.type, operands, term.detail))
+            new[term] = on_op(
+                term if is_same else Formula(term.op, term.type, operands, term.detail)
+            )
     return new

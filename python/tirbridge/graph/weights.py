@@ -8,7 +8,7 @@ import numpy as np
 
 from tirbridge.runtime.arrays import Array, empty_aligned
 from tirbridge.runtime.calls import Packing, Signature, Size
-from tirbridge.runtime.programs import Call, Program, View
+from tirbridge.runtime.programs import KernelCall, ModelProgram, ShapedBuffer
 
 
 class WeightForm(NamedTuple):
@@ -19,16 +19,18 @@ class WeightForm(NamedTuple):
 
 
 def lay_out_weights(
-    program: Program, signatures: Sequence[Signature]
-) -> tuple[Program, list[WeightForm]]:
+    program: ModelProgram, signatures: Sequence[Signature]
+) -> tuple[ModelProgram, list[WeightForm]]:
     """A program with a weight for each form that its calls take, and those forms in order."""
     weights = {buffer: at for at, buffer in enumerate(program.weights)}
     kept = [at for at in range(len(program.buffers)) if at not in weights]
     buffers, numbers = [program.buffers[at] for at in kept], {at: n for n, at in enumerate(kept)}
     forms: dict[WeightForm, int] = {}
 
-    def place(argument: View | Size, signature: Signature, name: str) -> View | Size:
-        if not isinstance(argument, View):
+    def place(
+        argument: ShapedBuffer | Size, signature: Signature, name: str
+    ) -> ShapedBuffer | Size:
+        if not isinstance(argument, ShapedBuffer):
             return argument
         if argument.buffer not in weights:
             return argument._replace(buffer=numbers[argument.buffer])
@@ -38,9 +40,9 @@ def lay_out_weights(
         if (form := WeightForm(weights[argument.buffer], packings)) not in forms:
             forms[form] = len(buffers)
             buffers.append(buffer._replace(shape=shape) if packings else buffer)
-        return View(forms[form], shape)
+        return ShapedBuffer(forms[form], shape)
 
-    def rewrite(call: Call) -> Call:
+    def rewrite(call: KernelCall) -> KernelCall:
         signature = signatures[call.kernel]
         pairs = zip(call.arguments, signature.parameters, strict=True)
         arguments = tuple(place(each, signature, parameter.name) for each, parameter in pairs)

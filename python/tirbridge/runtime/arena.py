@@ -1,4 +1,4 @@
-"""Which buffers of a `Program` live in the arena, and where the runtime puts them."""
+"""Which buffers of a `ModelProgram` live in the arena, and where the runtime puts them."""
 
 import ctypes
 from collections.abc import Mapping
@@ -7,28 +7,30 @@ from typing import NamedTuple
 
 from tirbridge.runtime.arrays import evaluate
 from tirbridge.runtime.plan import format_table
-from tirbridge.runtime.programs import Program, View
+from tirbridge.runtime.programs import ModelProgram, ShapedBuffer
 from tirbridge.runtime.sizes import bytes_in, spell_shape
 
 
-class Placement(NamedTuple):
+class ArenaLayout(NamedTuple):
     total: int
     spans: Mapping[int, range]
     """The bytes of the arena that each buffer has."""
 
 
-def list_lifetimes(program: Program) -> dict[int, tuple[int, int]]:
+def list_lifetimes(program: ModelProgram) -> dict[int, tuple[int, int]]:
     """The first and the last call that use each buffer of the arena."""
     outside = {*program.inputs, *program.weights, *(view.buffer for view in program.results)}
     lifetimes: dict[int, tuple[int, int]] = {}
     for at, call in enumerate(program.calls):
         for view in call.arguments:
-            if isinstance(view, View) and view.buffer not in outside:
+            if isinstance(view, ShapedBuffer) and view.buffer not in outside:
                 lifetimes[view.buffer] = lifetimes.get(view.buffer, (at,))[0], at
     return lifetimes
 
 
-def place_buffers(program: Program, sizes: Mapping[str, int], runtime: ctypes.CDLL) -> Placement:
+def place_buffers(
+    program: ModelProgram, sizes: Mapping[str, int], runtime: ctypes.CDLL
+) -> ArenaLayout:
     """As a call with these sizes does."""
     lifetimes = list_lifetimes(program)
     lengths = [max(evaluate(bytes_in(program.buffers[at]), sizes), 0) for at in lifetimes]
@@ -39,10 +41,10 @@ def place_buffers(program: Program, sizes: Mapping[str, int], runtime: ctypes.CD
     if total < 0:
         raise MemoryError("the arena is too large")
     spans = (range(offset, offset + length) for offset, length in zip(offsets, lengths))
-    return Placement(total, dict(zip(lifetimes, spans)))
+    return ArenaLayout(total, dict(zip(lifetimes, spans)))
 
 
-def describe_arena(program: Program, sizes: Mapping[str, int], runtime: ctypes.CDLL) -> str:
+def describe_arena(program: ModelProgram, sizes: Mapping[str, int], runtime: ctypes.CDLL) -> str:
     total, spans = place_buffers(program, sizes, runtime)
     if not spans:
         return "arena: 0 bytes"

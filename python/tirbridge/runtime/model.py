@@ -14,14 +14,14 @@ from tirbridge.runtime.calls import describe
 from tirbridge.runtime.model_calls import Runner, Weights
 from tirbridge.runtime.nesting import Interface, Slot, from_json, list_slots, to_json
 from tirbridge.runtime.pickles import dump_parts, load_parts
-from tirbridge.runtime.programs import Program
+from tirbridge.runtime.programs import ModelProgram
 from tirbridge.runtime.stages import StageCode
 from tirbridge.runtime.tables import find_sources
 
 _EXAMPLE_SIZE = 64
 
 
-def _read_weights(program: Program, given: Sequence[Any]) -> Weights:
+def _read_weights(program: ModelProgram, given: Sequence[Any]) -> Weights:
     if len(given) != len(program.weights):
         raise TypeError(f"the model has {len(program.weights)} weights, but got {len(given)}")
     arrays = []
@@ -60,7 +60,7 @@ class Model:
     """What `tb.compile` gives for a `tb.Graph`. A call returns its results."""
 
     def __init__(
-        self, program: Program, code: StageCode, weights: Sequence[Any], explanation: str = ""
+        self, program: ModelProgram, code: StageCode, weights: Sequence[Any], explanation: str = ""
     ) -> None:
         """`weights` are packed already. Those that are contiguous are shared, and not copied."""
         self._runner, self._weights = Runner(program, code), _read_weights(program, weights)
@@ -68,7 +68,7 @@ class Model:
         self._interface = _name_inputs(self._runner)
 
     @property
-    def program(self) -> Program:
+    def program(self) -> ModelProgram:
         return self._runner.program
 
     @property
@@ -133,7 +133,11 @@ class Model:
 
     @classmethod
     def _restore(
-        cls, program: Program, code: StageCode, weights: Sequence[Any], notes: Mapping[str, Any]
+        cls,
+        program: ModelProgram,
+        code: StageCode,
+        weights: Sequence[Any],
+        notes: Mapping[str, Any],
     ) -> Self:
         model = cls(program, code, weights, notes["explanation"]).with_metadata(notes["data"])
         return model.with_interface(*from_json(notes["interface"]))

@@ -1,4 +1,4 @@
-"""Calling a `Program` on flat inputs: allocating its results, and entering the executor once."""
+"""Calling a `ModelProgram` on flat inputs: allocating results, and entering the executor once."""
 
 import ctypes
 import numbers
@@ -14,7 +14,7 @@ from tirbridge.runtime.arrays import Array, evaluate, numpy_type, symbols_of
 from tirbridge.runtime.calls import Entry, Function, Parameter, Signature, address_of, entry_at
 from tirbridge.runtime.device_arrays import upload
 from tirbridge.runtime.devices import type_of
-from tirbridge.runtime.programs import Program
+from tirbridge.runtime.programs import ModelProgram
 from tirbridge.runtime.results import choose_allocator, find_example
 from tirbridge.runtime.stages import StageCode
 from tirbridge.runtime.streams import gpu_of
@@ -81,7 +81,7 @@ def _read_size(value: Any, axis: int | None) -> int:
 
 
 def _shape_results(
-    program: Program, names: Sequence[str], *values: int
+    program: ModelProgram, names: Sequence[str], *values: int
 ) -> list[tuple[tuple[int, ...], str]]:
     sizes = dict(zip(names, values))
     return [
@@ -104,7 +104,7 @@ def _normalize(value: Any) -> Any:
 class Runner:
     """All that the models of one program share."""
 
-    def __init__(self, program: Program, code: StageCode) -> None:
+    def __init__(self, program: ModelProgram, code: StageCode) -> None:
         self.program, self.code, self._table = program, code, code.tabulate(program)
         parameters = list_parameters(program)
         self.inputs = Signature(FUNCTION_NAME, parameters[: len(program.inputs)])

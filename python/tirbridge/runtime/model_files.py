@@ -17,7 +17,13 @@ from tirbridge.runtime.calls import address_of
 from tirbridge.runtime.files import write_together
 from tirbridge.runtime.library import LibraryFile, load_library, read_manifest, write_model_manifest
 from tirbridge.runtime.loader import OpenLibrary
-from tirbridge.runtime.programs import Buffer, Call, Program, SizeCheck, View
+from tirbridge.runtime.programs import (
+    KernelCall,
+    ModelBuffer,
+    ModelProgram,
+    ShapedBuffer,
+    SizeCheck,
+)
 from tirbridge.runtime.stages import STAGE_PREFIX, StageCode
 from tirbridge.runtime.tables import Table
 from tirbridge.runtime.threads import size_pool
@@ -25,28 +31,26 @@ from tirbridge.runtime.threads import size_pool
 _KEY = "tirbridge model"
 
 
-def describe_model(target: str, program: Program, table: Table, symbols: Sequence[str]) -> str:
+def describe_model(target: str, program: ModelProgram, table: Table, symbols: Sequence[str]) -> str:
     """The manifest. It keeps the table, since that is read by the runtime in the library."""
     calls = [
-        call._replace(
-            arguments=tuple({"view": a} if isinstance(a, View) else a for a in call.arguments)  # type: ignore[misc]
-        )
-        for call in program.calls
+        [kernel, [{"view": a} if isinstance(a, ShapedBuffer) else a for a in arguments], *rest]
+        for kernel, arguments, *rest in program.calls
     ]
     fields = program._asdict() | {"calls": calls}
     return write_model_manifest(target, {"program": fields, "table": table, "symbols": symbols})
 
 
-def _read_program(fields: Any) -> Program:
-    def view(buffer: int, shape: Any) -> View:
-        return View(buffer, tuple(shape))
+def _read_program(fields: Any) -> ModelProgram:
+    def view(buffer: int, shape: Any) -> ShapedBuffer:
+        return ShapedBuffer(buffer, tuple(shape))
 
-    def call(kernel: int, arguments: Any, writes: Any, label: str) -> Call:
+    def call(kernel: int, arguments: Any, writes: Any, label: str) -> KernelCall:
         read = (view(*each["view"]) if isinstance(each, dict) else each for each in arguments)
-        return Call(kernel, tuple(read), tuple(writes), label)
+        return KernelCall(kernel, tuple(read), tuple(writes), label)
 
-    return Program(
-        tuple(Buffer(name, dtype, tuple(shape)) for name, dtype, shape in fields["buffers"]),
+    return ModelProgram(
+        tuple(ModelBuffer(name, dtype, tuple(shape)) for name, dtype, shape in fields["buffers"]),
         tuple(fields["inputs"]),
         tuple(fields["weights"]),
         tuple(view(*each) for each in fields["results"]),
@@ -64,14 +68,14 @@ class _ModelLibrary(StageCode):
     def runtime(self) -> ctypes.CDLL:
         return self._library.runtime
 
-    def tabulate(self, program: Program) -> Table:
+    def tabulate(self, program: ModelProgram) -> Table:
         return self._table
 
     def link(self, kernels: Sequence[int]) -> list[int]:
         size_pool(self.runtime)
         return [address_of(self.runtime[STAGE_PREFIX + self._symbols[each]]) for each in kernels]
 
-    def library(self, program: Program) -> bytes:
+    def library(self, program: ModelProgram) -> bytes:
         return self._library.data
 
 
@@ -79,7 +83,7 @@ def weights_path(library: str) -> str:
     return library.removesuffix(".so") + ".safetensors"
 
 
-def _name_weights(program: Program) -> list[str]:
+def _name_weights(program: ModelProgram) -> list[str]:
     names = {"__metadata__": None}
     for at in program.weights:
         name = program.buffers[at].name.encode(errors="replace").decode()
@@ -107,7 +111,11 @@ def _may_replace(path: str) -> bool:
 
 
 def write_model(
-    path: str, program: Program, code: StageCode, arrays: Sequence[Array], notes: Mapping[str, Any]
+    path: str,
+    program: ModelProgram,
+    code: StageCode,
+    arrays: Sequence[Array],
+    notes: Mapping[str, Any],
 ) -> None:
     from safetensors.numpy import save_file
 
@@ -134,7 +142,7 @@ def write_model(
     write_together([(path, library), (beside, save)])
 
 
-def _read_weights(file: LibraryFile, program: Program) -> tuple[list[Array], dict[str, Any]]:
+def _read_weights(file: LibraryFile, program: ModelProgram) -> tuple[list[Array], dict[str, Any]]:
     from safetensors import SafetensorError, safe_open
 
     path, arrays = weights_path(file.name), []
@@ -157,7 +165,7 @@ def _read_weights(file: LibraryFile, program: Program) -> tuple[list[Array], dic
     return arrays, notes
 
 
-def open_model(file: LibraryFile) -> tuple[Program, StageCode, list[Array], dict[str, Any]]:
+def open_model(file: LibraryFile) -> tuple[ModelProgram, StageCode, list[Array], dict[str, Any]]:
     fields = file.manifest["model"]
     program = _read_program(fields["program"])
     arrays, notes = _read_weights(file, program)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tirbridge.runtime.calls import Size
 
 
-class Buffer(NamedTuple):
+class ModelBuffer(NamedTuple):
     """Dense, row-major memory. Its shape is in terms of the program's symbolic sizes."""
 
     name: str
@@ -13,16 +13,16 @@ class Buffer(NamedTuple):
     shape: tuple[Size, ...]
 
 
-class View(NamedTuple):
+class ShapedBuffer(NamedTuple):
     """All of the buffer with this number, under a shape that has as many elements."""
 
     buffer: int
     shape: tuple[Size, ...]
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: int
-    arguments: tuple[View | Size, ...]
+    arguments: tuple[ShapedBuffer | Size, ...]
     """One for each parameter of the kernel."""
     writes: tuple[int, ...]
     """The buffers that it writes. It may read them too."""
@@ -37,16 +37,16 @@ class SizeCheck(NamedTuple):
     message: str
 
 
-class Program(NamedTuple):
+class ModelProgram(NamedTuple):
     """A buffer that is no input, weight or result lives in the arena."""
 
-    buffers: tuple[Buffer, ...]
+    buffers: tuple[ModelBuffer, ...]
     inputs: tuple[int | str, ...]
     """A buffer, or the name of a size that the caller passes as an integer. Every other symbolic
     size is a whole dimension of some input."""
     weights: tuple[int, ...]
     """Buffers that are bound once, and never written."""
-    results: tuple[View, ...]
+    results: tuple[ShapedBuffer, ...]
     """Each has a buffer of its own, which the calls write."""
-    calls: tuple[Call, ...]
+    calls: tuple[KernelCall, ...]
     checks: tuple[SizeCheck, ...] = ()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tirbridge.runtime.calls import Size
-from tirbridge.runtime.programs import Buffer
+from tirbridge.runtime.programs import ModelBuffer
 
 _INFIX = {"add": ("+", 1), "mul": ("*", 2), "div": ("//", 2), "mod": ("%", 2)}
 
@@ -27,7 +27,7 @@ def spell_shape(shape: Sequence[Size]) -> str:
     return f"({', '.join(map(spell_size, shape))}{',' * (len(shape) == 1)})"
 
 
-def bytes_in(buffer: Buffer) -> Size:
+def bytes_in(buffer: ModelBuffer) -> Size:
     width = int(buffer.dtype.lstrip("bfloatuin") or 8) // 8
     total: Size = math.prod((each for each in buffer.shape if isinstance(each, int)), start=width)
     for size in (each for each in buffer.shape if not isinstance(each, int)):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tirbridge.runtime.calls import Entry
 from tirbridge.runtime.devices import type_of
-from tirbridge.runtime.programs import Program
+from tirbridge.runtime.programs import ModelProgram
 from tirbridge.runtime.streams import on_callers_stream
 from tirbridge.runtime.tables import Table
 
@@ -25,14 +25,14 @@ class StageCode(ABC):
         """The one that the kernels call."""
 
     @abstractmethod
-    def tabulate(self, program: Program) -> Table: ...
+    def tabulate(self, program: ModelProgram) -> Table: ...
 
     @abstractmethod
     def link(self, kernels: Sequence[int]) -> list[int]:
         """Their addresses, which are valid for as long as this object lives."""
 
     @abstractmethod
-    def library(self, program: Program) -> bytes:
+    def library(self, program: ModelProgram) -> bytes:
         """The contents of a shared library that runs `program`."""
 
     def wrap(self, entry: Entry) -> Entry:

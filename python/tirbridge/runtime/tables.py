@@ -1,4 +1,4 @@
-"""A `Program` in the form that the runtime's `Model.cpp` reads.
+"""A `ModelProgram` in the form that the runtime's `Model.cpp` reads.
 
 A table is a list of 64-bit words. Each of its parts is a count and then that many rows:
 
@@ -27,7 +27,7 @@ from tirbridge.runtime.arena import list_lifetimes
 from tirbridge.runtime.arrays import evaluate, symbols_of
 from tirbridge.runtime.calls import Parameter, Size
 from tirbridge.runtime.devices import DEVICE_TYPES, type_of
-from tirbridge.runtime.programs import Program, SizeCheck, View
+from tirbridge.runtime.programs import ModelProgram, ShapedBuffer, SizeCheck
 from tirbridge.runtime.sizes import bytes_in, spell_shape, spell_size
 
 FUNCTION_NAME = "model"
@@ -46,7 +46,7 @@ class Table(NamedTuple):
     """The kernel of each stage."""
 
 
-def list_parameters(program: Program) -> list[Parameter]:
+def list_parameters(program: ModelProgram) -> list[Parameter]:
     """The inputs and then the results. No caller has the results yet, so none counts as written."""
     inputs = [
         Parameter(each, "int64", False, False)
@@ -58,7 +58,7 @@ def list_parameters(program: Program) -> list[Parameter]:
     return inputs + [Parameter(f"result {at}", each, True, False) for at, each in enumerate(dtypes)]
 
 
-def find_sources(program: Program) -> dict[str, tuple[int, int | None]]:
+def find_sources(program: ModelProgram) -> dict[str, tuple[int, int | None]]:
     """The input that gives each symbolic size, and the axis unless it is passed as an integer."""
     sources: dict[str, tuple[int, int | None]] = {}
     for at, each in enumerate(program.inputs):
@@ -102,11 +102,13 @@ def _describe_device(target: str) -> list[int]:
     return [1, DEVICE_TYPES.index(type_of(target)), 0, capability]
 
 
-def _list_checks(program: Program) -> Iterator[SizeCheck]:
+def _list_checks(program: ModelProgram) -> Iterator[SizeCheck]:
     for name in (each for each in program.inputs if isinstance(each, str)):
         yield SizeCheck(name, f"`{name}` is a size, so it must not be negative")
     yield from program.checks
-    views = (each for call in program.calls for each in call.arguments if isinstance(each, View))
+    views = (
+        each for call in program.calls for each in call.arguments if isinstance(each, ShapedBuffer)
+    )
     shapes = chain(
         ((each.name, each.shape) for each in program.buffers),
         ((program.buffers[at].name, shape) for at, shape in chain(views, program.results)),
@@ -121,9 +123,12 @@ def _list_checks(program: Program) -> Iterator[SizeCheck]:
                 )
 
 
-def build_table(program: Program, target: str) -> Table:
+def build_table(program: ModelProgram, target: str) -> Table:
     parameters, buffers = list_parameters(program), program.buffers
-    views = [None if isinstance(at, str) else View(at, buffers[at].shape) for at in program.inputs]
+    views = [
+        None if isinstance(at, str) else ShapedBuffer(at, buffers[at].shape)
+        for at in program.inputs
+    ]
     layout, names, strides, arguments, firsts, slot = [], [FUNCTION_NAME], [], [], [], 0
     for at, (parameter, view) in enumerate(zip(parameters, [*views, *program.results])):
         code, bits = _encode_type(parameter.dtype)
@@ -167,9 +172,9 @@ def build_table(program: Program, target: str) -> Table:
     for call in program.calls:
         own_operands = []
         for argument in call.arguments:
-            if isinstance(argument, View):
+            if isinstance(argument, ShapedBuffer):
                 own_operands.append((argument.buffer, int(argument.buffer in call.writes)))
-            shape = argument.shape if isinstance(argument, View) else [argument]
+            shape = argument.shape if isinstance(argument, ShapedBuffer) else [argument]
             own_operands += [(_SCALAR, add(size)) for size in shape]
         calls.append((stages[call.kernel], len(own_operands)))
         operands += own_operands

@@ -66,7 +66,7 @@ def test_random_ops_keep_their_order():
         late = torch.bernoulli(x.sigmoid())
         return late + torch.rand(6), noisy(x), torch.randn(2)
 
-    fallbacks = ["aten.bernoulli.default", "aten.rand.default", "aten.randn.default", NOISY]
+    fallbacks = ["aten.rand.default", "aten.randn.default", NOISY]
     check(function, torch.randn(6), fallbacks=fallbacks)
 
 

@@ -158,7 +158,7 @@ def test_dynamic_sizes_keep_their_ranges_and_relations():
     model = tb.compile(graph)
     for size in 3, 9:
         np.testing.assert_array_equal(model(X[:size], X[: 2 * size]), X[: 2 * size : 2] * X[:size])
-    for x, y, message in (2, 4, "at least"), (10, 20, "at most"), (4, 9, "size 0 of y"):
+    for x, y, message in (2, 4, "at least"), (10, 20, "at most"), (4, 9, "`y` must have shape"):
         with pytest.raises(ValueError, match=message):
             model(X[:x], X[:y])
 

@@ -82,22 +82,22 @@ def test_linalg_compiles_to_a_kernel_unless_it_is_called_a_model(capsys):
     assert "add --model" in capsys.readouterr().err
     y = np.empty_like(X)
     tb.load("k.so")(X, 0.5, y)
-    assert command("compile m.mlir --model -o m.so --explain --size n0=7") == 0
+    assert command("compile m.mlir --model -o m.so --explain --size arg0.shape[0]=7") == 0
     assert "arena" in capsys.readouterr().err.lower()
     np.testing.assert_allclose([y, tb.load("m.so")(X, 0.5)], [X @ W + 0.5] * 2, atol=1e-5)
 
     for file in "m.mlir --explain", "m.so":
         assert command(f"run {file} x.npy -0.5") == 0
         assert_holds("out.npy", X @ W - 0.5)
-    assert command("bench m.so arg1=2 --size n0=3 --repeat 1") == 0
-    assert "n0=3: median" in capsys.readouterr().out
+    assert command("bench m.so arg1=2 --size arg0.shape[0]=3 --repeat 1") == 0
+    assert "arg0.shape[0]=3: median" in capsys.readouterr().out
     for line, message in [
         ("run m.so x.npy 1 -o m.safetensors", "holds the program"),
         ("run m.so x.npy", "`arg1` needs a value"),
         ("run m.so x.npy one", "scalar of type float32"),
         ("run m.so x.npy 1 --fast-math", "already compiled"),
         ("run k.so x.npy 1 --model", "is a kernel"),
-        ("bench m.so arg1=1", "add --size n0="),
+        ("bench m.so arg1=1", "add --size arg0.shape[0]="),
     ]:
         assert command(line) == 1
         assert message in capsys.readouterr().err
@@ -108,7 +108,7 @@ def test_linalg_compiles_to_a_kernel_unless_it_is_called_a_model(capsys):
     [
         ("compile m.mlir --model -o m.s", "as a library or as linalg"),
         ("compile m.mlir --model --auto -o m.so", "--auto is for a kernel"),
-        ("compile m.mlir --model --size n0=4 -o m.so", "--size needs --explain"),
+        ("compile m.mlir --model --size arg0.shape[0]=4 -o m.so", "--size needs --explain"),
         ("compile m.mlir --model --function other -o m.so", "has no function 'other'"),
         ("compile m.onnx -o m.so", "ONNX is not supported"),
         ("compile missing.pt2 -o m.so", "No such file"),

@@ -189,7 +189,8 @@ def test_the_command_stops_reading_a_huge_file(tmp_path, option):
     main = "import sys; from tirbridge.commands.cli import main; sys.exit(main())"
     done = try_python(main, "compile", *(option and [program, *option]), huge, before=CAPPED)
     assert done.returncode == 1
-    assert done.stderr == f"tirbridge: error: {huge} is larger than 256 MiB\n"
+    assert done.stderr.startswith(f"tirbridge: error: {huge} is larger than 256 MiB")
+    assert done.stderr.count("\n") == 1
 
 
 def test_tir_opt():

@@ -16,7 +16,7 @@ from support.seeds import each_seed
 from tirbridge.runtime.arena import list_lifetimes, place_buffers
 from tirbridge.runtime.arrays import evaluate
 from tirbridge.runtime.loader import shared_runtime
-from tirbridge.runtime.programs import Buffer, Call, Program, View
+from tirbridge.runtime.programs import KernelCall, ModelBuffer, ModelProgram, ShapedBuffer
 from tirbridge.runtime.sizes import spell_size
 
 SIZES = [
@@ -35,12 +35,15 @@ def mixing_code():
 
 def chain(sizes, sources):
     """Each buffer after the inputs of sizes `n` and `m` mixes two earlier ones."""
-    buffers = [Buffer(f"b{at}", "float32", (size,)) for at, size in enumerate(["n", "m", *sizes])]
-    views = [View(at, each.shape) for at, each in enumerate(buffers)]
-    calls = [
-        Call(0, (views[a], views[b], y), (y.buffer,), "") for (a, b), y in zip(sources, views[2:])
+    buffers = [
+        ModelBuffer(f"b{at}", "float32", (size,)) for at, size in enumerate(["n", "m", *sizes])
     ]
-    return Program(tuple(buffers), (0, 1), (), (views[-1],), tuple(calls))
+    views = [ShapedBuffer(at, each.shape) for at, each in enumerate(buffers)]
+    calls = [
+        KernelCall(0, (views[a], views[b], y), (y.buffer,), "")
+        for (a, b), y in zip(sources, views[2:])
+    ]
+    return ModelProgram(tuple(buffers), (0, 1), (), (views[-1],), tuple(calls))
 
 
 @each_seed(6, 300)

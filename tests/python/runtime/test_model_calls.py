@@ -32,7 +32,13 @@ from support.model_programs import (
 from support.running import script
 from tirbridge.compiler.stages import CompiledStage, load_stages
 from tirbridge.runtime.nesting import Slot
-from tirbridge.runtime.programs import Buffer, Call, Program, SizeCheck, View
+from tirbridge.runtime.programs import (
+    KernelCall,
+    ModelBuffer,
+    ModelProgram,
+    ShapedBuffer,
+    SizeCheck,
+)
 
 IDS, X, SCALE = INPUTS = sample_inputs()
 
@@ -145,9 +151,11 @@ def test_each_type_with_each_order_of_strides(dtype):
     shape = "a", "b", "c"
     copy = stage("Y[i, j, k] = X[i, j, k]", dict(zip("ijk", shape)))
     code = load_functions([function(dict.fromkeys("XY", (shape, dtype)), {}, copy)])
-    x, y = View(0, shape), View(1, shape)
-    buffers = Buffer("x", dtype, shape), Buffer("y", dtype, shape)
-    model = tb.Model(Program(buffers, (0,), (), (y,), (Call(0, (x, y), (1,), ""),)), code, [])
+    x, y = ShapedBuffer(0, shape), ShapedBuffer(1, shape)
+    buffers = ModelBuffer("x", dtype, shape), ModelBuffer("y", dtype, shape)
+    model = tb.Model(
+        ModelProgram(buffers, (0,), (), (y,), (KernelCall(0, (x, y), (1,), ""),)), code, []
+    )
     whole = np.random.default_rng(0).uniform(0, 2 if dtype == "bool" else 99, (19, 3, 35))
     whole = whole.astype(int if dtype == "bool" else float).astype(getattr(ml_dtypes, dtype, dtype))
     views = [whole.transpose(order) for order in [(0, 1, 2), (2, 0, 1), (1, 2, 0), (1, 0, 2)]]
@@ -195,11 +203,11 @@ def window():
     parameters = 'X: T.Buffer(("a",), "float32"), start: T.int64, Y: T.Buffer(("b",), "float32")'
     take = script(parameters, "for i in range(b):\n    Y[i] = X[start + i]")
     short, long = (["add", "n", -2],), (["mul", 2, "n"],)
-    buffers = tuple(Buffer(n, "float32", s) for n, s in zip("xty", (long, short, short)))
-    x, t, y = (View(at, each.shape) for at, each in enumerate(buffers))
-    calls = Call(0, (x, "start", t), (1,), "slice"), Call(0, (t, 0, y), (2,), "copy")
+    buffers = tuple(ModelBuffer(n, "float32", s) for n, s in zip("xty", (long, short, short)))
+    x, t, y = (ShapedBuffer(at, each.shape) for at, each in enumerate(buffers))
+    calls = KernelCall(0, (x, "start", t), (1,), "slice"), KernelCall(0, (t, 0, y), (2,), "copy")
     checks = (SizeCheck(["add", "n", ["mul", -1, "start"]], "start is past n"),)
-    program = Program(buffers, (0, "n", "start"), (), (y,), calls, checks)
+    program = ModelProgram(buffers, (0, "n", "start"), (), (y,), calls, checks)
     return tb.Model(program, load_functions([take]), [])
 
 
@@ -222,11 +230,13 @@ def test_sizes_as_inputs(window):
 
 def test_hundreds_of_inputs():
     count, shape = 300, ("m",)
-    buffers = tuple(Buffer(f"b{at}", "float32", shape) for at in range(2 * count - 1))
-    views = [View(at, shape) for at in range(len(buffers))]
+    buffers = tuple(ModelBuffer(f"b{at}", "float32", shape) for at in range(2 * count - 1))
+    views = [ShapedBuffer(at, shape) for at in range(len(buffers))]
     sums = [views[0], *views[count:]]
-    calls = [Call(ADD, (a, b, y), (y.buffer,), "") for a, b, y in zip(sums, views[1:], sums[1:])]
-    program = Program(buffers, tuple(range(count)), (), (sums[-1],), tuple(calls))
+    calls = [
+        KernelCall(ADD, (a, b, y), (y.buffer,), "") for a, b, y in zip(sums, views[1:], sums[1:])
+    ]
+    program = ModelProgram(buffers, tuple(range(count)), (), (sums[-1],), tuple(calls))
     model, x = tb.Model(program, sample_code(), []), torch.randn(count, 33)
     for rows in x, x.numpy():
         np.testing.assert_allclose(model(*rows), x.sum(0), atol=1e-3)
@@ -310,9 +320,9 @@ for threads in 0, 3, 0:
     assert (model.run([x], threads=threads)[0] == 2).all()
     print(len(os.listdir("/proc/self/task")) - before, tb.get_num_threads(), end=" ")
 """
-    x, y = View(0, ("m",)), View(1, ("m",))
-    buffers = tuple(Buffer(name, "float32", ("m",)) for name in "xy")
-    program = Program(buffers, (0,), (), (y,), (Call(0, (x, x, y), (1,), ""),))
+    x, y = ShapedBuffer(0, ("m",)), ShapedBuffer(1, ("m",))
+    buffers = tuple(ModelBuffer(name, "float32", ("m",)) for name in "xy")
+    program = ModelProgram(buffers, (0,), (), (y,), (KernelCall(0, (x, x, y), (1,), ""),))
     model = tb.Model(program, load_functions([schedule]), [])
     assert run_python(code, input=pickle.dumps(model).hex()) == "0 1 2 1 0 1 "
 

@@ -23,7 +23,7 @@ from support.model_programs import (
 from support.paths import SAMPLES
 from tirbridge.runtime.library import FORMAT_VERSION
 from tirbridge.runtime.nesting import Slot
-from tirbridge.runtime.programs import Buffer
+from tirbridge.runtime.programs import ModelBuffer
 
 IDS, X, SCALE = INPUTS = sample_inputs()
 
@@ -89,7 +89,7 @@ def test_odd_weights_and_another_models_weights(folder):
         np.array([2**63], "uint64"),
     ]
     program, names = sample_program(), ["w", "w", "__metadata__", ""]
-    buffers = [Buffer(name, each.dtype.name, each.shape) for name, each in zip(names, odd)]
+    buffers = [ModelBuffer(name, each.dtype.name, each.shape) for name, each in zip(names, odd)]
     program = program._replace(buffers=(*program.buffers, *buffers), weights=(3, 4, *range(11, 15)))
     tb.Model(program, sample_code(), [*sample_weights(), *odd]).export(folder / "odd")
     for got, expected in zip(tb.load(folder / "odd")._weights.arrays[2:], odd, strict=True):

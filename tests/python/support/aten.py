@@ -17,6 +17,12 @@ def trace(function, *examples, mode="fake"):
 
 
 def lowered(function, *examples, mode="fake"):
-    """Unlike torch.compile, it leaves nothing to torch, and never traces again for other sizes."""
+    """A function that gives the compiled results and eager's.
+
+    Unlike torch.compile, it leaves nothing to torch, and never traces again for other sizes.
+    """
     model = tb.compile(tb.Graph.from_linalg(lower(trace(function, *examples, mode=mode))))
-    return lambda *arguments: model.run(arguments, torch.empty(0))
+    return lambda *arguments: (
+        model.run(arguments, torch.empty(0)),
+        tree_leaves(function(*arguments)),
+    )

@@ -8,7 +8,7 @@ import tirbridge as tb
 from nests import function, stage
 from tirbridge.compiler.options import Options
 from tirbridge.compiler.stages import compile_stage, load_stages
-from tirbridge.runtime.programs import Buffer, Call, Program, View
+from tirbridge.runtime.programs import KernelCall, ModelBuffer, ModelProgram, ShapedBuffer
 
 EMBED, MATMUL, SCALE, ADD, TOTAL = range(5)
 
@@ -52,16 +52,16 @@ def sample_program():
     rows = "n", 8
     shapes = {"ids": ("n",), "x": rows, "scale": (), "table": (10, 8), "w": (8, 8)}
     shapes |= dict.fromkeys(["e", "h1", "h2", "h3", "y"], rows) | {"total": (8,)}
-    buffers = [Buffer(n, "int64" if n == "ids" else "float32", s) for n, s in shapes.items()]
+    buffers = [ModelBuffer(n, "int64" if n == "ids" else "float32", s) for n, s in shapes.items()]
     ids, x, scale, table, w, e, h1, h2, h3, y, total = (
-        View(at, each.shape) for at, each in enumerate(buffers)
+        ShapedBuffer(at, each.shape) for at, each in enumerate(buffers)
     )
 
     def flat(view):
-        return View(view.buffer, (["mul", "n", 8],))
+        return ShapedBuffer(view.buffer, (["mul", "n", 8],))
 
     def call(kernel, label, *views):
-        return Call(kernel, views, (views[-1].buffer,), label)
+        return KernelCall(kernel, views, (views[-1].buffer,), label)
 
     calls = (
         call(EMBED, "embedding", ids, table, x, e),
@@ -72,7 +72,7 @@ def sample_program():
         call(ADD, "residual", flat(h3), flat(e), flat(y)),
         call(TOTAL, "total", y, total),
     )
-    return Program(tuple(buffers), (0, 1, 2), (3, 4), (y, total), calls)
+    return ModelProgram(tuple(buffers), (0, 1, 2), (3, 4), (y, total), calls)
 
 
 def sample_weights(seed=0):

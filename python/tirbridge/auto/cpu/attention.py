@@ -60,8 +60,8 @@ def _descendants(nests: Sequence[Nest]) -> list[Nest]:
 def find_chain(nests: Sequence[Nest]) -> Chain | None:
     """The chain that starts at the first of `nests`."""
     own = _descendants(nests) if nests[0].is_contraction else []
-    group, *others = find_groups(own) or [None]
-    if group is None or others or len(group.members) < len(own):
+    groups = find_groups(own)
+    if len(groups) != 1 or len((group := groups[0]).members) < len(own):
         return None
     products = [(nest, axes) for nest, axes in group.members if nest.is_contraction]
     if len(products) != 2 or sum(bool(nest.reduced) for nest in own) == 2:
@@ -118,8 +118,7 @@ def _transpose_inputs(machine: Machine, nest: Nest, axis: int, inside: set[str])
     """Copy what would be gathered along `axis`. Gives each copy with what it reads."""
 
     def transpose(use: Use) -> Copy:
-        options = {} if use.subscript is None else {"subscript": use.subscript}
-        copy = machine.sch.reindex(nest.block, use.name, **options)
+        copy = machine.sch.reindex(nest.block, use.name, subscript=use.subscript)
         name = machine.sch.get(copy).writes[0]
         own = next(each for each in machine.read(nest.block).inputs if each.name == name)
         _move_last(machine, nest.block, own, axis)

@@ -19,7 +19,7 @@ def _symbols_in(sizes: Sequence[Size]) -> list[str]:
     return [symbol for size in sizes for symbol in sorted(symbols_of(size))]
 
 
-class _Caller:
+class _OpCaller:
     """Calls a kernel on an op's arguments, and allocates its results."""
 
     def __init__(self, kernel: Kernel, name: str, mutated: Collection[str], zeroes: bool) -> None:
@@ -170,7 +170,7 @@ class _WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
     """torch would only warn, and leave this op's share out of the gradient."""
 
     @staticmethod
-    def forward(context: Any, caller: _Caller, *arguments: Any) -> Any:
+    def forward(context: Any, caller: _OpCaller, *arguments: Any) -> Any:
         context.caller = caller
         return caller.run(*arguments)
 
@@ -185,7 +185,7 @@ class _Registration:
     A registered gradient calls the op with gradients off. So if they are on here, there is none.
     """
 
-    def __init__(self, caller: _Caller) -> None:
+    def __init__(self, caller: _OpCaller) -> None:
         namespace, name = caller.name.split("::")
         self.caller, self._library = caller, torch.library.Library(namespace, "FRAGMENT")
         self._library.define(name + caller.schema, tags=[torch.Tag.pt2_compliant_tag])
@@ -228,7 +228,7 @@ def torch_op(
     if len(parts) != 2 or not all(map(_IDENTIFIER.fullmatch, parts)):
         raise ValueError(f'an op needs a name such as "mylib::scale", not {name!r:.60}')
     mutated = [mutates_args] if isinstance(mutates_args, str) else mutates_args
-    caller = _Caller(kernel, "::".join(parts), mutated, zero_results)
+    caller = _OpCaller(kernel, "::".join(parts), mutated, zero_results)
     known = _registrations.get(caller.name)
     # As when a notebook's cell runs again. Graphs may hold the op, so it is never removed.
     if known and known.caller.schema == caller.schema:

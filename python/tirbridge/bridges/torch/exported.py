@@ -133,4 +133,4 @@ def _list_paths(tree: Any, path: str = "") -> Iterator[str]:
         yield path
         return
     for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
-        yield from _list_paths(branch, f"{path}[{key!r}]" if path else key)
+        yield from _list_paths(branch, f"{path}[{key!r}]" if path else str(key))

@@ -13,7 +13,7 @@ from tirbridge.runtime.model import Model
 _version_of, _address_of = attrgetter("_version"), torch._C.TensorBase.data_ptr
 
 
-class _Instance(NamedTuple):
+class _Frozen(NamedTuple):
     stamp: list[int]
     model: Model
     watchers: list[Any]
@@ -24,7 +24,7 @@ class Instances:
 
     def __init__(self, bind: Callable[[list[Any]], Model]) -> None:
         self._bind = bind
-        self._known: dict[tuple[int, ...], _Instance] = {}
+        self._known: dict[tuple[int, ...], _Frozen] = {}
 
     def find(self, weights: Sequence[Any]) -> Model:
         key = tuple(map(id, weights))
@@ -44,5 +44,5 @@ class Instances:
         # Once a tensor or its storage has died, another may take its id or its address.
         watched = [*weights, *(weight.untyped_storage() for weight in weights)]
         model = self._bind([view_as_numpy(weight) for weight in weights])
-        self._known[key] = _Instance(stamp, model, [weakref.ref(each, forget) for each in watched])
+        self._known[key] = _Frozen(stamp, model, [weakref.ref(each, forget) for each in watched])
         return model

@@ -149,10 +149,8 @@ def _declare(b: LinalgBuilder, placeholders: list[Any], values: dict[Any, Any]) 
                 given.append((value, argument.to(dtype), label))
         attributes = filter(None, [f'tir.name = "{label}"', _sign(argument.dtype)])
         arguments.append(f"{name}: {type_of(argument)} {{{', '.join(attributes)}}}")
-    for size, found, what in sorted(
-        given, key=lambda each: len(each[0].free_symbols) + bool(each[0].args)
-    ):
-        _relate(b, size, found, what)
+    for relation in sorted(given, key=lambda each: len(each[0].free_symbols) + bool(each[0].args)):
+        _relate(b, *relation)
     return arguments
 
 
@@ -202,17 +200,9 @@ def _lower_node(b: LinalgBuilder, node: Any, values: dict[Any, Any]) -> Any:
         return plain(example)
     require(node.op == "call_function" and node.target in LOWERINGS, "it has no lowering")
     b.node, b.out, b.label = node, _describe(example), node.target._opname.strip("_")
-    if (
-        len(
-            {
-                x.device
-                for x in _leaves([example, *map(_value_of, node.all_input_nodes)])
-                if isinstance(x, torch.Tensor)
-            }
-        )
-        > 1
-    ):
-        raise UnsupportedError("its tensors are on different devices")
+    leaves = _leaves([example, *map(_value_of, node.all_input_nodes)])
+    devices = {each.device for each in leaves if isinstance(each, torch.Tensor)}
+    require(len(devices) <= 1, "its tensors are on different devices")
 
     def convert(value: Any) -> Any:
         return values[value] if isinstance(value, torch.fx.Node) else plain(value)

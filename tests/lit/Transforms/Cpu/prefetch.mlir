@@ -46,10 +46,9 @@ func.func @stream(%Y: memref<4096xf64>) {
   return
 }
 
-// Eight tiles read each panel of 256 rows of 64. Each fetches a quarter of the next panel.
+// Eight tiles read each panel of 256 rows of 64. Each fetches an eighth of the next panel.
 // CHECK-LABEL: @weights
-// CHECK:     arith.remui %{{.*}}, %c4
-// CHECK:     scf.for
+// CHECK:     scf.for {{.*}} iter_args
 // CHECK:       memref.prefetch %arg0
 // CHECK-NOT:   memref.prefetch
 func.func @weights(%W: memref<262144xf32>, %Y: memref<64xf32>) {
@@ -60,15 +59,18 @@ func.func @weights(%W: memref<262144xf32>, %Y: memref<64xf32>) {
   %c64 = arith.constant 64 : index
   %c256 = arith.constant 256 : index
   %c16384 = arith.constant 16384 : index
+  %zero = arith.constant dense<0.0> : vector<64xf32>
   scf.for %panel = %c0 to %c16 step %c1 {
     scf.for %tile = %c0 to %c8 step %c1 {
-      scf.for %k = %c0 to %c256 step %c1 {
+      %total = scf.for %k = %c0 to %c256 step %c1 iter_args(%sum = %zero) -> vector<64xf32> {
         %start = arith.muli %panel, %c16384 : index
         %row = arith.muli %k, %c64 : index
         %at = arith.addi %start, %row : index
         %w = vector.load %W[%at] : memref<262144xf32>, vector<64xf32>
-        vector.store %w, %Y[%c0] : memref<64xf32>, vector<64xf32>
+        %next = arith.addf %sum, %w : vector<64xf32>
+        scf.yield %next : vector<64xf32>
       }
+      vector.store %total, %Y[%c0] : memref<64xf32>, vector<64xf32>
     }
   }
   return

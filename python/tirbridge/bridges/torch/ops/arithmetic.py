@@ -154,6 +154,10 @@ def _both(name: str) -> str:
     return f"{name}.Tensor {name}.Scalar"
 
 
+def _mixed(name: str) -> str:
+    return f"{name}.Tensor {name}.Tensor_Scalar {name}.Scalar_Tensor"
+
+
 def _rounding(name: str) -> Callable[[ScalarValue], ScalarValue]:
     return lambda x: x.math(name) if is_float(x.dtype) else x
 
@@ -189,11 +193,8 @@ elementwise(
         _both("bitwise_xor") + " bitwise_xor.Scalar_Tensor": operator.xor,
         _both("__lshift__"): _shift_left,
         _both("__rshift__"): _shift_right,
-    }
-    | {
-        f"bitwise_{side}_shift.{overload}": shift
-        for side, shift in (("left", _shift_left), ("right", _shift_right))
-        for overload in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")
+        _mixed("bitwise_left_shift"): _shift_left,
+        _mixed("bitwise_right_shift"): _shift_right,
     }
 )
 elementwise(
@@ -227,7 +228,7 @@ elementwise(
 @lowers("div.Tensor_mode div.Scalar_mode")
 def _divide_and_round(b: LinalgBuilder, x: Any, y: Any, rounding_mode: str | None) -> Any:
     divide = lowering_of(_divide, is_predicate=False, rounds=False)
-    if rounding_mode == "trunc" and is_float(b.out.dtype) and getattr(y, "rank", 0):
+    if rounding_mode == "trunc" and is_float(b.out.dtype) and isinstance(y, TensorValue) and y.rank:
         # torch rounds this quotient to 16 bits, if that is its type, before it truncates.
         return b.map(lambda each: each.math("trunc"), divide(b, x, y, rounding_mode=None))
     return divide(b, x, y, rounding_mode=rounding_mode)

@@ -8,11 +8,11 @@ from tirbridge.bridges.torch.builder import Indices, LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue
 from tirbridge.bridges.torch.ops.axes import ReducedAxes, flatten_index, unflatten_index
 from tirbridge.bridges.torch.ops.table import lowers, require
-from tirbridge.bridges.torch.ops.windows import Window, make_windows, pad_image, under
+from tirbridge.bridges.torch.ops.windows import SlidingWindow, make_windows, pad_image, under
 from tirbridge.bridges.torch.scalars import ScalarValue, guarded
 from tirbridge.bridges.torch.sizes import Shape, Size, ceil_div, floor_div, is_static, larger
 
-Windows = Sequence[Window]
+Windows = Sequence[SlidingWindow]
 
 
 def _channel(w: Shape, groups: Size, f: ScalarValue, c: ScalarValue) -> Any:
@@ -51,8 +51,8 @@ def _split_phases(
             taps.append(back if old.stride == 1 else distance // old.dilation)
             if old.stride > 1 and (old.dilation > 1 or old.extent % old.stride):
                 exists &= (distance % old.dilation == 0) & (taps[-1] < old.extent)
-        at = (c, f) if groups == 1 else (f // w.shape[1] * depth + c, f % w.shape[1])
-        return guarded(exists, w[*at, *taps], 0)
+        channels = (c, f) if groups == 1 else (f // w.shape[1] * depth + c, f % w.shape[1])
+        return guarded(exists, w[*channels, *taps], 0)
 
     shape = [w.shape[1] * groups * phases, depth, *(each.extent for each in plain)]
     return b.compute(shape, weight)
@@ -67,7 +67,7 @@ def _convolve_transposed(
     plain, counts, low, high = [], [], [0, 0], [0, 0]
     for (extent, stride, padding, dilation), size, outputs in zip(windows, x.shape[2:], shape[2:]):
         taps = extent if stride == 1 else ceil_div(dilation * (extent - 1) + 1, stride)
-        plain.append(Window(taps, 1, 0, dilation if stride == 1 else 1))
+        plain.append(SlidingWindow(taps, 1, 0, dilation if stride == 1 else 1))
         counts.append(floor_div(outputs - 1 + padding, stride) + 1)
         low.append(plain[-1].dilation * (taps - 1))
         high.append(larger(counts[-1] - size, 0))

@@ -13,7 +13,7 @@ from tirbridge.bridges.torch.emitter import TensorValue
 from tirbridge.bridges.torch.ops.axes import flatten_index, is_used, lowest, unflatten_index
 from tirbridge.bridges.torch.ops.scatters import scatter
 from tirbridge.bridges.torch.ops.table import lowers
-from tirbridge.bridges.torch.ops.windows import Window, make_windows, pad_image, under
+from tirbridge.bridges.torch.ops.windows import SlidingWindow, make_windows, pad_image, under
 from tirbridge.bridges.torch.scalars import (
     INDEX,
     ScalarValue,
@@ -26,7 +26,7 @@ from tirbridge.bridges.torch.scalars import (
 from tirbridge.bridges.torch.sizes import Shape, Size, ceil_div, floor_div, is_static
 
 
-class Pool(NamedTuple):
+class Pooling(NamedTuple):
     """The pixels that each output `i` gathers, one for each `r` within `extents`."""
 
     extents: Shape
@@ -39,10 +39,14 @@ def _rank(b: LinalgBuilder) -> int:
 
 
 def _sliding(
-    b: LinalgBuilder, x: TensorValue, windows: Sequence[Window], outside: Any, ceil_mode: bool
-) -> Pool:
+    b: LinalgBuilder,
+    x: TensorValue,
+    windows: Sequence[SlidingWindow],
+    outside: Any,
+    ceil_mode: bool,
+) -> Pooling:
     padded = pad_image(b, x, windows, outside, ceil_mode)
-    return Pool(
+    return Pooling(
         [each.extent for each in windows],
         lambda i, r: padded[*i[: -len(r)], *under(windows, i, r)].widened(),
         lambda i, r: [at - each.padding for at, each in zip(under(windows, i, r), windows)],
@@ -67,7 +71,7 @@ def _widest_bin(size: Size, n: Size) -> Size:
     return max((ceil_div((at + 1) * size, n) - at * size // n for at in range(n)), default=0)
 
 
-def _adaptive(b: LinalgBuilder, x: TensorValue, counts: Shape, outside: Any) -> Pool:
+def _adaptive(b: LinalgBuilder, x: TensorValue, counts: Shape, outside: Any) -> Pooling:
     sizes = x.shape[-len(counts) :]
     if _is_even(sizes, counts):
         extents = [floor_div(size, n) for size, n in zip(sizes, counts)]
@@ -82,10 +86,10 @@ def _adaptive(b: LinalgBuilder, x: TensorValue, counts: Shape, outside: Any) -> 
         value = x[*i[: -len(r)], *position(i, r)].widened()
         return guarded(reduce(operator.and_, inside), value, outside)
 
-    return Pool(list(map(_widest_bin, sizes, counts)), pixel, position)
+    return Pooling(list(map(_widest_bin, sizes, counts)), pixel, position)
 
 
-def _take_maximum(b: LinalgBuilder, x: TensorValue, pool: Pool, first: Any) -> Any:
+def _take_maximum(b: LinalgBuilder, x: TensorValue, pool: Pooling, first: Any) -> Any:
     """`first(i)` is the first `r` within the image, which a window of -inf reports."""
     shape, sizes, least = b.out[0].shape, x.shape[-len(pool.extents) :], lowest(x.dtype)
     if not is_used(b, 1):
@@ -130,16 +134,22 @@ def _max_pool_backward(b: LinalgBuilder, grad: TensorValue, x: TensorValue, *res
     return scatter(b, zeros, grad.shape, target, lambda i: grad[i].widened(), operator.add)
 
 
-def _average_windows(b: LinalgBuilder, extents: Shape, strides: Shape, pads: Shape) -> list[Window]:
+def _average_windows(
+    b: LinalgBuilder, extents: Shape, strides: Shape, pads: Shape
+) -> list[SlidingWindow]:
     return make_windows(_rank(b), extents, strides or extents, pads, [1])
 
 
 def _divide_by_area(
-    b: LinalgBuilder, sums: TensorValue, image: Shape, windows: Sequence[Window], *options: Any
+    b: LinalgBuilder,
+    sums: TensorValue,
+    image: Shape,
+    windows: Sequence[SlidingWindow],
+    *options: Any,
 ) -> Any:
     ceil_mode, counts_padding, divisor = options
 
-    def length(window: Window, at: ScalarValue, size: Size) -> Any:
+    def length(window: SlidingWindow, at: ScalarValue, size: Size) -> Any:
         margin = window.padding if counts_padding else 0
         if margin == window.padding and not ceil_mode:
             return window.extent

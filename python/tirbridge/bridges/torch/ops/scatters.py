@@ -125,7 +125,8 @@ def _index_copy(
     *how: Any,
     **named: Any,
 ) -> Any:
-    return _scatter_reduce(b, x, *_along(x, dim, indices), source.at, *how, **named)
+    shape, target = _along(x, dim, indices)
+    return _scatter_reduce(b, x, shape, target, source.at, *how, **named)
 
 
 @lowers("index_add")
@@ -146,7 +147,8 @@ def _index_add(
 @lowers("index_fill.int_Scalar index_fill.int_Tensor")
 def _index_fill(b: LinalgBuilder, x: TensorValue, dim: int, indices: TensorValue, fill: Any) -> Any:
     value = fill[()] if isinstance(fill, TensorValue) else fill
-    return _scatter_reduce(b, x, *_along(x, dim, indices, wraps=True), lambda _: value)
+    shape, target = _along(x, dim, indices, wraps=True)
+    return _scatter_reduce(b, x, shape, target, lambda _: value)
 
 
 @lowers("index_put _unsafe_index_put")

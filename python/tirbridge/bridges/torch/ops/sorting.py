@@ -18,8 +18,10 @@ class RowHeap:
     def __init__(
         self, b: LinalgBuilder, x: TensorValue, dim: int, i: Indices, descending: bool
     ) -> None:
-        self._b, self._x, self._descending = b, x, descending
-        self.at = lambda position: replaced(i, dim, position)
+        self._b, self._x, self._dim, self._row, self._descending = b, x, dim, i, descending
+
+    def at(self, position: Any) -> list[ScalarValue]:
+        return replaced(self._row, self._dim, position)
 
     def is_later(self, p: ScalarValue, q: ScalarValue) -> Any:
         """NaN is the greatest, and equal elements keep their order."""

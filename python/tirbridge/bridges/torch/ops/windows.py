@@ -8,7 +8,7 @@ from tirbridge.bridges.torch.emitter import TensorValue
 from tirbridge.bridges.torch.sizes import Size
 
 
-class Window(NamedTuple):
+class SlidingWindow(NamedTuple):
     """How a window slides along one axis."""
 
     extent: Size
@@ -17,12 +17,12 @@ class Window(NamedTuple):
     dilation: Size
 
 
-def make_windows(rank: int, *fields: Sequence[Size]) -> list[Window]:
+def make_windows(rank: int, *fields: Sequence[Size]) -> list[SlidingWindow]:
     """From the lists that torch takes, in which one number may stand for all."""
-    return [Window(*(field[axis % len(field)] for field in fields)) for axis in range(rank)]
+    return [SlidingWindow(*(field[axis % len(field)] for field in fields)) for axis in range(rank)]
 
 
-def under(windows: Sequence[Window], i: Sequence[Any], r: Sequence[Any]) -> list[Any]:
+def under(windows: Sequence[SlidingWindow], i: Sequence[Any], r: Sequence[Any]) -> list[Any]:
     """Where the element `r` of the window `i` is, in the padded image. Both end with those axes."""
     axes = zip(windows, i[-len(windows) :], r[-len(windows) :], strict=True)
     return [at * each.stride + offset * each.dilation for each, at, offset in axes]
@@ -31,7 +31,7 @@ def under(windows: Sequence[Window], i: Sequence[Any], r: Sequence[Any]) -> list
 def pad_image(
     b: LinalgBuilder,
     x: TensorValue,
-    windows: Sequence[Window],
+    windows: Sequence[SlidingWindow],
     value: Any = 0,
     ceil_mode: bool = False,
 ) -> TensorValue:
