@@ -76,10 +76,10 @@ def _list_keys(tree: Any, path: str) -> Iterator[tuple[int, str]]:
 
 
 def name_results(model: "tb.Model") -> list[str]:
-    """A result in a dict is named by its keys, and any other as it is in a kernel."""
+    """A result in a dict is named by its keys, and any other is `out`, `out_1` and so on."""
     keys, names = dict(_list_keys(model._interface.result, "")), list[str]()
-    for at, view in enumerate(model.program.results):
-        name = keys.get(at) or model.program.buffers[view.buffer].name
+    for at in range(len(model.program.results)):
+        name = keys.get(at) or (f"out_{at}" if at else "out")
         while name in names:
             name += f"_{at}"
         names.append(name)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
 from tirbridge.compiler.cache import Compiled, load_or_build
 from tirbridge.compiler.options import Options
@@ -63,10 +63,11 @@ def compile(
     With `devices`, each top-level statement runs on one of those.
     """
     options = Options(bool(check_bounds or debug), bool(fast_math), bool(debug))
-    if isinstance(program, Compilable):
+    # `isinstance` would ask a stored schedule for its class, which imports all the steps.
+    if issubclass(type(program), Compilable):
         if devices is not None:
             raise CompileError("a graph is compiled for one target, so it takes no `devices`")
-        return program._compile(Target(target), options)
+        return cast(Compilable[Any], program)._compile(Target(target), options)
     functions, machine = to_module(program, "compile"), Target(target)
     if not functions:
         raise CompileError("the module has no function to compile")

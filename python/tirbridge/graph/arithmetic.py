@@ -8,7 +8,7 @@ from mlir import ir
 from tirbridge.analysis.expr import ZERO, Expr, lift
 from tirbridge.analysis.polynomials import multiplied_out
 from tirbridge.graph import sizes
-from tirbridge.graph.terms import ONE, Formula, index
+from tirbridge.graph.terms import ONE, ScalarTerm, index
 from tirbridge.ir.attributes import read_affine_map
 
 _ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -79,7 +79,7 @@ def _is_small(expr: Expr) -> bool:
     return is_plain and max(map(abs, [expr.constant, *expr.terms.values()])) < _GREATEST_FACTOR
 
 
-def _evaluate(term: Formula, exprs: list[Expr], is_size: bool) -> Expr | None:
+def _evaluate(term: ScalarTerm, exprs: list[Expr], is_size: bool) -> Expr | None:
     name, source = term.op, term.operands[0].type
     if name == "arith.index_cast" and source in SIZE_TYPES and term.type in SIZE_TYPES:
         return exprs[0]
@@ -100,7 +100,7 @@ def _evaluate(term: Formula, exprs: list[Expr], is_size: bool) -> Expr | None:
     return _choose(*exprs) if name == "arith.select" else None
 
 
-def fold(term: Formula, is_outside: bool = False) -> Formula:
+def fold(term: ScalarTerm, is_outside: bool = False) -> ScalarTerm:
     """Outside a structured op, tests on sizes and choices between them become sizes too."""
     known = [cast(Expr, each.detail) if each.op == "index" else None for each in term.operands]
     if term.op in ("arith.select", "if") and known[0] in (ZERO, ONE):

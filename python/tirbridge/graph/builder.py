@@ -11,7 +11,7 @@ from tirbridge.graph.loops import variables, with_loops
 from tirbridge.graph.nodes import Dataflow, Node, Write, loops_in
 from tirbridge.graph.scalars import read_element
 from tirbridge.graph.sizes import SizeEquations, is_natural, is_size, larger
-from tirbridge.graph.terms import ONE, Formula, Shape, Storage, Tensor, access
+from tirbridge.graph.terms import ONE, ScalarTerm, Shape, Storage, Tensor, access
 from tirbridge.ir.locations import find_place, point_at
 
 
@@ -20,7 +20,7 @@ class DataflowBuilder:
         self.flow, self.equations = Dataflow(), equations
         self.location, self.label = location, ""
         """Those of the op that is being read."""
-        self.fills: dict[Storage, Formula] = {}
+        self.fills: dict[Storage, ScalarTerm] = {}
         """The value of each storage whose elements are all the same. These have no writer."""
         self.is_stale = False
         """Whether a symbol that it has used has since been solved for."""
@@ -64,12 +64,12 @@ class DataflowBuilder:
         self.require_sizes(shape)
         return Tensor(Storage(self.label, kind, tuple(shape)), tuple(shape))
 
-    def fill(self, shape: Sequence[Expr], value: Formula) -> Tensor:
+    def fill(self, shape: Sequence[Expr], value: ScalarTerm) -> Tensor:
         tensor = self.create(value.type, shape)
         self.fills[tensor.storage] = value
         return tensor
 
-    def element(self, tensor: Tensor, indices: list[Expr]) -> Formula:
+    def element(self, tensor: Tensor, indices: list[Expr]) -> ScalarTerm:
         """`indices` must be within it."""
         return self.fills.get(tensor.storage) or read_element(tensor, indices)
 
@@ -81,7 +81,7 @@ class DataflowBuilder:
         node = Node((self.label,), extents, len(extents), tuple(stores))
         self.flow.nodes.append(with_loops(node, stored, reduced))
 
-    def compute(self, shape: Sequence[Expr], formula: Callable[[list[Expr]], Formula]) -> Tensor:
+    def compute(self, shape: Sequence[Expr], formula: Callable[[list[Expr]], ScalarTerm]) -> Tensor:
         at = counters(shape)
         value = formula(at)
         if not value.children and value.op != "read" and all(map(is_size, value.exprs)):

@@ -11,7 +11,7 @@ from tirbridge.graph.loops import (
     tidy,
 )
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, Write, estimate
-from tirbridge.graph.terms import Element, Formula, Storage, read, rewrite, walk
+from tirbridge.graph.terms import Element, ScalarTerm, Storage, read, rewrite, walk
 
 # Past this many terms, one formula takes longer to analyse and compile than it saves.
 _LARGEST = 160
@@ -28,10 +28,12 @@ def _needed_stores(node: Node, needed: Collection[Storage]) -> list[int]:
 
 
 def _keep_stores(node: Node, kept: list[int]) -> Node:
-    def renumber(term: Formula) -> Formula:
+    def renumber(term: ScalarTerm) -> ScalarTerm:
         is_renumbered = term.op == "accumulator"
         return (
-            Formula(term.op, term.type, detail=kept.index(term.detail)) if is_renumbered else term
+            ScalarTerm(term.op, term.type, detail=kept.index(term.detail))
+            if is_renumbered
+            else term
         )
 
     stores = [node.stores[at] for at in kept]
@@ -62,7 +64,7 @@ def _substitute(producer: Node, consumer: Node) -> Node | None:
     def reshaped(node: Node) -> list[Element]:
         return [reindex(e, target.shape, node.extents) for e in _reads_of(node, target.storage)]
 
-    def on_read(element: Element) -> Formula:
+    def on_read(element: Element) -> ScalarTerm:
         if element.storage is not target.storage:
             return read(element)
         indices = reindex(element, target.shape, split.extents).indices

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 from tirbridge.analysis.expr import Atom, Expr
 from tirbridge.graph.arithmetic import fold
-from tirbridge.graph.terms import Element, Formula, Shape, Storage, Tensor, read, rewrite, walk
+from tirbridge.graph.terms import Element, ScalarTerm, Shape, Storage, Tensor, read, rewrite, walk
 
 # What a symbolic size counts as, where work is compared.
 _TYPICAL_SIZE = 64
@@ -28,15 +28,15 @@ def estimate(sizes: Iterable[Expr]) -> int:
 def loops_in(exprs: Iterable[Expr]) -> set[int]:
     """The positions of the loops that they depend on, even through data."""
     atoms = [atom for expr in exprs for atom in expr.atoms]
-    data = walk(cast(Formula, atom.key) for atom in atoms if atom.kind == "data")
+    data = walk(cast(ScalarTerm, atom.key) for atom in atoms if atom.kind == "data")
     atoms += [atom for term in data for expr in term.exprs for atom in expr.atoms]
     return {cast(int, atom.key) for atom in atoms if atom.kind == "axis"}
 
 
 class Write(NamedTuple):
     access: Element
-    value: Formula
-    init: Formula | None = None
+    value: ScalarTerm
+    init: ScalarTerm | None = None
     """What a reduction starts from."""
 
 
@@ -64,11 +64,11 @@ class Node:
         return estimate(self.extents[self.rank :])
 
     @property
-    def roots(self) -> list[Formula]:
+    def roots(self) -> list[ScalarTerm]:
         return [term for each in self.stores for term in (each.value, each.init) if term]
 
     @cached_property
-    def terms(self) -> list[Formula]:
+    def terms(self) -> list[ScalarTerm]:
         return walk(self.roots)
 
     @cached_property
@@ -110,7 +110,7 @@ class Node:
         self,
         loops: Mapping[Atom, Expr] | None = None,
         on_access: Callable[[Element], Element] = lambda each: each,
-        on_read: Callable[[Element], Formula] = read,
+        on_read: Callable[[Element], ScalarTerm] = read,
     ) -> Node:
         """Put `loops` in place of loop variables, and then change each access and each read."""
 

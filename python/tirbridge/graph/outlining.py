@@ -12,7 +12,7 @@ from tirbridge.graph.fusion import Group
 from tirbridge.graph.nodes import Node
 from tirbridge.graph.outlined import KernelSource
 from tirbridge.graph.symbols import KernelSymbols
-from tirbridge.graph.terms import Element, Formula, Storage, Tensor, loop, walk
+from tirbridge.graph.terms import Element, ScalarTerm, Storage, Tensor, loop, walk
 
 _OPS = {
     "add": "arith.addi",
@@ -72,7 +72,7 @@ class KernelWriter:
 
     def _atom(self, atom: Atom) -> str:
         if atom.kind == "data":
-            return self._term(cast(Formula, atom.key))
+            return self._term(cast(ScalarTerm, atom.key))
         if atom.operands:
             return self._combine(atom.kind, *map(self._sum, atom.operands))
         return f"%{atom.name}" if atom.kind == "size" else self._values[atom]
@@ -99,12 +99,12 @@ class KernelWriter:
         indices = ", ".join(map(self._expr, element.indices))
         return f"{self.buffers[_seen(element)]}[{indices}] : {_type_of(_seen(element))}"
 
-    def _term(self, term: Formula) -> str:
+    def _term(self, term: ScalarTerm) -> str:
         if term not in self._values:
             self._values[term] = self._compute(term)
         return self._values[term]
 
-    def _compute(self, term: Formula) -> str:
+    def _compute(self, term: ScalarTerm) -> str:
         if term.op in ("read", "accumulator"):
             element = term.detail if term.op == "read" else self._accumulators[term.detail]
             return self._emit(f"memref.load {self._element(element)}")
@@ -129,7 +129,7 @@ class KernelWriter:
         types = ", ".join(each.type for each in term.operands)
         return self._emit(f'"{term.op}"({operands}) {{{term.detail}}} : ({types}) -> {term.type}')
 
-    def _store(self, targets: Sequence[Element], values: Sequence[Formula]) -> None:
+    def _store(self, targets: Sequence[Element], values: Sequence[ScalarTerm]) -> None:
         # A long chain would otherwise recurse as deep as it is long.
         if all(term.op not in ("if", "checked") for term in walk(values)):
             for term in walk(values):

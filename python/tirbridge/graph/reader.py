@@ -15,7 +15,7 @@ from tirbridge.graph.opaque import read_opaque
 from tirbridge.graph.scalars import NoFormulaError, ScalarReader
 from tirbridge.graph.sizes import SizeEquations, is_natural, is_size, product, symbol
 from tirbridge.graph.structured import StructuredReader
-from tirbridge.graph.terms import ONE, Formula, Shape, Storage, Tensor, access, index, read, zero
+from tirbridge.graph.terms import ONE, ScalarTerm, Shape, Storage, Tensor, access, index, read, zero
 from tirbridge.ir.attributes import fill_in, groups_of, segments_of, window_of
 from tirbridge.ir.constants import read_elements
 from tirbridge.ir.context import apply_passes, copy_module
@@ -29,8 +29,8 @@ _MOST_ELEMENTS = 64
 _EQUAL, _LESS, _AT_LEAST = 0, 2, 5
 
 
-def _compare(predicate: int, left: Expr, right: Expr) -> Formula:
-    return Formula(
+def _compare(predicate: int, left: Expr, right: Expr) -> ScalarTerm:
+    return ScalarTerm(
         "arith.cmpi", "i1", (index(left), index(right)), f"predicate = {predicate} : i64"
     )
 
@@ -41,7 +41,7 @@ class FunctionReader:
         self.builder, self.scalars = DataflowBuilder(equations, function.location), ScalarReader()
         self.structured = StructuredReader(self.builder, self.scalars)
         self.tensors, self.flow = self.scalars.tensors, self.builder.flow
-        self.elements: dict[Storage, list[Formula]] = {}
+        self.elements: dict[Storage, list[ScalarTerm]] = {}
         """Those of short lists of integers."""
         self.readers: dict[str, Callable[[ir.OpView], Tensor]] = {
             "arith.constant": self._constant,
@@ -114,7 +114,7 @@ class FunctionReader:
             if marks and "tir.unsigned" in marks[at]:
                 self.flow.unsigned.add(at)
 
-    def _scalar(self, term: Formula) -> Tensor:
+    def _scalar(self, term: ScalarTerm) -> Tensor:
         return self.builder.compute((), lambda at: term)
 
     def _read_op(self, op: ir.OpView, name: str) -> None:
@@ -149,7 +149,7 @@ class FunctionReader:
         elif test.op == "index" and is_size(test.detail):
             self.builder.require(test.detail - 1, message.value)
         else:
-            checked = self._scalar(Formula("checked", "i1", (test, test), str(message)))
+            checked = self._scalar(ScalarTerm("checked", "i1", (test, test), str(message)))
             self.flow.effects.append(checked.storage)
 
     def _sizes(self, static: Collection[int], dynamic: Collection[ir.Value]) -> Shape:
@@ -163,7 +163,9 @@ class FunctionReader:
         if (array := read_elements(contents)) is None:
             raise self.builder.refuse("the module does not hold the data of this constant")
         if isinstance(contents, ir.DenseElementsAttr) and contents.is_splat:
-            value = Formula("arith.constant", kind, detail=f"value = {contents.get_splat_value()}")
+            value = ScalarTerm(
+                "arith.constant", kind, detail=f"value = {contents.get_splat_value()}"
+            )
             tensor = self.builder.fill(shape, value)
         else:
             tensor = self.builder.create(kind, shape)
@@ -186,18 +188,18 @@ class FunctionReader:
         if not 0 < len(terms) <= _MOST_ELEMENTS:
             raise NoFormulaError
 
-        def choose(at: list[Expr]) -> Formula:
+        def choose(at: list[Expr]) -> ScalarTerm:
             value = terms[0]
             for number, term in enumerate(terms[1:], 1):
                 test = _compare(_EQUAL, at[0], lift(number))
-                value = Formula("arith.select", value.type, (test, term, value))
+                value = ScalarTerm("arith.select", value.type, (test, term, value))
             return value
 
         storage = self.builder.compute([lift(len(terms))], choose).storage
         self.elements[storage] = terms
         return Tensor(storage, self._sizes(op.result.type.shape, ()))
 
-    def _yielded(self, op: ir.OpView, at: list[Expr]) -> Formula:
+    def _yielded(self, op: ir.OpView, at: list[Expr]) -> ScalarTerm:
         return self.scalars.read_block(body_of(op), list(map(index, at)), [])[0]
 
     def _generate(self, op: ir.OpView) -> Tensor:
@@ -272,7 +274,7 @@ class FunctionReader:
             self._sizes, [op.attributes["static_low"], op.attributes["static_high"]], amounts
         )
 
-        def padded(at: list[Expr]) -> Formula:
+        def padded(at: list[Expr]) -> ScalarTerm:
             inner, tests = [each - before for each, before in zip(at, low)], []
             for each, size, before, after in zip(at, source.shape, low, high):
                 tests += [_compare(_AT_LEAST, each, before)] * (not is_natural(-before))
@@ -282,8 +284,8 @@ class FunctionReader:
             element = self.builder.element(source, inner)
             if not tests:
                 return element
-            test = reduce(lambda left, right: Formula("arith.andi", "i1", (left, right)), tests)
-            return Formula("if", element.type, (test, element, self._yielded(op, at)))
+            test = reduce(lambda left, right: ScalarTerm("arith.andi", "i1", (left, right)), tests)
+            return ScalarTerm("if", element.type, (test, element, self._yielded(op, at)))
 
         return self.builder.compute(
             [sum(each, ZERO) for each in zip(low, source.shape, high)], padded

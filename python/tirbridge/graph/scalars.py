@@ -7,7 +7,7 @@ from mlir import ir
 from tirbridge.analysis.expr import ZERO, Expr, lift
 from tirbridge.graph import sizes
 from tirbridge.graph.arithmetic import SIZE_TYPES, evaluate_map, fold
-from tirbridge.graph.terms import Formula, Tensor, access, as_expr, index, read, zero
+from tirbridge.graph.terms import ScalarTerm, Tensor, access, as_expr, index, read, zero
 from tirbridge.ir.structure import is_argument, name_of, owner_of
 
 
@@ -18,19 +18,19 @@ class NoFormulaError(Exception):
 _NO_FLAGS = "#arith.fastmath<none>", "#arith.overflow<none>"
 
 
-def read_element(tensor: Tensor, indices: list[Expr]) -> Formula:
+def read_element(tensor: Tensor, indices: list[Expr]) -> ScalarTerm:
     """A tensor of no elements can be named only where nothing runs."""
     return zero(tensor.storage.type) if ZERO in tensor.shape else read(access(tensor, indices))
 
 
 class ScalarReader:
     def __init__(self) -> None:
-        self.terms: dict[ir.Value, Formula] = {}
+        self.terms: dict[ir.Value, ScalarTerm] = {}
         self.tensors: dict[ir.Value, Tensor] = {}
 
     def read_block(
-        self, block: ir.Block, arguments: list[Formula], loops: list[Expr]
-    ) -> list[Formula]:
+        self, block: ir.Block, arguments: list[ScalarTerm], loops: list[Expr]
+    ) -> list[ScalarTerm]:
         """What it yields. `loops` are the values of `linalg.index`."""
         self.terms.update(zip(block.arguments, arguments))
         *ops, last = block.operations
@@ -44,10 +44,12 @@ class ScalarReader:
         if checks and not values:
             raise NoFormulaError
         for condition, message in reversed(checks):
-            values = [Formula("checked", each.type, (condition, each), message) for each in values]
+            values = [
+                ScalarTerm("checked", each.type, (condition, each), message) for each in values
+            ]
         return values
 
-    def read_op(self, op: ir.OpView, loops: list[Expr] | None = None) -> list[Formula]:
+    def read_op(self, op: ir.OpView, loops: list[Expr] | None = None) -> list[ScalarTerm]:
         """`loops` is None outside a structured op."""
         name, operands = name_of(op), list(op.operands)
         if name == "linalg.index" and loops is not None:
@@ -62,7 +64,7 @@ class ScalarReader:
         if name == "scf.if" and len(op.results):
             then, otherwise = (self.read_block(r.blocks[0], [], loops or []) for r in op.regions)
             test = self.terms[operands[0]]
-            return [Formula("if", a.type, (test, a, b)) for a, b in zip(then, otherwise)]
+            return [ScalarTerm("if", a.type, (test, a, b)) for a, b in zip(then, otherwise)]
         if name in ("affine.apply", "affine.min", "affine.max"):
             values = evaluate_map(op.attributes["map"].value, list(map(self.expr, operands)))
             return [index(reduce(sizes.larger if name == "affine.max" else sizes.smaller, values))]
@@ -76,7 +78,7 @@ class ScalarReader:
         texts = ((key, str(op.attributes[key])) for key in op.attributes if "." not in key)
         attributes = ", ".join(f"{key} = {text}" for key, text in texts if text not in _NO_FLAGS)
         terms = tuple(self.terms[each] for each in operands)
-        return [fold(Formula(name, kind, terms, attributes), is_outside=loops is None)]
+        return [fold(ScalarTerm(name, kind, terms, attributes), is_outside=loops is None)]
 
     def expr(self, value: ir.Value) -> Expr:
         return as_expr(self.terms[value])

@@ -13,7 +13,7 @@ from tirbridge.graph.nodes import Write
 from tirbridge.graph.scalars import NoFormulaError, ScalarReader
 from tirbridge.graph.terms import (
     ONE,
-    Formula,
+    ScalarTerm,
     Shape,
     Tensor,
     access,
@@ -78,7 +78,9 @@ class StructuredReader:
         if not reduced:
             values = self.scalars.read_block(body, elements, at)
             return [self._map(*output, value) for output, value in zip(outputs, values)]
-        elements[-count:] = (Formula("accumulator", t.type, detail=n) for n, t in enumerate(inits))
+        elements[-count:] = (
+            ScalarTerm("accumulator", t.type, detail=n) for n, t in enumerate(inits)
+        )
         values = self.scalars.read_block(body, elements, at)
         results = [builder.create(tensor.storage.type, tensor.shape) for tensor, _ in outputs]
         targets = [access(result, indices) for result, (_, indices) in zip(results, outputs)]
@@ -88,13 +90,13 @@ class StructuredReader:
         # What a sum starts from is added in its epilogue, where it costs nothing.
         builder.add(extents, reduced, [Write(targets[0], values[0], zero(values[0].type))])
         addends = inits[0], builder.element(results[0], outputs[0][1])
-        return [self._map(*outputs[0], Formula(values[0].op, values[0].type, addends))]
+        return [self._map(*outputs[0], ScalarTerm(values[0].op, values[0].type, addends))]
 
-    def _map(self, like: Tensor, indices: list[Expr], value: Formula) -> Tensor:
+    def _map(self, like: Tensor, indices: list[Expr], value: ScalarTerm) -> Tensor:
         return self.builder.compute(like.shape, partial(_renamed, indices, value))
 
 
-def _renamed(indices: list[Expr], value: Formula, at: list[Expr]) -> Formula:
+def _renamed(indices: list[Expr], value: ScalarTerm, at: list[Expr]) -> ScalarTerm:
     if indices == at:
         return value
     loops = {old.atom: new for old, new in zip(indices, at) if old.atom}
@@ -109,7 +111,7 @@ def _stored_loops(tensor: Tensor, indices: list[Expr]) -> set[int | None]:
     return set(loops)
 
 
-def _is_sum(value: Formula) -> bool:
+def _is_sum(value: ScalarTerm) -> bool:
     others = [each for each in value.operands if each.op != "accumulator"]
     is_add = value.op in ("arith.addf", "arith.addi") and len(others) == 1
     return is_add and all(term.op != "accumulator" for term in walk(others))

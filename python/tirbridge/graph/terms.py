@@ -56,7 +56,7 @@ def loop(position: int) -> Atom:
     return Atom("axis", key=position, name=f"i{position}")
 
 
-class Formula:
+class ScalarTerm:
     """Equal terms are one object. `op` is the name of an MLIR op, or one of these:
 
     - `read`, whose `detail` is an `Element`;
@@ -72,12 +72,12 @@ class Formula:
     __slots__ = ("__weakref__", "detail", "op", "operands", "type")
     op: str
     type: str
-    operands: tuple[Formula, ...]
+    operands: tuple[ScalarTerm, ...]
     detail: Any
 
     def __new__(
-        cls, op: str, type: str, operands: tuple[Formula, ...] = (), detail: Hashable = ""
-    ) -> Formula:
+        cls, op: str, type: str, operands: tuple[ScalarTerm, ...] = (), detail: Hashable = ""
+    ) -> ScalarTerm:
         made = super().__new__(cls)
         made.op, made.type, made.operands, made.detail = op, type, operands, detail
         return _TERMS.setdefault((op, type, operands, detail), made)
@@ -89,10 +89,10 @@ class Formula:
         return (self.detail,) if self.op == "index" else ()
 
     @property
-    def children(self) -> tuple[Formula, ...]:
+    def children(self) -> tuple[ScalarTerm, ...]:
         """Its operands, or the terms within its indices."""
         data = (atom.key for expr in self.exprs for atom in expr.atoms if atom.kind == "data")
-        return self.operands or tuple(cast(Iterator[Formula], data))
+        return self.operands or tuple(cast(Iterator[ScalarTerm], data))
 
     def __repr__(self) -> str:
         if self.op == "read":
@@ -100,32 +100,32 @@ class Formula:
         return f"{self.op}({', '.join(map(str, self.operands or [self.detail]))})"
 
 
-_TERMS: WeakValueDictionary[Hashable, Formula] = WeakValueDictionary()
+_TERMS: WeakValueDictionary[Hashable, ScalarTerm] = WeakValueDictionary()
 
 
-def read(element: Element) -> Formula:
-    return Formula("read", element.storage.type, detail=element)
+def read(element: Element) -> ScalarTerm:
+    return ScalarTerm("read", element.storage.type, detail=element)
 
 
-def index(expr: Expr, type: str = "index") -> Formula:
-    return Formula("index", type, detail=expr)
+def index(expr: Expr, type: str = "index") -> ScalarTerm:
+    return ScalarTerm("index", type, detail=expr)
 
 
-def zero(type: str) -> Formula:
+def zero(type: str) -> ScalarTerm:
     if type == "index":
         return index(ZERO)
     value = "false" if type == "i1" else f"{'0' if type[0] == 'i' else '0.000000e+00'} : {type}"
-    return Formula("arith.constant", type, detail=f"value = {value}")
+    return ScalarTerm("arith.constant", type, detail=f"value = {value}")
 
 
-def as_expr(term: Formula) -> Expr:
+def as_expr(term: ScalarTerm) -> Expr:
     """A term of type `index`, as a subscript."""
     return cast(Expr, term.detail) if term.op == "index" else Atom("data", key=term).expr
 
 
-def walk(roots: Iterable[Formula]) -> list[Formula]:
+def walk(roots: Iterable[ScalarTerm]) -> list[ScalarTerm]:
     """Each term once, after all that it needs."""
-    seen: dict[Formula, None] = {}
+    seen: dict[ScalarTerm, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         term, is_ready = stack.pop()
@@ -138,17 +138,17 @@ def walk(roots: Iterable[Formula]) -> list[Formula]:
 
 
 def rewrite(
-    roots: Iterable[Formula],
+    roots: Iterable[ScalarTerm],
     on_expr: Callable[[Expr], Expr] = lambda expr: expr,
-    on_read: Callable[[Element], Formula] = read,
-    on_op: Callable[[Formula], Formula] = lambda term: term,
-) -> dict[Formula, Formula]:
+    on_read: Callable[[Element], ScalarTerm] = read,
+    on_op: Callable[[ScalarTerm], ScalarTerm] = lambda term: term,
+) -> dict[ScalarTerm, ScalarTerm]:
     """What each term becomes. `on_read` sees indices that `on_expr` has changed."""
-    new: dict[Formula, Formula] = {}
+    new: dict[ScalarTerm, ScalarTerm] = {}
 
     def change(expr: Expr) -> Expr:
         expr = on_expr(expr)
-        data = {a: as_expr(new[cast(Formula, a.key)]) for a in expr.atoms if a.kind == "data"}
+        data = {a: as_expr(new[cast(ScalarTerm, a.key)]) for a in expr.atoms if a.kind == "data"}
         return expr.replace(data.get) if data else expr
 
     for term in walk(roots):
@@ -160,6 +160,6 @@ def rewrite(
             operands = tuple(new[each] for each in term.operands)
             is_same = operands == term.operands
             new[term] = on_op(
-                term if is_same else Formula(term.op, term.type, operands, term.detail)
+                term if is_same else ScalarTerm(term.op, term.type, operands, term.detail)
             )
     return new

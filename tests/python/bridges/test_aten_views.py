@@ -39,7 +39,7 @@ def slices(x):
         x[:, m // 2 :],
         x[:, m - 4 : m - 1],
         x[:, -1],
-        x[:, m // 2],
+        x.select(1, m // 2),
         x.split([1, m - 1], 1),
         x[..., :4].chunk(2, -1),
         x[..., :3].unbind(-1),
