@@ -9,7 +9,8 @@ import torch
 
 from tirbridge.bridges.torch.builder import LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue
-from tirbridge.bridges.torch.scalars import DType, ScalarValue, is_float
+from tirbridge.bridges.torch.ops.table import require
+from tirbridge.bridges.torch.scalars import DType, ScalarValue, is_float, maximum, minimum
 from tirbridge.bridges.torch.sizes import Shape
 
 _Item = TypeVar("_Item")
@@ -97,6 +98,25 @@ class ReducedAxes:
         """The mean, and the sum of squared distances from it, which cannot cancel."""
         mean = b.map(lambda total: total / self.count, self.reduce(b, lambda at: x[at].widened()))
         return mean, self.reduce(b, lambda at: squared(x[at].widened() - mean[self.outer(at)]))
+
+    def norm(self, b: LinalgBuilder, element: Callable[[Any], ScalarValue], p: float) -> Any:
+        """The `p`-norm of `element(at)`."""
+        require(isinstance(p, int | float), "its order is symbolic")
+
+        def term(at: list[ScalarValue]) -> Any:
+            x = element(at)
+            if p == 0:
+                return (x != 0).to(x.dtype)
+            if p == 2:
+                return squared(x)
+            return abs(x) if p == 1 or math.isinf(p) else abs(x).math("powf", p)
+
+        if math.isinf(p):
+            return self.reduce(b, term, *((maximum, 0) if p > 0 else (minimum, math.inf)))
+        total = self.reduce(b, term)
+        if p in (0, 1):
+            return total
+        return b.map(lambda x: x.math("sqrt") if p == 2 else x.math("powf", 1 / p), total)
 
 
 def squared(x: ScalarValue) -> Any:

@@ -8,7 +8,7 @@ import torch
 from tirbridge.bridges.torch.builder import Indices, LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue
 from tirbridge.bridges.torch.ops.axes import replaced, with_axis
-from tirbridge.bridges.torch.ops.table import lowers, require
+from tirbridge.bridges.torch.ops.table import borrow, lowers, require
 from tirbridge.bridges.torch.scalars import (
     ScalarValue,
     minimum,
@@ -78,6 +78,9 @@ def _gather(
         return b.empty(indices.shape, x.dtype)
     x = with_axis(b, x)
     return b.compute(indices.shape, lambda *i: x[replaced(i or [0], dim, indices[i])])
+
+
+borrow("grid_sampler_2d")
 
 
 @lowers("searchsorted.Tensor searchsorted.Scalar")

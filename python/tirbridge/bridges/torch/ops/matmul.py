@@ -1,16 +1,14 @@
 """Products of matrices, and distances between their rows."""
 
-import math
 from typing import Any
 
 import torch
 
 from tirbridge.bridges.torch.builder import Indices, LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue
-from tirbridge.bridges.torch.ops.axes import squared
-from tirbridge.bridges.torch.ops.table import lowers
-from tirbridge.bridges.torch.scalars import INDEX, ScalarValue, maximum, opmath
-from tirbridge.bridges.torch.sizes import Shape
+from tirbridge.bridges.torch.ops.axes import ReducedAxes
+from tirbridge.bridges.torch.ops.table import borrow, decomposes, lowers
+from tirbridge.bridges.torch.scalars import INDEX, ScalarValue, opmath
 
 
 @lowers("mm bmm mv dot vdot _int_mm")
@@ -50,29 +48,13 @@ def _addbmm(
     return _add(b, bias, b.reduce(b.out.shape, x.shape[::2], term), **scales)
 
 
-def _distances(b: LinalgBuilder, shape: Shape, length: Any, difference: Any, p: float) -> Any:
-    """The `p`-norm of `difference(i, k)` over `k`."""
-
-    def term(i: Indices, r: Indices) -> Any:
-        x = difference(i, *r)
-        if p == 0:
-            return (x != 0).to(x.dtype)
-        return squared(x) if p == 2 else abs(x) if p in (1, math.inf) else abs(x).math("powf", p)
-
-    if p == math.inf:
-        return b.reduce(shape, [length], term, maximum)
-    total = b.reduce(shape, [length], term)
-    if p in (0, 1):
-        return total
-    return b.map(lambda x: x.math("sqrt") if p == 2 else x.math("powf", 1 / p), total)
-
-
 @lowers("_cdist_forward")
 def _cdist(b: LinalgBuilder, x: TensorValue, y: TensorValue, p: float, _mode: int | None) -> Any:
-    def difference(i: Indices, k: ScalarValue) -> Any:
-        return x.at([*i[:-1], k]).widened() - y.at([*i[:-2], i[-1], k]).widened()
+    def difference(at: Indices) -> Any:
+        *batch, row, column, k = at
+        return x.at([*batch, row, k]).widened() - y.at([*batch, column, k]).widened()
 
-    return _distances(b, b.out.shape, x.shape[-1], difference, p)
+    return ReducedAxes([*b.out.shape, x.shape[-1]], -1).norm(b, difference, p)
 
 
 @lowers("_pdist_forward")
@@ -87,7 +69,21 @@ def _pdist(b: LinalgBuilder, x: TensorValue, p: float) -> Any:
 
     first, second = b.compute(b.out.shape, pair, torch.int64)
 
-    def difference(i: Indices, k: ScalarValue) -> Any:
-        return x[first[i], k].widened() - x[second[i], k].widened()
+    def difference(at: Indices) -> Any:
+        return x[first[at[0]], at[1]].widened() - x[second[at[0]], at[1]].widened()
 
-    return _distances(b, b.out.shape, x.shape[1], difference, p)
+    return ReducedAxes([*b.out.shape, x.shape[1]], -1).norm(b, difference, p)
+
+
+@decomposes("_trilinear")
+def _trilinear(*arguments: Any) -> Any:
+    """The product of three tensors, each given the dimensions that it lacks, and then a sum."""
+    factors, missing, summed = list(arguments[:3]), arguments[3:6], arguments[6]
+    for at, dims in enumerate(missing):
+        for dim in sorted(dims):
+            factors[at] = factors[at].unsqueeze(dim)
+    product = factors[0] * factors[1] * factors[2]
+    return product.sum(summed) if summed else product
+
+
+borrow("dist")

@@ -8,7 +8,7 @@ import torch
 from tirbridge.bridges.torch.builder import Indices, LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue
 from tirbridge.bridges.torch.ops.axes import ReducedAxes, squared
-from tirbridge.bridges.torch.ops.table import lowers
+from tirbridge.bridges.torch.ops.table import borrow, lowers
 from tirbridge.bridges.torch.scalars import ScalarValue, maximum, opmath, where
 from tirbridge.bridges.torch.sizes import Shape, Size, floor_div
 
@@ -108,6 +108,9 @@ def _batch_norm(
         return old.widened() * (1 - momentum) + new * momentum
 
     return y, mean, scale, *(b.map(blend, *pair) for pair in zip(running, [mean, variance]))
+
+
+borrow("_batch_norm_with_update_functional")
 
 
 def exponentials(

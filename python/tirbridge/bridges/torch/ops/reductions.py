@@ -46,6 +46,13 @@ def _mean(
     return b.map(operator.truediv, _sum(b, x, dims, keepdim), ReducedAxes(x.shape, dims).count)
 
 
+@lowers("linalg_vector_norm")
+def _norm(b: LinalgBuilder, x: TensorValue, p: float, dims: Dims, keepdim: bool, **_: Any) -> Any:
+    return ReducedAxes(x.shape, dims, keepdim).norm(
+        b, lambda at: x[at].to(b.out.dtype).widened(), p
+    )
+
+
 def _test(
     is_all: bool, b: LinalgBuilder, x: TensorValue, dims: Dims = None, keepdim: bool = False
 ) -> Any:

@@ -9,7 +9,7 @@ import torch
 
 from tirbridge.bridges.torch.builder import Indices, LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue
-from tirbridge.bridges.torch.ops.table import lowers, require
+from tirbridge.bridges.torch.ops.table import borrow, lowers, require
 from tirbridge.bridges.torch.scalars import INDEX, guarded, maximum, minimum, scalar, where, width
 from tirbridge.bridges.torch.sizes import Shape, Size, is_known, larger, plain, smaller
 
@@ -124,6 +124,9 @@ def _slice(
 ) -> TensorValue:
     length = b.out.shape[dim]
     return _part(b, x, dim, _start_of(start, end, step, x.shape[dim], length), length, step)
+
+
+borrow("narrow_copy")
 
 
 @lowers("select.int select_copy.int")
