@@ -1,4 +1,5 @@
 #include "Runtime/Arena.h"
+#include "Runtime/Pages.h"
 #include "Runtime/Shelf.h"
 
 #include <algorithm>
@@ -9,7 +10,6 @@ using namespace tirbridge;
 
 namespace {
 
-constexpr int64_t kHugePage = int64_t(2) << 20;
 /// An arena shrinks after so many calls in a row have used under a quarter.
 constexpr int64_t kMostSmallCalls = 1024;
 
@@ -92,7 +92,7 @@ std::unique_ptr<Arena> Arena::borrow(int64_t bytes) {
   if (memory == MAP_FAILED)
     return nullptr;
   if (bytes >= kHugePage / 2)
-    madvise(memory, arena->capacity, MADV_HUGEPAGE);
+    adviseHugePages(memory, arena->capacity);
   arena->first = static_cast<char *>(memory);
   return arena;
 }

@@ -5,6 +5,7 @@
 #include "Runtime/Arena.h"
 #include "Runtime/Arguments.h"
 #include "Runtime/Executor.h"
+#include "Runtime/Pages.h"
 #include "Runtime/Shelf.h"
 #include "Runtime/ThreadPool.h"
 
@@ -179,7 +180,10 @@ public:
 private:
   int64_t getBytes(int64_t buffer) const { return values[model.bytes[buffer]]; }
 
-  /// Kernels take dense arrays that are aligned to their elements.
+  bool isOnCpu() const { return model.device[1] == kCpu; }
+
+  /// Kernels take dense arrays, which only a CPU reads from any address. The
+  /// weights of a checkpoint that is mapped into memory may be at an odd one.
   bool needsCopy(const Argument &argument, const int64_t *slots) const {
     if (!argument.isStrided || getBytes(argument.buffer) == 0)
       return false;
@@ -189,7 +193,8 @@ private:
     for (int64_t axis = argument.rank; axis-- > 0; dense *= sizes[axis])
       if (sizes[axis] > 1 && strides[axis] != dense)
         return true;
-    return (slots[argument.slot] & (argument.elementBytes - 1)) != 0;
+    return !isOnCpu() &&
+           (slots[argument.slot] & (argument.elementBytes - 1)) != 0;
   }
 
   bool record(Failure &failure) {
@@ -242,6 +247,9 @@ private:
         first = std::exchange(spare,
                               spare + alignInArena(getBytes(argument.buffer)));
       }
+      // A large result is fresh memory, and would fault on every page.
+      if (!argument.isStrided && isOnCpu())
+        adviseHugePages(first, getBytes(argument.buffer));
       execution.move(argument.buffer, first);
     }
     size_t failed = execution.runInOrder(failure);

@@ -2,6 +2,7 @@
 // a small kernel more than its work does.
 
 #include "Runtime/Failure.h"
+#include "Runtime/Pages.h"
 #include "Runtime/Runtime.h"
 
 #include <algorithm>
@@ -13,6 +14,8 @@ namespace {
 constexpr size_t kAlignment = 64;
 constexpr size_t kMostKeptBuffers = 64;
 constexpr size_t kMostKeptBytes = size_t(128) << 20;
+/// On small pages, so much would fall unevenly on the sets of a cache.
+constexpr size_t kLeastHugeBytes = size_t(256) << 10;
 
 struct ScratchBuffer {
   void *address;
@@ -58,6 +61,12 @@ void tirbridge::releaseScratch(size_t count) {
 
 void *_mlir_memref_to_llvm_aligned_alloc(size_t alignment, size_t bytes) {
   Scratch &own = scratch;
+  size_t boundary = std::max(alignment, kAlignment);
+  bool isHuge = bytes >= kLeastHugeBytes && bytes <= kMostKeptBytes;
+  if (isHuge) {
+    boundary = std::max<size_t>(boundary, tirbridge::kHugePage);
+    bytes = (bytes + boundary - 1) & -boundary;
+  }
   auto fits = std::find_if(
       own.kept.rbegin(), own.kept.rend(), [&](ScratchBuffer buffer) {
         return buffer.bytes >= bytes && buffer.bytes / 2 <= bytes &&
@@ -68,10 +77,12 @@ void *_mlir_memref_to_llvm_aligned_alloc(size_t alignment, size_t bytes) {
     buffer = *fits;
     own.keptBytes -= buffer.bytes;
     own.kept.erase(std::next(fits).base());
-  } else if (posix_memalign(&buffer.address, std::max(alignment, kAlignment),
+  } else if (posix_memalign(&buffer.address, boundary,
                             std::max(bytes, kAlignment)) != 0) {
     tirbridge::fail("MemoryError", "cannot allocate %zu bytes of scratch",
                     bytes);
+  } else if (isHuge) {
+    tirbridge::adviseHugePages(buffer.address, static_cast<int64_t>(bytes));
   }
   own.live.push_back(buffer);
   return buffer.address;

@@ -65,14 +65,14 @@ class CompiledGraph:
         """
         arrays = self._read_weights(weights)
         if (setup := self._setup).program.results:
-            packed = pack_weights(setup.forms, dict(enumerate(arrays)))
+            packed = pack_weights(setup.program, setup.forms, dict(enumerate(arrays)))
             arrays += Model(setup.program, setup.code, packed).run([])
             del packed
         main = self._main
         forms = [form._replace(weight=self._sources[form.weight]) for form in main.forms]
         needed = {form.weight: arrays[form.weight] for form in forms}
         del arrays
-        packed = pack_weights(forms, needed, range(len(weights) if copy else 0))
+        packed = pack_weights(main.program, forms, needed, range(len(weights) if copy else 0))
         return Model(main.program, main.code, packed, self._explanation)
 
     def explain(self) -> str:

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-import numpy as np
-
-from tirbridge.runtime.arrays import Array, empty_aligned
+from tirbridge.runtime.arrays import Array
 from tirbridge.runtime.calls import Packing, Signature, Size
 from tirbridge.runtime.programs import KernelCall, ModelProgram, ShapedBuffer
+from tirbridge.runtime.slabs import Slab
 
 
 class WeightForm(NamedTuple):
@@ -60,32 +59,30 @@ def lay_out_weights(
 
 
 def pack_weights(
-    forms: Sequence[WeightForm], arrays: dict[int, Array], borrowed: Sequence[int] = ()
+    program: ModelProgram,
+    forms: Sequence[WeightForm],
+    arrays: dict[int, Array],
+    borrowed: Sequence[int] = (),
 ) -> list[Array]:
     """An array for each form. None shares memory with the weights that are `borrowed`.
 
     Each weight leaves `arrays` after its last form, so that it can be freed before the next.
     """
     left, packed = Counter(form.weight for form in forms), []
+    slab = Slab(program.buffers[at] for at in program.weights)
     for weight, packings in forms:
         left[weight] -= 1
         array = arrays[weight] if left[weight] else arrays.pop(weight)
         if packings:
-            array = _pack(array, packings)
+            array = _pack(array, packings, slab)
         elif weight in borrowed or not array.flags.c_contiguous:
-            array = _copy(array)
+            array = slab.copy(array)
         packed.append(array)
     return packed
 
 
-def _pack(array: Array, packings: Sequence[Packing]) -> Array:
+def _pack(array: Array, packings: Sequence[Packing], slab: Slab) -> Array:
     # It imports isl, which a model with no packed weights can do without.
     from tirbridge.layout.parameter_layout import ParameterLayout
 
-    return cast(Array, ParameterLayout(packings).map_array(array.reshape(packings[0].shape)))
-
-
-def _copy(array: Array) -> Array:
-    copy = empty_aligned(array.shape, array.dtype)
-    np.copyto(copy, array)
-    return copy
+    return ParameterLayout(packings)._pack(array.reshape(packings[0].shape), slab.allocate)

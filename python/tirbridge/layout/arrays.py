@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ from tirbridge.layout.index import HIGHEST_RANK, count_of, describe
 from tirbridge.runtime.arrays import Array, view_as_numpy
 
 Axes = tuple[int, ...]
+Allocate = Callable[[Sequence[int], np.dtype[Any]], Array]
 
 _ALIGNMENT = 64
 # Past this many strided copies, indexing is no slower.
@@ -155,7 +156,7 @@ def read_array(value: Any) -> Array:
     return array
 
 
-def _allocate(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+def allocate_aligned(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     size = math.prod(shape) * dtype.itemsize
     try:
         memory = np.empty(size + _ALIGNMENT, np.uint8)
@@ -220,13 +221,19 @@ def _pad(plan: _CopyPlan, result: Array, pad_value: Any) -> None:
     result[places] = values
 
 
-def pack(index_map: BaseMap, array: Any, pad_value: Any, symbolic: Axes = ()) -> Array:
+def pack(
+    index_map: BaseMap,
+    array: Any,
+    pad_value: Any,
+    symbolic: Axes = (),
+    allocate: Allocate = allocate_aligned,
+) -> Array:
     source = read_array(array)
     if source.ndim != index_map.ndim:
         takes = count_of(index_map.ndim)
         raise LayoutError(f"the map takes {takes}, but the array has shape {source.shape}")
     plan = _plan(index_map, source.shape, symbolic)
-    result = _allocate(plan.new_shape, source.dtype)
+    result = allocate(plan.new_shape, source.dtype)
     if result.size > source.size:
         _pad(plan, result, pad_value)
     plan.move(source, result, packing=True)
@@ -240,6 +247,6 @@ def unpack(index_map: BaseMap, array: Any, shape: Sequence[int], symbolic: Axes 
             f"the map takes the shape {plan.shape} to {plan.new_shape}, "
             f"but the array has shape {source.shape}"
         )
-    result = _allocate(shape, source.dtype)
+    result = allocate_aligned(shape, source.dtype)
     plan.move(result, source, packing=False)
     return result

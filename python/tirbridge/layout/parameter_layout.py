@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tirbridge.analysis.expr import Expr, lift
 from tirbridge.errors import LayoutError
-from tirbridge.layout.arrays import Axes, pack, read_array, unpack
+from tirbridge.layout.arrays import Allocate, Axes, allocate_aligned, pack, read_array, unpack
 from tirbridge.layout.index_map import IndexMap
 from tirbridge.layout.proofs import mapped_shape
 from tirbridge.layout.text import from_text
@@ -57,11 +57,15 @@ class ParameterLayout(IndexMap):
 
     def map_array(self, array: Any, pad_value: Any = None) -> NDArray[Any]:
         """What the kernel takes in place of `array`, by default padded as the schedule said."""
+        return self._pack(array, allocate_aligned, pad_value)
+
+    def _pack(self, array: Any, allocate: Allocate, pad_value: Any = None) -> NDArray[Any]:
         result = read_array(array)
         self._check(result.shape)
         for stage in self._stages:
             pad = stage.pad_value if pad_value is None else pad_value
-            result = pack(stage.index_map, result, pad, stage.symbolic)
+            own = allocate if stage is self._stages[-1] else allocate_aligned
+            result = pack(stage.index_map, result, pad, stage.symbolic, own)
         return result
 
     def unmap_array(self, array: Any, shape: Sequence[int] | None = None) -> NDArray[Any]:

@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from tirbridge.runtime.arena import describe_arena
-from tirbridge.runtime.arrays import Array, empty_aligned, evaluate, view_as_numpy
+from tirbridge.runtime.arrays import Array, evaluate, view_as_numpy
 from tirbridge.runtime.calls import describe
 from tirbridge.runtime.model_calls import Runner, Weights
 from tirbridge.runtime.nesting import Interface, Slot, from_json, list_slots, to_json
 from tirbridge.runtime.pickles import dump_parts, load_parts
 from tirbridge.runtime.programs import ModelProgram
+from tirbridge.runtime.slabs import Slab
 from tirbridge.runtime.stages import StageCode
 from tirbridge.runtime.tables import find_sources
 
@@ -36,14 +37,8 @@ def _read_weights(program: ModelProgram, given: Sequence[Any]) -> Weights:
                 f"the weight `{buffer.name}` must be {buffer.dtype}{shape}, "
                 f"but got {array.dtype}{array.shape}"
             )
-        arrays.append(array if array.flags.c_contiguous and array.flags.aligned else _copy(array))
+        arrays.append(np.asarray(array, order="C"))
     return Weights(arrays)
-
-
-def _copy(array: Array) -> Array:
-    copied = empty_aligned(array.shape, array.dtype.name)
-    copied[...] = array
-    return copied
 
 
 def _name_inputs(runner: Runner) -> Interface:
@@ -154,4 +149,5 @@ class Model:
 
 def _unpickle(version: str, data: bytes, weights: Sequence[Array]) -> Model:
     program, code, notes = load_parts("model", version, data)
-    return Model._restore(program, code, list(map(_copy, weights)), notes)
+    slab = Slab(program.buffers[at] for at in program.weights)
+    return Model._restore(program, code, list(map(slab.copy, weights)), notes)

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tirbridge.errors import CompileError, Error
-from tirbridge.runtime.arrays import Array, empty_aligned
+from tirbridge.runtime.arrays import Array
 from tirbridge.runtime.calls import address_of
 from tirbridge.runtime.files import write_together
 from tirbridge.runtime.library import LibraryFile, load_library, read_manifest, write_model_manifest
@@ -24,6 +24,7 @@ from tirbridge.runtime.programs import (
     ShapedBuffer,
     SizeCheck,
 )
+from tirbridge.runtime.slabs import Slab
 from tirbridge.runtime.stages import STAGE_PREFIX, StageCode
 from tirbridge.runtime.tables import Table
 from tirbridge.runtime.threads import size_pool
@@ -145,7 +146,7 @@ def write_model(
 def _read_weights(file: LibraryFile, program: ModelProgram) -> tuple[list[Array], dict[str, Any]]:
     from safetensors import SafetensorError, safe_open
 
-    path, arrays = weights_path(file.name), []
+    path = weights_path(file.name)
     if not os.path.isfile(path):
         raise Error(f"{file.name} needs its weights, and there is no {path}")
     try:
@@ -154,10 +155,8 @@ def _read_weights(file: LibraryFile, program: ModelProgram) -> tuple[list[Array]
             notes = json.loads(text := metadata.get(_KEY, "{}"))
             if notes.get("library") != file.manifest["checksum"]:
                 raise Error(f"{path} holds the weights of another model than {file.name}")
-            for name in _name_weights(program):
-                array = stored.get_tensor(name)
-                arrays.append(empty_aligned(array.shape, array.dtype.name))
-                arrays[-1][...] = array
+            slab = Slab(program.buffers[at] for at in program.weights)
+            arrays = [slab.copy(stored.get_tensor(name)) for name in _name_weights(program)]
     except (SafetensorError, AttributeError, TypeError, ValueError) as error:
         raise Error(f"{path} is damaged or cut short: {error!s:.200}") from None
     if _checksum(text, arrays) != metadata.get("checksum"):
