@@ -60,7 +60,7 @@ tir_compile_together(Conversion "Conversion|Pipelines")
 
 add_library(Tirbridge SHARED
   Bindings/Api.cpp Bindings/MachineCode.cpp Bindings/Optimize.cpp Bindings/Snapshot.cpp
-  Bindings/NarrowAccesses.cpp Bindings/NibbleTables.cpp Bindings/OldCpus.cpp
+  Bindings/NarrowAccesses.cpp Bindings/NibbleTables.cpp Bindings/Scalings.cpp Bindings/OldCpus.cpp
   Bindings/TileRegisters.cpp)
 set_target_properties(Tirbridge PROPERTIES UNITY_BUILD ON)
 target_link_libraries(Tirbridge PRIVATE TirObjects "${MLIR_PYTHON_CAPI}" "${LLVM_SHARED}")

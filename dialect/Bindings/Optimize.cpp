@@ -2,6 +2,7 @@
 #include "Bindings/NarrowAccesses.h"
 #include "Bindings/NibbleTables.h"
 #include "Bindings/OldCpus.h"
+#include "Bindings/Scalings.h"
 #include "Bindings/TileRegisters.h"
 
 #include "llvm/Analysis/AliasAnalysis.h"
@@ -301,6 +302,8 @@ void tirbridge::optimize(llvm::Module &module, llvm::TargetMachine &machine,
   }
   llvm::for_each(module, optimizeOnce);
   annotate(module);
+  for (llvm::Function &function : module)
+    useScaleInstructions(function, machine);
   expandMissingInstructions(module, machine);
   for (llvm::Function *function :
        llvm::to_vector(llvm::make_pointer_range(module)))

@@ -64,6 +64,9 @@ public:
 
   Value exp(Value x) {
     auto [result, exponent] = splitExp(within(x, format.expLimit));
+    // A product that underflows takes Intel's cores a hundred cycles, and half
+    // of the scores under a causal mask would.
+    result = choose(Predicate::OLT, x, byType(-104, -746), number(0), result);
     return scale(result, exponent);
   }
 

@@ -6,6 +6,7 @@ from mlir import ir
 
 from tirbridge.analysis.expr import Atom, Expr
 from tirbridge.compiler.signatures import to_size
+from tirbridge.graph.broadcasts import separate_broadcasts
 from tirbridge.graph.coalescing import coalesce
 from tirbridge.graph.folding import find_constants, fold
 from tirbridge.graph.fusion import Group, fuse
@@ -97,7 +98,9 @@ def lower_graph(module: ir.Module, frozen: Collection[int], target: Target) -> O
     separate_results(flow)
     drop_unused(flow)
     # An index that is computed, as by `arange`, makes a plain copy of a gather once it is inlined.
-    for _ in range(2):
+    for is_last in False, True:
+        if is_last:
+            separate_broadcasts(flow)
         inline(flow, find_constants(flow))
         drop_unused(flow)
     update_in_place(flow)

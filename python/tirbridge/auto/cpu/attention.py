@@ -25,8 +25,8 @@ LEAST_QUERIES = 4
 _MOST_VECTORS, _MOST_ROWS = 4, 12
 # A symbolic edge gets a copy of the tile for each of its sizes.
 _SYMBOLIC_VECTORS, _MOST_SYMBOLIC_ROWS = 2, 6
-# So many rows of values stay in the cache for all the queries, however far apart they lie.
-_DEPTH = 128
+# The scores of so many keys stay in the first-level cache for all the features of the values.
+_DEPTH = 64
 # An epilogue with more instructions than this is not worth a copy for each row of a tile.
 _LIGHT = 12
 
@@ -80,7 +80,7 @@ def _count_rows(machine: Machine, vectors: int, size: int | None) -> int:
     most = max(min(fits, _MOST_ROWS if size else _MOST_SYMBOLIC_ROWS), 1)
     if not size:
         return most
-    even = (n for n in range(most, most // 2, -1) if size % n == 0)
+    even = (n for n in range(most, most * 3 // 4, -1) if size % n == 0)
     return next(even, math.ceil(size / math.ceil(size / most)))
 
 
@@ -141,31 +141,26 @@ def _size(nest: Nest, axis: int) -> int | None:
     return nest.axes[axis].size if nest.axes[axis].is_constant else None
 
 
-def _tile_product(machine: Machine, block: Block, is_ragged: bool = False) -> None:
-    """Its sums are in registers, with lanes along its output. Its rows may be ragged."""
+def _tile_product(machine: Machine, block: Block) -> None:
+    """Its sums are in registers, with the queries in their lanes."""
     sch, nest = machine.sch, machine.read(block)
     if (lane := output_axis(nest)) is None:
         raise DeclinedError("its products are too small for vectors")
-    lanes, others = machine.lanes(nest), [at for at in nest.spatial if at != lane]
-    vectors = _count_vectors(machine, nest.axes[lane].size, lanes)[0]
-    vectors = vectors if nest.axes[lane].is_constant else _SYMBOLIC_VECTORS
-    columns, vector = _split(machine, nest.axes[lane].loop, _size(nest, lane), vectors * lanes)
+    others = [at for at in nest.spatial if at != lane]
     bands, rows = list[Loop](), list[Loop]()
     if others:
         size = _size(nest, row := others.pop())
-        count = _count_rows(machine, vectors, size)
-        if is_ragged and count > _MOST_SYMBOLIC_ROWS:
-            count = _MOST_SYMBOLIC_ROWS
+        count = _count_rows(machine, math.ceil(nest.axes[lane].size / machine.lanes(nest)), size)
         bands, rows = _split(machine, nest.axes[row].loop, size, count)
     deepest, *inner = nest.reduced
     size, step = _size(nest, deepest), math.ceil(_DEPTH / nest.count(inner))
     is_cut = bool(bands) and (size is None or size > 2 * step)
     cuts, sums = _split(machine, nest.axes[deepest].loop, size if is_cut else 1, step)
     sums += nest.loops(inner)
-    sch.reorder(*nest.loops(others), *columns, *cuts, *bands, *sums, *rows, *vector)
+    sch.reorder(*nest.loops(others), *cuts, *bands, *sums, *rows, nest.axes[lane].loop)
     for loop in rows:
         sch.unroll(loop)
-    sch.vectorize(*vector)
+    sch.vectorize(nest.axes[lane].loop)
     if nest.has_init:
         sch.decompose_reduction(block, [*cuts, *sums][0])
 
@@ -224,6 +219,12 @@ def _make_tasks(machine: Machine, chain: Chain, step: int) -> list[Loop]:
 def schedule_attention(machine: Machine, subject: Subject) -> Outcome:
     sch, chain = machine.sch, find_chain([subject.nest, *subject.others])
     assert chain is not None
+    absorbed = tuple(nest for nest, _ in chain.stages[1:])
+    if (last := chain.group.root).is_contraction:
+        # Its results have to be turned over, which a stage after it does.
+        drain = sch.cache_write(last.block, last.outputs[0].name, "global")
+        chain = find_chain([*(machine.read(n.block) for n, _ in chain.stages), machine.read(drain)])
+        assert chain is not None
     nests = [nest for nest, _ in chain.stages]
     (first, axis), root = chain.stages[0], chain.group.root
     second = next(nest for nest in nests[1:] if nest.is_contraction)
@@ -235,7 +236,7 @@ def schedule_attention(machine: Machine, subject: Subject) -> Outcome:
         raise DeclinedError("it is better with its keys in lanes")
     step, copies = _count_queries(machine, chain), list[tuple[Block, bool]]()
     shared, inside = chain.group.shared, {use.name for nest in nests for use in nest.outputs}
-    between = [(nest, own) for nest, own in chain.stages if nest is not second and nest is not root]
+    between = chain.stages[:-1]
     for nest, own in between:
         # What the heads have in common, such as a mask, is turned over once for them all.
         batches = {axes[at] for n, axes in chain.group.members if n is nest for at in shared}
@@ -244,8 +245,6 @@ def schedule_attention(machine: Machine, subject: Subject) -> Outcome:
     for nest, own in between:
         for use in nest.outputs:
             _move_last(machine, nest.block, use, own)
-    if (column := output_axis(second)) is not None:
-        copies += [(copy, True) for copy, _ in _transpose_inputs(machine, second, column, inside)]
 
     outer = _make_tasks(machine, chain, step)
     for nest in nests[-2:0:-1]:
@@ -259,12 +258,10 @@ def schedule_attention(machine: Machine, subject: Subject) -> Outcome:
     _tile_product(machine, first.block)
     for nest, _ in between[1:]:
         if nest is not epilogue:
-            _vectorize_queries(machine, nest.block)
-    _tile_product(machine, second.block, is_ragged=not first.axes[axis].is_constant)
-    if root is not second:
-        last = replace(machine.read(root.block), is_nested=True)
-        apply_first(machine, [schedule_elementwise], Subject(last))
+            (_tile_product if nest is second else _vectorize_queries)(machine, nest.block)
+    last = replace(machine.read(root.block), is_nested=True)
+    apply_first(machine, [schedule_elementwise], Subject(last))
     if has_work_to_share(nests):
         extents = (sch.get(loop).extent for loop in outer)
         machine.share(outer, [2 if isinstance(each, str) else each for each in extents])
-    return Outcome(f"{step} of {first.axes[axis].name} at a time, one in each lane", (*nests[1:],))
+    return Outcome(f"{step} of {first.axes[axis].name} at a time, one in each lane", absorbed)

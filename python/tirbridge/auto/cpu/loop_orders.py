@@ -42,6 +42,8 @@ class LoopOrders:
         step = nest.count(nest.reduced) // size * columns * max((t.width for t in terms), default=1)
         fits = max(self._machine.target.caches.l2 // 2 // step, 1)
         found = [fits, *([fits // 2, fits // 4, fits // 8, fits // 16] if is_all else [])]
+        # Nothing hides the wait for the first panel of a constant, so a small one may be better.
+        found += [fits // 4, fits // 16] * bool(kernel.tiled - kernel.packed)
         even = (ceildiv(ceildiv(size, ceildiv(size, max(n, 1))), unit) * unit for n in found)
         return [each for each in dict.fromkeys(even) if each < size]
 
