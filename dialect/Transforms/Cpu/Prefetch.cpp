@@ -341,10 +341,14 @@ private:
   int64_t visitLoop(scf::ForOp loop, const IndexExpr &before) {
     std::optional<int64_t> trips = getConstantIntValue(loop.getUpperBound());
     if (std::optional<Sweep> sweep = findWeights(analysis, loop)) {
-      if (!trips || !belongs(*sweep))
+      // The last block of a sum may be shorter than the others.
+      IndexAnalysis bounds(loop);
+      if (!trips)
+        trips = bounds.maximum(bounds.read(loop.getUpperBound()));
+      if (!trips || *trips > kMostTrips || !belongs(*sweep))
         return 0;
       readers.push_back({loop, *sweep, before});
-      return std::clamp<int64_t>(*trips, 0, kMostTrips) * sweep->width;
+      return std::max<int64_t>(*trips, 0) * sweep->width;
     }
     size_t first = readers.size();
     int64_t each = std::min<int64_t>(visit(*loop.getBody(), before), INT32_MAX);

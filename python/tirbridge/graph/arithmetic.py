@@ -1,6 +1,6 @@
 """Folds integer arithmetic on loop variables and sizes into index expressions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
 from mlir import ir
@@ -45,6 +45,7 @@ _COMPARISONS: list[Callable[[Expr], Expr]] = [
     lambda by: sizes.flag(by - 1),
     sizes.flag,
 ]
+EQUAL, _LESS, _AT_LEAST = 0, 2, 5
 SIZE_TYPES = "index", "i64"
 _MOST_ATOMS = 40
 # With factors below this, a sum of loop variables does not wrap.
@@ -55,6 +56,21 @@ def evaluate_map(affine_map: ir.AffineMap, operands: list[Expr]) -> list[Expr]:
     return read_affine_map(
         affine_map, lift, operands.__getitem__, lambda name, a, b: _ARITHMETIC[name](a, b)
     )
+
+
+def comparison(predicate: int, left: Expr, right: Expr) -> ScalarTerm:
+    return ScalarTerm(
+        "arith.cmpi", "i1", (index(left), index(right)), f"predicate = {predicate} : i64"
+    )
+
+
+def inside_tests(*dimensions: Iterable[Expr]) -> Iterator[ScalarTerm]:
+    """For the indices, the sizes and the two margins of a padding: that an element is not in it."""
+    for at, size, before, after in zip(*dimensions):
+        if not sizes.is_natural(-before):
+            yield comparison(_AT_LEAST, at, before)
+        if not sizes.is_natural(-after):
+            yield comparison(_LESS, at, before + size)
 
 
 def wrapped(number: int) -> int:

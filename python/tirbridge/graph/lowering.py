@@ -10,6 +10,7 @@ from tirbridge.graph.broadcasts import separate_broadcasts
 from tirbridge.graph.coalescing import coalesce
 from tirbridge.graph.folding import find_constants, fold
 from tirbridge.graph.fusion import Group, fuse
+from tirbridge.graph.halos import pad_in_place
 from tirbridge.graph.inlining import drop_unused, inline
 from tirbridge.graph.layouts import choose_layouts
 from tirbridge.graph.nodes import Dataflow, Opaque
@@ -106,6 +107,7 @@ def lower_graph(module: ir.Module, frozen: Collection[int], target: Target) -> O
     update_in_place(flow)
     setup = fold(flow)
     choose_layouts(flow, target)
+    pad_in_place(flow)
     kernels: dict[KernelSource, int] = {}
     once, main = (ProgramWriter(each, kernels).write() for each in (setup, flow))
     bound = [*setup.weights, *(each.storage for each in setup.results)]

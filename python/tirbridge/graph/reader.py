@@ -9,11 +9,12 @@ from mlir.dialects import linalg
 
 from tirbridge.analysis.expr import ZERO, Expr, lift
 from tirbridge.errors import ScriptError
+from tirbridge.graph.arithmetic import EQUAL, comparison, inside_tests
 from tirbridge.graph.builder import DataflowBuilder
 from tirbridge.graph.nodes import Dataflow
 from tirbridge.graph.opaque import read_opaque
 from tirbridge.graph.scalars import NoFormulaError, ScalarReader
-from tirbridge.graph.sizes import SizeEquations, is_natural, is_size, product, symbol
+from tirbridge.graph.sizes import SizeEquations, is_size, product, symbol
 from tirbridge.graph.structured import StructuredReader
 from tirbridge.graph.terms import ONE, ScalarTerm, Shape, Storage, Tensor, access, index, read, zero
 from tirbridge.ir.attributes import fill_in, groups_of, segments_of, window_of
@@ -26,13 +27,6 @@ from tirbridge.ir.structure import body_of, is_unsigned, name_of, value_name
 _PASSES = "tir-decompose-linalg,convert-elementwise-to-linalg,cse"
 # The shape that `tensor.reshape` takes is a tensor, of which there is no rank beyond this.
 _MOST_ELEMENTS = 64
-_EQUAL, _LESS, _AT_LEAST = 0, 2, 5
-
-
-def _compare(predicate: int, left: Expr, right: Expr) -> ScalarTerm:
-    return ScalarTerm(
-        "arith.cmpi", "i1", (index(left), index(right)), f"predicate = {predicate} : i64"
-    )
 
 
 class FunctionReader:
@@ -144,7 +138,7 @@ class FunctionReader:
     def _read_assert(self, op: ir.OpView) -> None:
         test, message = self.scalars.terms[op.operands[0]], op.attributes["msg"]
         predicate, sides = self.scalars.comparison(op.operands[0]) or (None, [])
-        if predicate == _EQUAL:
+        if predicate == EQUAL:
             self.builder.require_equal(sides[0], sides[1], message.value)
         elif test.op == "index" and is_size(test.detail):
             self.builder.require(test.detail - 1, message.value)
@@ -191,7 +185,7 @@ class FunctionReader:
         def choose(at: list[Expr]) -> ScalarTerm:
             value = terms[0]
             for number, term in enumerate(terms[1:], 1):
-                test = _compare(_EQUAL, at[0], lift(number))
+                test = comparison(EQUAL, at[0], lift(number))
                 value = ScalarTerm("arith.select", value.type, (test, term, value))
             return value
 
@@ -275,10 +269,8 @@ class FunctionReader:
         )
 
         def padded(at: list[Expr]) -> ScalarTerm:
-            inner, tests = [each - before for each, before in zip(at, low)], []
-            for each, size, before, after in zip(at, source.shape, low, high):
-                tests += [_compare(_AT_LEAST, each, before)] * (not is_natural(-before))
-                tests += [_compare(_LESS, each, before + size)] * (not is_natural(-after))
+            inner = [each - before for each, before in zip(at, low)]
+            tests = list(inside_tests(at, source.shape, low, high))
             if ZERO in source.shape:
                 return self._yielded(op, at)
             element = self.builder.element(source, inner)

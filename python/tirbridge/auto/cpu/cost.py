@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from tirbridge.auto.cpu.machine import Machine
@@ -34,6 +34,12 @@ _TILE_BITS = 8 * 8192
 _STREAMS = 16
 # The bytes that a core has under way while it computes.
 _BURST = 8192
+# Cycles for each line of a constant, which the rest of a model has pushed out to memory.
+_COLD = 16
+# The share of those cycles that enough arithmetic hides.
+_HIDDEN = 0.85
+# The share of the second-level cache that a panel may take, if the next is to be fetched beside it.
+_PANEL = 0.16
 
 
 class _CacheLevel(NamedTuple):
@@ -54,6 +60,8 @@ class _Stream(NamedTuple):
     axes: Collection[int]
     depth: int
     """The number of loops outside the life of its scratch."""
+    is_stored: bool = False
+    """Whether it is a constant in the layout of its tiles."""
 
 
 class _Loops(NamedTuple):
@@ -88,6 +96,7 @@ class CostModel:
     def __init__(self, machine: Machine, nest: Nest) -> None:
         self.nest, self.lanes, self._target = nest, machine.lanes(nest), machine.target
         self._sizes = [axis.size for axis in nest.axes]
+        self._constants = frozenset(machine.constants)
         self._own = split_formula(nest)
         self._terms: dict[Instruction, tuple[list[Term], int]] = {}
         self._kernels: dict[Microkernel, float] = {}
@@ -189,7 +198,7 @@ class CostModel:
             count = (height if has_row else 1) * (width if has_column else 1)
             loads, ops = loads + count * slots, ops + count * own
             waits += max(height - self._ways + 2, 0) * is_aliased
-        return max(ops / _UNITS, loads / _UNITS, latency) + 0.15 * loads + 0.5 + waits
+        return max(ops / _UNITS, loads / _UNITS, latency) + 0.3 * loads + 0.5 + waits
 
     def compute(self, kernel: Microkernel) -> float:
         """The cycles of the tiles and their write-back, if nothing waited for memory."""
@@ -281,7 +290,8 @@ class CostModel:
             for pattern in term.patterns:
                 is_dense = pattern.use.name in plan.constants
                 measure = partial(self._dense, pattern) if is_dense else pattern.footprint
-                streams.append(_Stream(list(map(measure, loops.extents)), pattern.use.axes, 0))
+                sets = list(map(measure, loops.extents))
+                streams.append(_Stream(sets, pattern.use.axes, 0, is_dense))
         return streams
 
     def _waits(
@@ -301,9 +311,36 @@ class CostModel:
                 if loops.levels[at].axis not in stream.axes and stream.sets[at + 1].room > _BURST
             )
             stalls = _stalls(cache, stream.sets, kept - 1, loops.visits)
-            burst = own - compute / passes if passes > 1 else 0
+            burst = own - compute / passes if passes > 1 and not stream.is_stored else 0
             busy, exposed = busy + own + stalls, exposed + max(own * cache.exposed, burst) + stalls
         return busy, exposed
+
+    def _first_reads(self, stream: _Stream, loops: _Loops, compute: float) -> float:
+        """The cycles in which a stored constant is awaited.
+
+        While the tiles read one panel again and again, the lowering has them fetch the next.
+        """
+        trips = [inner / outer for outer, inner in pairwise(loops.visits)]
+        running = [at for at, count in enumerate(trips) if count > 1]
+        again = [at for at in running if loops.levels[at].axis not in stream.axes]
+        whole = stream.sets[0].lines * _COLD
+
+        def waits(passes: float) -> float:
+            return whole - _HIDDEN * min(whole, compute / passes)
+
+        if not again:
+            return waits(1)
+        outer = [at for at in running if at < again[-1] and at not in again]
+        inner = [loops.levels[at].axis for at in running if at > again[-1]]
+        unfetched = waits(math.prod(trips[at] for at in again))
+        panel = stream.sets[again[-1]]
+        # A block of a reduce axis that is not the first of the layout lies in pieces.
+        is_in_pieces = any(loops.levels[at].axis in {*inner} - {*inner[:1]} for at in outer)
+        if not outer or is_in_pieces or panel.length > _PANEL * self._target.caches.l2:
+            return unfetched
+        passes = math.prod(trips[at] for at in again if at < outer[-1])
+        repeats = (1 - _HIDDEN) * whole * (passes - 1)
+        return min(unfetched, panel.lines * _COLD + waits(passes) + repeats)
 
     def cycles(self, plan: CpuPlan) -> float:
         """The mean of its time on one core, and its time on all of them times their number."""
@@ -330,6 +367,9 @@ class CostModel:
             stalls = _stalls(last, results, home, loops.visits)
             far, far_exposed = far + written + stalls, far_exposed + written * last.exposed + stalls
         alone = max(compute + near_exposed + far_exposed, max(near, far) + 0.2 * compute)
+        alone += sum(self._first_reads(each, loops, compute) for each in streams if each.is_stored)
+        plain = self._constants.difference(plan.constants)
+        alone += sum(u.size * u.width / LINE * _COLD for u in nest.inputs if u.name in plain)
         alone += sum(self._pack(kernel, pack, loops) for pack in plan.packs if pack.depth)
         ahead = [self._pack(kernel, pack, loops) for pack in plan.packs if not pack.depth]
 

@@ -43,8 +43,8 @@ class LoopOrders:
         fits = max(self._machine.target.caches.l2 // 2 // step, 1)
         found = [fits, *([fits // 2, fits // 4, fits // 8, fits // 16] if is_all else [])]
         # Nothing hides the wait for the first panel of a constant, so a small one may be better.
-        found += [fits // 4, fits // 16] * bool(kernel.tiled - kernel.packed)
-        even = (ceildiv(ceildiv(size, ceildiv(size, max(n, 1))), unit) * unit for n in found)
+        found += [fits // 4, fits // 8, fits // 20] * bool(kernel.tiled - kernel.packed)
+        even = (_even_step(size, max(each, 1), unit) for each in found)
         return [each for each in dict.fromkeys(even) if each < size]
 
     def _orders(
@@ -82,6 +82,10 @@ class LoopOrders:
             else []
         )
         cuts = [[], *([Level(deepest or 0, each)] for each in depths)]
+        if can_block and kernel.tiled - kernel.packed and not is_packed:
+            # The weights of one row or one pixel of a window also make a panel.
+            window = sorted(nest.reduced, key=lambda at: nest.axes[at].size)[:-1]
+            cuts += [levels(window[: count + 1]) for count in range(len(window))]
         if not (is_packed and nest.is_nested):
             yield levels(order), 0
         for block, cut in product(
@@ -93,7 +97,7 @@ class LoopOrders:
             outer = [*levels(batch), *block, *levels(columns), *cut]
             if rows or cut or is_packed:
                 yield [*outer, *levels(rows)], len(outer)
-        if is_packed:
+        if is_packed or (rows and kernel.tiled & {*panels}):
             return
         if can_block and deepest is not None:
             # An input that is read in place goes by a few whole rows at a time.
@@ -208,6 +212,12 @@ class LoopOrders:
                 if loops is not None:
                     threads = self._threads(loops, packs) * self.model.pays_for_threads(kernel)
                     yield CpuPlan(tile, loops, threads, packs, stored, *names)
+
+
+def _even_step(size: int, most: int, unit: int) -> int:
+    """A multiple of `unit` near `most` that divides `size`, or else leaves the least over."""
+    step = ceildiv(ceildiv(size, ceildiv(size, most)), unit) * unit
+    return next((n for n in range(step, step * 2 // 3, -unit) if size % n == 0), step)
 
 
 def _without_repeats(loops: list[Level]) -> tuple[Level, ...] | None:
