@@ -120,6 +120,23 @@ def test_stays_in_vector_registers(name, dtype):
     assert set(re.findall(r"(\w+)@PLT", assembly)) == {"tirbridge_call"}
 
 
+def test_exp_has_the_same_bits_in_vectors_down_to_zero_and_up_to_infinity():
+    x = np.concatenate([np.linspace(-112, -86, 3000), np.linspace(87, 112, 200)]).astype("float32")
+    results = []
+    for kind in "serial", "vectorized":
+        body = f"for i in range(200):\n  for j in T.{kind}(16): Y[i, j] = T.exp(X[i, j])"
+        kernel = tb.compile(script("X: T.Buffer((200, 16)), Y: T.Buffer((200, 16))", body))
+        kernel(x.reshape(200, 16), y := np.empty((200, 16), "float32"))
+        results.append(y.ravel())
+    assert_same_bits(*results)
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(
+            results[1], np.exp(x.astype("float64")).astype("float32"), 3e-7, 2e-45
+        )
+    target = "cpu -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512"
+    assert "vscalefps" in tb.compile(elementwise("exp", "float32"), target).source("asm")
+
+
 @on_both_cpus
 @every_case(*WIDE)
 @pytest.mark.sampled(9)
