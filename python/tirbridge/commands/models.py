@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
@@ -48,6 +49,8 @@ def read_exported_program(path: str) -> "tb.Graph":
 
     # It logs a long traceback for each format that it tries.
     logging.getLogger("torch.export").setLevel(logging.ERROR)
+    # torch warns of its own use of what it has deprecated.
+    warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
     with open(path, "rb") as file:
         try:
             program = torch.export.load(file)

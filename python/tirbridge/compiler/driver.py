@@ -68,6 +68,8 @@ def compile(
         if devices is not None:
             raise CompileError("a graph is compiled for one target, so it takes no `devices`")
         return cast(Compilable[Any], program)._compile(Target(target), options)
+    if any(each.__module__.startswith("torch.") for each in type(program).__mro__):
+        raise TypeError("compile takes a model of torch as a Graph; see `Graph.from_torch`")
     functions, machine = to_module(program, "compile"), Target(target)
     if not functions:
         raise CompileError("the module has no function to compile")

@@ -44,9 +44,9 @@ def assert_fresh(fast, model):
         torch.testing.assert_close(fast(x), model(x))
 
 
-def optimize(model):
+def optimize(model, fused=False):
     model(torch.ones(6)).sum().backward()
-    torch.optim.SGD(model.parameters(), 0.1).step()
+    torch.optim.SGD(model.parameters(), 0.1, fused=fused).step()
 
 
 def replace_data(model):
@@ -62,6 +62,10 @@ CHANGES = [
     lambda model: model.double().float().shift.add_(1),
     optimize,
     replace_data,
+    # torch records none of these.
+    lambda model: optimize(model, fused=True),
+    lambda model: model.weight.data.mul_(2),
+    lambda model: model.shift.numpy().fill(3),
 ]
 
 
@@ -69,15 +73,21 @@ CHANGES = [
 def test_every_change_to_a_weight_is_seen(freezing, bound):
     model = Scaled()
     fast = compiled(model, freezing=freezing)
-    unseen = [lambda model: model.weight.data.mul_(2), lambda model: model.shift.numpy().fill(3)]
-    changes = CHANGES + unseen * (not freezing)
     assert_fresh(fast, model)
-    for change in changes:
+    for change in CHANGES:
         change(model)
         assert_fresh(fast, model)
         assert_fresh(fast, model)
-    assert len(bound) == freezing * (len(changes) + 1)
+    assert len(bound) == freezing * (len(CHANGES) + 1)
     assert sum(each() is not None for each in bound) == freezing
+
+
+def test_statistics_that_eager_updates_are_seen():
+    model = nn.Sequential(nn.Linear(6, 6), nn.Unflatten(0, (1, 6)), nn.BatchNorm1d(6)).eval()
+    fast = compiled(model, freezing=True)
+    assert_fresh(fast, model)
+    model[2].train()(torch.randn(9, 6) + 2)
+    assert_fresh(fast, model.eval())
 
 
 def test_each_instance_has_its_own_copies_which_die_with_it(bound):

@@ -163,6 +163,26 @@ def test_dynamic_sizes_keep_their_ranges_and_relations():
             model(X[:x], X[:y])
 
 
+def test_a_size_that_squeeze_kept_must_not_be_one():
+    graph = exported(lambda x: x.squeeze(0).softmax(0), torch.ones(4, 3), sizes=[{0: Dim("n")}])
+    model, x = tb.compile(graph), torch.randn(2, 3)
+    torch.testing.assert_close(model(x), x.softmax(0))
+    with pytest.raises(ValueError, match="must not be 1"):
+        model(x[:1])
+
+
+def test_a_module_may_take_any_number_of_inputs():
+    class Sum(torch.nn.Module):
+        def forward(self, *xs):
+            return xs[0] + xs[1]
+
+    x, y, n = torch.randn(5), torch.randn(5), Dim("n")
+    program = export(Sum(), (x[:3], y[:3]), dynamic_shapes={"xs": ([n], [n])})
+    torch.testing.assert_close(tb.compile(tb.Graph.from_torch(program))(x, y), x + y)
+    with pytest.raises(TypeError, match="from_torch"):
+        tb.compile(program)
+
+
 def test_a_branch_on_a_size_is_checked():
     graph = exported(
         lambda x: x + 1 if x.shape[0] % 3 else x - 1, torch.ones(4), sizes=[[Dim.AUTO]]

@@ -82,7 +82,9 @@ def _list_ops(program: Any) -> list[Node]:
 
 def _refuse(node: Node, reason: str) -> NoReturn:
     frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
-    own_frames = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])]
+    own_frames = [
+        frame for frame in frames if not frame[0].startswith((torch.__path__[0], "<eval_with_key>"))
+    ]
     place = "{}:{}: ".format(*own_frames[-1]) if own_frames else ""
     advice = "torch.compile can run it in torch"
     raise CompileError(f"{place}a graph cannot hold {name_op(node)}: {reason}; {advice}")

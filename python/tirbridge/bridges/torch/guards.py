@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -68,7 +69,13 @@ def guard_checks(guards: list[str], inputs: Mapping[str, Any]) -> Iterator[tuple
     sizes = {}
     for at, (path, value) in enumerate(inputs.items()):
         name, bracket, rest = path.partition("[")
-        for source in f"L[{name!r}]{bracket}{rest}", f"L['flat_args'][{at}]":
+        sources = [f"L[{name!r}]{bracket}{rest}", f"L['flat_args'][{at}]"]
+        # torch names the items of `*xs` `xs_0` and so on, except in its guards.
+        if (item := re.fullmatch(r"(\w+)_(\d+)", name)) and not any(
+            other.partition("[")[0] == item[1] for other in inputs
+        ):
+            sources.append(f"L[{item[1]!r}][{item[2]}]{bracket}{rest}")
+        for source in sources:
             for dim, size in _sizes_of(value):
                 suffix, shown = ("", "") if dim is None else (f".size()[{dim}]", f".shape[{dim}]")
                 sizes[source + suffix] = sympy.sympify(size), path + shown
@@ -103,4 +110,6 @@ def _read(node: ast.expr, sizes: Mapping[str, tuple[Any, str]]) -> Any:
             return apply(type(connective), *operands)
         case ast.Call(function, operands):
             return apply(ast.unparse(function), *operands)
-    return sizes[ast.unparse(node)][0]
+    text = ast.unparse(node)
+    # An item of `**kwargs` is an input of its own name.
+    return sizes[text if text in sizes else re.sub(r"^L\['\w+'\]", "L", text)][0]

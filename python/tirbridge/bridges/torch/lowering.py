@@ -47,6 +47,8 @@ def is_size(value: Any) -> bool:
 
 def why_unsupported(node: Any) -> str | None:
     """Why `lower` would refuse this node. It finds out by lowering it alone."""
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return "it has control flow or an effect"
     b = LinalgBuilder()
     try:
         operands = {each: _describe(_value_of(each), "%x") for each in node.all_input_nodes}
@@ -167,7 +169,9 @@ def _relate(b: LinalgBuilder, size: Any, found: ScalarValue, what: str) -> None:
     if missing and size not in b.top.names:
         b.bind(size, b.use(found))
     elif found.dtype is INDEX:
-        b.check(found == size, f"{what} must be {size}")
+        step, _ = size.as_coeff_Mul()
+        wanted = f"be a multiple of {step} that agrees" if step > 1 else "agree"
+        b.check(found == size, f"{what} must {wanted} with the other sizes, as it did when traced")
 
 
 def _constant(b: LinalgBuilder, tensor: Any) -> TensorValue:

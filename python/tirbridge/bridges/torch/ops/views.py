@@ -11,7 +11,7 @@ from tirbridge.bridges.torch.builder import Indices, LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue
 from tirbridge.bridges.torch.ops.table import borrow, lowers, require
 from tirbridge.bridges.torch.scalars import INDEX, guarded, maximum, minimum, scalar, where, width
-from tirbridge.bridges.torch.sizes import Shape, Size, is_known, larger, plain, smaller
+from tirbridge.bridges.torch.sizes import Shape, Size, is_known, is_static, larger, plain, smaller
 
 
 def _with(values: Sequence[Any], dim: int, value: Any) -> list[Any]:
@@ -32,10 +32,20 @@ def _to_copy(b: LinalgBuilder, x: TensorValue, pin_memory: bool, **_: Any) -> Te
     return x
 
 
-@lowers("view view_copy _unsafe_view unsqueeze unsqueeze_copy squeeze squeeze.dim squeeze.dims")
-@lowers("squeeze_copy squeeze_copy.dim squeeze_copy.dims prims.squeeze prims.split_dim")
-@lowers("prims.reshape prims.collapse_view")
+@lowers("view view_copy _unsafe_view unsqueeze unsqueeze_copy")
+@lowers("prims.squeeze prims.split_dim prims.reshape prims.collapse_view")
 def _reshape(b: LinalgBuilder, x: TensorValue, *_: Any) -> TensorValue:
+    return b.reshape(x, b.out.shape)
+
+
+@lowers("squeeze squeeze.dim squeeze.dims squeeze_copy squeeze_copy.dim squeeze_copy.dims")
+def _squeeze(b: LinalgBuilder, x: TensorValue, dims: int | list[int] | None = None) -> TensorValue:
+    """Tracing takes a symbolic size not to be 1, but an exported program records no such guard."""
+    listed = range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
+    for dim in (dim % x.rank for dim in listed if x.rank):
+        if not is_static(x.shape[dim]) and dim not in x.units:
+            message = f"`squeeze` was traced to keep dimension {dim}, so its size must not be 1"
+            b.check(scalar(x.shape[dim]) != 1, message)
     return b.reshape(x, b.out.shape)
 
 
