@@ -32,7 +32,7 @@ class Slab:
 
     def allocate(self, shape: Sequence[int], dtype: Any) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        array = self._free[:size].view(dtype).reshape(shape)
+        array: Array = self._free[:size].view(dtype).reshape(shape)
         self._free = self._free[size + -size % _LINE :]
         return array
 

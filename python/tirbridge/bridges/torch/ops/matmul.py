@@ -83,7 +83,7 @@ def _trilinear(*arguments: Any) -> Any:
         for dim in sorted(dims):
             factors[at] = factors[at].unsqueeze(dim)
     product = factors[0] * factors[1] * factors[2]
-    return product.sum(summed) if summed else product
+    return product.sum(summed, dtype=product.dtype) if summed else product
 
 
 borrow("dist")
