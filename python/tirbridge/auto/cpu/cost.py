@@ -96,7 +96,7 @@ class CostModel:
     def __init__(self, machine: Machine, nest: Nest) -> None:
         self.nest, self.lanes, self._target = nest, machine.lanes(nest), machine.target
         self._sizes = [axis.size for axis in nest.axes]
-        self._constants = frozenset(machine.constants)
+        self._constants, self._laid_out = frozenset(machine.constants), frozenset(machine.laid_out)
         self._own = split_formula(nest)
         self._terms: dict[Instruction, tuple[list[Term], int]] = {}
         self._kernels: dict[Microkernel, float] = {}
@@ -235,6 +235,11 @@ class CostModel:
         self._kernels[kernel] = total * doubled
         return total * doubled
 
+    def reads_stored(self, kernel: Microkernel) -> bool:
+        """Whether it reads a constant in tiles, which an earlier version may have laid out."""
+        is_laid_out = any(use.name in self._laid_out for use in self.nest.inputs)
+        return is_laid_out or bool(kernel.tiled - kernel.packed)
+
     def pays_for_threads(self, kernel: Microkernel) -> bool:
         """With a symbolic size, each call decides."""
         return bool(self.nest.symbols) or self.compute(kernel) > 2 * _FORKED
@@ -291,7 +296,8 @@ class CostModel:
                 is_dense = pattern.use.name in plan.constants
                 measure = partial(self._dense, pattern) if is_dense else pattern.footprint
                 sets = list(map(measure, loops.extents))
-                streams.append(_Stream(sets, pattern.use.axes, 0, is_dense))
+                is_stored = is_dense or pattern.use.name in self._laid_out
+                streams.append(_Stream(sets, pattern.use.axes, 0, is_stored))
         return streams
 
     def _waits(
@@ -315,8 +321,8 @@ class CostModel:
             busy, exposed = busy + own + stalls, exposed + max(own * cache.exposed, burst) + stalls
         return busy, exposed
 
-    def _first_reads(self, stream: _Stream, loops: _Loops, compute: float) -> float:
-        """The cycles in which a stored constant is awaited.
+    def _first_reads(self, stream: _Stream, loops: _Loops, work: float) -> float:
+        """The cycles in which a stored constant is awaited, beside those of all other `work`.
 
         While the tiles read one panel again and again, the lowering has them fetch the next.
         """
@@ -326,7 +332,7 @@ class CostModel:
         whole = stream.sets[0].lines * _COLD
 
         def waits(passes: float) -> float:
-            return whole - _HIDDEN * min(whole, compute / passes)
+            return whole - _HIDDEN * min(whole, work / passes)
 
         if not again:
             return waits(1)
@@ -367,7 +373,7 @@ class CostModel:
             stalls = _stalls(last, results, home, loops.visits)
             far, far_exposed = far + written + stalls, far_exposed + written * last.exposed + stalls
         alone = max(compute + near_exposed + far_exposed, max(near, far) + 0.2 * compute)
-        alone += sum(self._first_reads(each, loops, compute) for each in streams if each.is_stored)
+        alone += sum(self._first_reads(each, loops, alone) for each in streams if each.is_stored)
         plain = self._constants.difference(plan.constants)
         alone += sum(u.size * u.width / LINE * _COLD for u in nest.inputs if u.name in plain)
         alone += sum(self._pack(kernel, pack, loops) for pack in plan.packs if pack.depth)

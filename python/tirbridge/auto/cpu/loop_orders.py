@@ -43,7 +43,7 @@ class LoopOrders:
         fits = max(self._machine.target.caches.l2 // 2 // step, 1)
         found = [fits, *([fits // 2, fits // 4, fits // 8, fits // 16] if is_all else [])]
         # Nothing hides the wait for the first panel of a constant, so a small one may be better.
-        found += [fits // 4, fits // 8, fits // 20] * bool(kernel.tiled - kernel.packed)
+        found += [fits // 4, fits // 8, fits // 20] * self.model.reads_stored(kernel)
         even = (_even_step(size, max(each, 1), unit) for each in found)
         return [each for each in dict.fromkeys(even) if each < size]
 
@@ -82,7 +82,7 @@ class LoopOrders:
             else []
         )
         cuts = [[], *([Level(deepest or 0, each)] for each in depths)]
-        if can_block and kernel.tiled - kernel.packed and not is_packed:
+        if can_block and self.model.reads_stored(kernel) and not is_packed:
             # The weights of one row or one pixel of a window also make a panel.
             window = sorted(nest.reduced, key=lambda at: nest.axes[at].size)[:-1]
             cuts += [levels(window[: count + 1]) for count in range(len(window))]
@@ -97,7 +97,7 @@ class LoopOrders:
             outer = [*levels(batch), *block, *levels(columns), *cut]
             if rows or cut or is_packed:
                 yield [*outer, *levels(rows)], len(outer)
-        if is_packed or (rows and kernel.tiled & {*panels}):
+        if is_packed or (rows and self.model.reads_stored(kernel)):
             return
         if can_block and deepest is not None:
             # An input that is read in place goes by a few whole rows at a time.

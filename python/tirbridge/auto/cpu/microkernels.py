@@ -115,10 +115,7 @@ class Microkernels:
         """The largest tiles that fit in the registers, and those that divide their axes evenly."""
         nest, tile = self.nest, kernel.tile
         has_lanes = tile.has_lanes
-
-        is_stored = bool(kernel.tiled - kernel.packed) or any(
-            use.name in self._machine.laid_out for use in nest.inputs
-        )
+        is_stored = self.model.reads_stored(kernel)
 
         def counts(axis: int | None, most: int) -> list[int]:
             if axis is None:
