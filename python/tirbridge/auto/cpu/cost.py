@@ -331,22 +331,21 @@ class CostModel:
         again = [at for at in running if loops.levels[at].axis not in stream.axes]
         whole = stream.sets[0].lines * _COLD
 
-        def waits(passes: float) -> float:
-            return whole - _HIDDEN * min(whole, work / passes)
+        def waits(passes: float, fetches: float = 1) -> float:
+            return whole * (1 + (1 - _HIDDEN) * (fetches - 1)) - _HIDDEN * min(whole, work / passes)
 
         if not again:
             return waits(1)
         outer = [at for at in running if at < again[-1] and at not in again]
         inner = [loops.levels[at].axis for at in running if at > again[-1]]
-        unfetched = waits(math.prod(trips[at] for at in again))
-        panel = stream.sets[again[-1]]
+        passes, panel = math.prod(trips[at] for at in again), stream.sets[again[-1]]
+        unfetched = waits(passes, passes if panel.length > self._caches[-1].room else 1)
         # A block of a reduce axis that is not the first of the layout lies in pieces.
         is_in_pieces = any(loops.levels[at].axis in {*inner} - {*inner[:1]} for at in outer)
         if not outer or is_in_pieces or panel.length > _PANEL * self._target.caches.l2:
             return unfetched
         passes = math.prod(trips[at] for at in again if at < outer[-1])
-        repeats = (1 - _HIDDEN) * whole * (passes - 1)
-        return min(unfetched, panel.lines * _COLD + waits(passes) + repeats)
+        return min(unfetched, panel.lines * _COLD + waits(passes, passes))
 
     def cycles(self, plan: CpuPlan) -> float:
         """The mean of its time on one core, and its time on all of them times their number."""

@@ -12,6 +12,7 @@ from tirbridge.auto.cpu.plan import CpuPlan, Instruction
 from tirbridge.schedule.computation import Nest
 
 # The tiles of each form for which loops are tried: by the rules, and for a search.
+# A batch of images has three axes to choose its rows from, and tries twice as many.
 _TILES_TRIED, _TILES_SEARCHED = 3, 16
 
 
@@ -72,7 +73,7 @@ class Planner:
 
     def _find_best(self) -> tuple[float, CpuPlan] | None:
         found = None
-        for kernel in self.kernels(_TILES_TRIED):
+        for kernel in self.kernels(_TILES_TRIED * (2 if self.nest.spatial[3:] else 1)):
             if found and self._least(kernel) >= found[0]:
                 break
             own = self._best_for(kernel)
