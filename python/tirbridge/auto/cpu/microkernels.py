@@ -117,8 +117,17 @@ class Microkernels:
         has_lanes = tile.has_lanes
         is_stored = self.model.reads_stored(kernel)
 
+        # Such rows share no loads, and LLVM would take minutes over all the copies of their code.
+        lane = tile.instruction.extents[0][0] if tile.instruction.extents else -1
+        is_strided = any(p.step(lane)[0] not in (0, 1) for term in terms for p in term.patterns)
+        is_bulky = (
+            bool(nest.symbols) and not nest.is_contraction and (nest.is_conditional or is_strided)
+        )
+
         def counts(axis: int | None, most: int) -> list[int]:
-            if axis is None:
+            if axis is None or (
+                is_bulky and (nest.is_conditional or not nest.axes[axis].is_constant)
+            ):
                 return [1]
             # One tile for all the rows reads packed weights just once.
             is_whole = axis == tile.row and is_stored and nest.axes[axis].size <= most
