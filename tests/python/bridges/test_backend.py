@@ -140,6 +140,21 @@ def test_a_negative_integer_may_decide_a_size():
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("factor", [2.0, 0.5, 1.7])
+def test_a_symbolic_size_may_be_scaled_by_a_float(factor):
+    def function(x):
+        return torch.nn.functional.interpolate(x, scale_factor=factor).exp()[..., 1:] + 1
+
+    fast = compiled(function, dynamic=True)
+    for length in 10, 23:
+        assert_like_eager(function, fast, torch.randn(2, 3, length))
+
+
+def test_a_product_of_integers_truncates_its_scales():
+    x = torch.arange(9).view(3, 3)
+    check(lambda x: torch.addmm(x, x, x, beta=0.6, alpha=2.5), x)
+
+
 def test_sizes_may_depend_on_data():
     def function(x):
         kept = x[x > 0]

@@ -12,6 +12,7 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from tirbridge.bridges.torch.aliasing import STRIDED_OPS, base_of, value_of
 from tirbridge.bridges.torch.sizes import SYMBOLIC, Size, plain
+from tirbridge.bridges.torch.symbols import is_rounded
 
 # The distance from a farther one might overflow.
 _FARTHEST_LIMIT = 2**32
@@ -67,6 +68,20 @@ def symbols_needed(node: Node) -> list[Any]:
         operand, base = value_of(node.args[0]), value_of(base_of(node.args[0]))
         values += [base, operand.storage_offset() - base.storage_offset()]
     return symbols_in(size for value in values for size in _sizes_in(value))
+
+
+def rounded_sizes(nodes: Iterable[Node]) -> list[Any]:
+    """The SymInts that their shapes make from floats, such as `int(n * 1.7)`."""
+    values = (value_of(each) for node in nodes for each in [*node.all_input_nodes, node])
+    sizes = {plain(size): size for value in values for size in _sizes_in(value)}
+    found = {
+        part: size.node.shape_env
+        for whole, size in sizes.items()
+        if type(whole) is not int
+        for part in sympy.preorder_traversal(whole)
+        if is_rounded(part) and size.node.shape_env.bound_sympy(part).lower >= 0
+    }
+    return [shapes.create_symintnode(part, hint=None) for part, shapes in found.items()]
 
 
 def as_size(integer: Any) -> Any:

@@ -26,6 +26,7 @@ from tirbridge.bridges.torch.scalars import (
     scalar,
 )
 from tirbridge.bridges.torch.sizes import SYMBOLIC, floor_div, plain
+from tirbridge.bridges.torch.symbols import is_rounded
 from tirbridge.errors import CompileError
 from tirbridge.ir.context import create_context, reported_as
 
@@ -151,7 +152,11 @@ def _declare(b: LinalgBuilder, placeholders: list[Any], values: dict[Any, Any]) 
                 given.append((value, argument.to(dtype), label))
         attributes = filter(None, [f'tir.name = "{label}"', _sign(argument.dtype)])
         arguments.append(f"{name}: {type_of(argument)} {{{', '.join(attributes)}}}")
-    for relation in sorted(given, key=lambda each: len(each[0].free_symbols) + bool(each[0].args)):
+
+    def count_parts(size: Any) -> int:
+        return 0 if is_rounded(size) else len(size.free_symbols) + bool(size.args)
+
+    for relation in sorted(given, key=lambda each: count_parts(each[0])):
         _relate(b, *relation)
     return arguments
 
@@ -166,7 +171,7 @@ def _relate(b: LinalgBuilder, size: Any, found: ScalarValue, what: str) -> None:
             whole = sympy.Dummy(integer=True)
             b.bind(whole, b.use(found))
             b.bind(missing.pop(), b.index(floor_div(whole - rest, factor)))
-    if missing and size not in b.top.names:
+    if (missing or is_rounded(size)) and size not in b.top.names:
         b.bind(size, b.use(found))
     elif found.dtype is INDEX:
         step, _ = size.as_coeff_Mul()

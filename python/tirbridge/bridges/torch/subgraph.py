@@ -21,6 +21,7 @@ from tirbridge.bridges.torch.formulas import (
     add_formula,
     as_size,
     find_sources,
+    rounded_sizes,
     symbols_in,
     symbols_needed,
 )
@@ -87,6 +88,7 @@ class Subgraph:
             symbols[each] for each in needed if each not in self._sources and each in symbols
         ]
         self.integers = [each if (size := as_size(each)) is None else size for each in missing]
+        self.integers += rounded_sizes(nodes) if symbols else []
         passed = [self._add_placeholder("size", each) for each in self.integers]
         arguments += [self._add_argument(port) for port in weights]
         for integer, argument in zip(missing, passed):

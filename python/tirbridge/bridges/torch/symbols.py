@@ -18,6 +18,9 @@ from tirbridge.bridges.torch.scalars import (
     where,
 )
 
+# A double holds the product of this and any size.
+_GREATEST_EXACT = 1024
+
 
 def _real(x: ScalarValue) -> ScalarValue:
     return x.to(torch.float64)
@@ -63,11 +66,29 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def is_rounded(expr: Any) -> bool:
+    """Whether an integer is made from a float. No shape of a graph can be computed from one."""
+    return type(expr).__name__.endswith("ToInt") and _as_quotient(expr) is None
+
+
+def _as_quotient(expr: Any) -> tuple[Any, Any] | None:
+    """For `int(n * 0.5)` and the like, two integers whose quotient rounds down to the same."""
+    if type(expr).__name__ not in ("TruncToInt", "FloorToInt"):
+        return None
+    factor, real = expr.args[0].as_coeff_Mul()
+    top, bottom = float(factor).as_integer_ratio()
+    is_exact = 0 < top <= _GREATEST_EXACT and bottom <= _GREATEST_EXACT
+    is_natural = type(real).__name__ == "ToFloat" and real.args[0].is_nonnegative
+    return (real.args[0] * top, sympy.Integer(bottom)) if is_exact and is_natural else None
+
+
 def expand(expr: Any) -> ScalarValue:
     """The outermost operation of `expr`, on operands that are still symbolic."""
     name, parts = type(expr).__name__, expr.args
     if name in ("Pow", "PowByNatural") and parts[1].is_Integer and 0 < parts[1] <= 16:
         name, parts = "Mul", [parts[0]] * int(parts[1])
+    if quotient := _as_quotient(expr):
+        name, parts = "FloorDiv", quotient
     if name in ("floor", "ceiling"):
         top, bottom = sympy.fraction(sympy.together(parts[0]))
         if top.is_integer and bottom.is_integer:

@@ -200,7 +200,7 @@ elementwise(
 elementwise(
     {
         _both("mul"): operator.mul,
-        _both("div"): operator.truediv,
+        _both("div") + " true_divide.Tensor": operator.truediv,
         "floor_divide floor_divide.Scalar": _floor_divide,
         "addcmul": lambda x, y, z, value: x + _scaled(y, value) * z,
         "addcdiv": lambda x, y, z, value: x + _scaled(y, value) / z,

@@ -8,7 +8,7 @@ from tirbridge.bridges.torch.builder import Indices, LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue
 from tirbridge.bridges.torch.ops.axes import ReducedAxes
 from tirbridge.bridges.torch.ops.table import borrow, decomposes, lowers
-from tirbridge.bridges.torch.scalars import INDEX, ScalarValue, opmath
+from tirbridge.bridges.torch.scalars import INDEX, ScalarValue, is_float, opmath
 
 
 @lowers("mm bmm mv dot vdot _int_mm")
@@ -28,6 +28,8 @@ def _add(b: LinalgBuilder, bias: TensorValue, product: TensorValue, beta: Any, a
     def scaled(x: ScalarValue, by: Any) -> Any:
         return x.widened() if by == 1 else x.widened() * by
 
+    if not is_float(product.dtype):
+        alpha, beta = (int(each) if isinstance(each, float) else each for each in (alpha, beta))
     if beta == 0:
         return b.map(scaled, product, alpha)
     return b.map(lambda x, y: scaled(x, alpha) + scaled(y, beta), product, bias)
