@@ -35,8 +35,10 @@ class _Probes:
         # One view of all that lies between them lets one call read them.
         found = np.concatenate(addresses)
         first, end = (int(found.min()), int(found.max()) + 1) if found.size else (0, 0)
-        self._memory = np.ctypeslib.as_array((ctypes.c_uint8 * (end - first)).from_address(first))
-        self._offsets = found - first
+        self._memory: Array = np.ctypeslib.as_array(
+            (ctypes.c_uint8 * (end - first)).from_address(first)
+        )
+        self._offsets: Array = found - first
         self._seen = self._read()
 
     def _read(self) -> bytes:
