@@ -172,8 +172,11 @@ def test_the_sizes_that_are_timed(sizes, inputs, timed):
 
 
 def test_only_versions_that_are_timed_are_searched():
+    # It is deep enough for a single row to need a version of its own.
+    deep = T.from_source(ROWS_SOURCE.replace("64", "512"))
+
     def searched(*sizes):
-        space = SearchSpace(ROWS, tb.Target(SAMPLE_TARGET), Hints(), [{"n": n} for n in sizes])
+        space = SearchSpace(deep, tb.Target(SAMPLE_TARGET), Hints(), [{"n": n} for n in sizes])
         return {each.name.split()[0] for each in space.follow(Proposal()).decisions}
 
     assert (searched(512), searched(1)) == ({"C"}, {"C_v0"})
