@@ -69,7 +69,7 @@ def compile_stage(function: object, target: Target, options: Options) -> Compile
 
 
 def load_stages(stages: Sequence[CompiledStage], target: Target) -> StageCode:
-    """`Call.kernel` numbers `stages`. Each is loaded when a model first needs it."""
+    """`KernelCall.kernel` numbers `stages`. Each is loaded when a model first needs it."""
     return (_SimulatedStages if target.kind == "gpusim" else _CompiledStages)(stages, target)
 
 

@@ -4,23 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tirbridge.graph.building import BuiltKernel
-from tirbridge.runtime.calls import Size
 from tirbridge.runtime.programs import KernelCall, ModelProgram, ShapedBuffer
-
-_SYMBOLS = {"add": "+", "mul": "*", "div": "//", "mod": "%"}
+from tirbridge.runtime.sizes import spell_size
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _spell(size: Size, is_operand: bool = False) -> str:
-    if not isinstance(size, list):
-        return str(size)
-    if size[0] not in _SYMBOLS:
-        return f"{size[0]}({', '.join(map(_spell, size[1:]))})"
-    text = f" {_SYMBOLS[size[0]]} ".join(_spell(each, True) for each in size[1:])
-    return f"({text})" if is_operand else text
 
 
 def _describe(program: ModelProgram, kernel: BuiltKernel, call: KernelCall) -> Iterator[str]:
@@ -30,7 +19,7 @@ def _describe(program: ModelProgram, kernel: BuiltKernel, call: KernelCall) -> I
             continue
         role = "weight" if argument.buffer in program.weights else "reads"
         role = "writes" if parameter.is_written else role
-        line = f"{role:6} {parameter.dtype}[{', '.join(map(_spell, argument.shape))}]"
+        line = f"{role:6} {parameter.dtype}[{', '.join(map(spell_size, argument.shape))}]"
         maps = [each.index_map for each in signature.packings.get(parameter.name, ())]
         yield f"{line}, packed by {', and then by '.join(maps)}" if maps else line
     if kernel.failure:

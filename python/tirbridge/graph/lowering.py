@@ -93,17 +93,20 @@ class ProgramWriter:
         )
 
 
+def _inline(flow: Dataflow) -> None:
+    inline(flow, find_constants(flow))
+    drop_unused(flow)
+
+
 def lower_graph(module: ir.Module, frozen: Collection[int], target: Target) -> Outlined:
     """`frozen` has the positions of the arguments that are weights. `module` is not changed."""
     flow = read_graph(module, set(frozen))
     separate_results(flow)
     drop_unused(flow)
+    _inline(flow)
+    separate_broadcasts(flow)
     # An index that is computed, as by `arange`, makes a plain copy of a gather once it is inlined.
-    for is_last in False, True:
-        if is_last:
-            separate_broadcasts(flow)
-        inline(flow, find_constants(flow))
-        drop_unused(flow)
+    _inline(flow)
     update_in_place(flow)
     setup = fold(flow)
     choose_layouts(flow, target)

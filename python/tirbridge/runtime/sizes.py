@@ -1,4 +1,4 @@
-"""The symbolic sizes of a `Program`, as text and in bytes."""
+"""The symbolic sizes of a `ModelProgram`, as text and in bytes."""
 
 import math
 from collections.abc import Sequence

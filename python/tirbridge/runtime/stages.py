@@ -14,7 +14,7 @@ STAGE_PREFIX = "__tirbridge_stage_"
 
 
 class StageCode(ABC):
-    """The kernels that `Call.kernel` numbers, for one target."""
+    """The kernels that `KernelCall.kernel` numbers, for one target."""
 
     target: str
     """Spelled in full."""

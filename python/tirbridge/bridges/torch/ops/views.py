@@ -9,15 +9,10 @@ import torch
 
 from tirbridge.bridges.torch.builder import Indices, LinalgBuilder
 from tirbridge.bridges.torch.emitter import TensorValue
+from tirbridge.bridges.torch.ops.axes import replaced
 from tirbridge.bridges.torch.ops.table import borrow, lowers, require
 from tirbridge.bridges.torch.scalars import INDEX, guarded, maximum, minimum, scalar, where, width
 from tirbridge.bridges.torch.sizes import Shape, Size, is_known, is_static, larger, plain, smaller
-
-
-def _with(values: Sequence[Any], dim: int, value: Any) -> list[Any]:
-    changed = list(values)
-    changed[dim] = value
-    return changed
 
 
 @lowers("alias alias_copy clone detach detach_copy lift_fresh lift_fresh_copy prims.view_of")
@@ -62,9 +57,9 @@ def _reinterpret(b: LinalgBuilder, x: TensorValue, dtype: Any) -> Any:
         if old == new:
             return x[i].bitcast(wanted)
         if old > new:
-            whole = x[_with(i, -1, i[-1] // (old // new))].bitcast(source)
+            whole = x[replaced(i, -1, i[-1] // (old // new))].bitcast(source)
             return (whole >> (i[-1] % (old // new) * new).to(source)).to(target).bitcast(wanted)
-        parts = (x[_with(i, -1, i[-1] * (new // old) + at)] for at in range(new // old))
+        parts = (x[replaced(i, -1, i[-1] * (new // old) + at)] for at in range(new // old))
         shifted = (part.bitcast(source).to(target) << at * old for at, part in enumerate(parts))
         return scalar(sum(shifted)).bitcast(wanted)
 
@@ -82,7 +77,7 @@ def _permute(b: LinalgBuilder, x: TensorValue, dims: Sequence[int]) -> Any:
 def _transpose(b: LinalgBuilder, x: TensorValue, first: int = 0, second: int = -1) -> Any:
     if x.rank < 2:
         return x
-    return _permute(b, x, _with(_with(range(x.rank), first, second), second, first))
+    return _permute(b, x, replaced(replaced(range(x.rank), first, second), second, first))
 
 
 @lowers("expand expand_copy")
@@ -122,10 +117,10 @@ def _part(
     if start == 0 and size == x.shape[dim]:
         return x
     starts, steps = (
-        _with([0] * x.rank, dim, start),
-        _with([1] * x.rank, dim, 1 if size == 1 else step),
+        replaced([0] * x.rank, dim, start),
+        replaced([1] * x.rank, dim, 1 if size == 1 else step),
     )
-    return b.slice(x, starts, _with(x.shape, dim, size), steps)
+    return b.slice(x, starts, replaced(x.shape, dim, size), steps)
 
 
 @lowers("slice.Tensor slice_copy.Tensor")
@@ -165,8 +160,8 @@ def _slice_scatter(
         return new
     start = _start_of(start, end, step, x.shape[dim], new.shape[dim])
     starts, steps = (
-        _with([0] * x.rank, dim, start),
-        _with([1] * x.rank, dim, 1 if new.shape[dim] == 1 else step),
+        replaced([0] * x.rank, dim, start),
+        replaced([1] * x.rank, dim, 1 if new.shape[dim] == 1 else step),
     )
     return b.with_slice(x, b.cast(new, x.dtype), starts, steps)
 
@@ -175,8 +170,8 @@ def _slice_scatter(
 def _select_scatter(
     b: LinalgBuilder, x: TensorValue, new: TensorValue, dim: int, index: Size
 ) -> TensorValue:
-    row = b.reshape(b.cast(new, x.dtype), _with(x.shape, dim, 1))
-    return b.with_slice(x, row, _with([0] * x.rank, dim, _wrapped(index, x.shape[dim])))
+    row = b.reshape(b.cast(new, x.dtype), replaced(x.shape, dim, 1))
+    return b.with_slice(x, row, replaced([0] * x.rank, dim, _wrapped(index, x.shape[dim])))
 
 
 @lowers("cat")
@@ -185,7 +180,7 @@ def _cat(b: LinalgBuilder, parts: list[TensorValue], dim: int) -> TensorValue:
         return b.empty(b.out.shape, b.out.dtype)
     # A part of shape (0,) is allowed beside parts of any rank.
     kept = [b.cast(x, b.out.dtype) for x in parts if 0 not in x.shape and x.rank == b.out.rank]
-    kept = [b.with_shape(x, _with(b.out.shape, dim, x.shape[dim])) for x in kept]
+    kept = [b.with_shape(x, replaced(b.out.shape, dim, x.shape[dim])) for x in kept]
     return b.concat(kept, dim % b.out.rank) if len(kept) > 1 else kept[0]
 
 
@@ -258,7 +253,7 @@ def _triu(b: LinalgBuilder, x: TensorValue, diagonal: Size) -> Any:
 def _unfold(b: LinalgBuilder, x: TensorValue, dim: int, size: Size, step: Size) -> Any:
     if not x.rank:
         return _expand(b, x)
-    return b.compute(b.out.shape, lambda *i: x[_with(i[:-1], dim, i[:-1][dim] * step + i[-1])])
+    return b.compute(b.out.shape, lambda *i: x[replaced(i[:-1], dim, i[:-1][dim] * step + i[-1])])
 
 
 def _address(storage: TensorValue, i: Indices, strides: Shape, offset: Size) -> Any:
