@@ -8,7 +8,6 @@
 #include <Python.h>
 #include <tvm/ffi/c_api.h>
 
-#include <algorithm>
 #include <dlfcn.h>
 #include <unistd.h>
 #include <utility>
@@ -223,7 +222,15 @@ PyObject *callPacked(PyObject *, PyObject *const *given, Py_ssize_t count) {
   auto kindOf = [&](PyObject *value) {
     return PyDict_GetItem(kinds, reinterpret_cast<PyObject *>(Py_TYPE(value)));
   };
-  if (count > kMostArguments || !std::all_of(given, given + count, kindOf)) {
+  // A tensor on a GPU is left to tvm-ffi, which also passes on its stream.
+  DLTensor views[kMostArguments];
+  bool isDirect = count <= kMostArguments;
+  for (Py_ssize_t at = 0; isDirect && at < count; ++at)
+    isDirect = kindOf(given[at]) || (hasTypeIn(plainTypes, given[at]) &&
+                                     describe(given[at], views[at]) &&
+                                     views[at].device.device_type == kDLCPU);
+  if (!isDirect) {
+    PyErr_Clear();
     PyObject *function = PyObject_GetAttr(packed, names.function);
     PyObject *arguments = function ? PyTuple_New(count) : nullptr;
     for (Py_ssize_t at = 0; arguments && at < count; ++at) {
@@ -248,8 +255,12 @@ PyObject *callPacked(PyObject *, PyObject *const *given, Py_ssize_t count) {
   Py_ssize_t held = 0;
   for (Py_ssize_t at = 0; at < count && !PyErr_Occurred(); ++at) {
     TVMFFIAny &value = values[at] = {};
-    value.type_index = static_cast<int32_t>(PyLong_AsLong(kindOf(given[at])));
-    if (value.type_index == kTVMFFIFloat) {
+    PyObject *kind = kindOf(given[at]);
+    value.type_index =
+        kind ? static_cast<int32_t>(PyLong_AsLong(kind)) : kTVMFFIDLTensorPtr;
+    if (!kind) {
+      value.v_ptr = &views[at];
+    } else if (value.type_index == kTVMFFIFloat) {
       value.v_float64 = PyFloat_AsDouble(given[at]);
     } else if (value.type_index == kTVMFFIBool) {
       value.v_int64 = PyObject_IsTrue(given[at]);

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import shutil
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -14,6 +15,7 @@ from support.pretrained import MODELS
 from timing import clock
 
 LAYERED = "minilm"
+COMPILE_ROUNDS = 2
 
 
 def in_child(function, *arguments):
@@ -59,19 +61,25 @@ def probe_compiler(cache):
 
 def time_compiles(cases):
     """Yields a record for each case, frozen. `aot_eager` traces, and compiles nothing."""
-    with tempfile.TemporaryDirectory() as theirs:
-        in_child(probe_compiler, theirs)
+    with tempfile.TemporaryDirectory() as probed:
+        in_child(probe_compiler, probed)
         for case in cases:
-            with tempfile.TemporaryDirectory() as ours:
-                runs = {
-                    "tracing": ("aot_eager", False, ours),
-                    "cold": ("tirbridge", True, ours),
-                    "warm": ("tirbridge", True, ours),
-                    "inductor": ("inductor", True, theirs),
-                }
-                yield case._asdict() | {
-                    name: in_child(time_first_call, *run, case, {}) for name, run in runs.items()
-                }
+            rounds = [time_round(case, probed) for _ in range(COMPILE_ROUNDS)]
+            yield case._asdict() | {name: min(each[name] for each in rounds) for name in rounds[0]}
+
+
+def time_round(case, probed):
+    with tempfile.TemporaryDirectory() as cache:
+        shutil.copytree(probed, cache, dirs_exist_ok=True)
+        runs = {
+            "tracing": ("aot_eager", False),
+            "cold": ("tirbridge", True),
+            "warm": ("tirbridge", True),
+            "inductor": ("inductor", True),
+        }
+        return {
+            name: in_child(time_first_call, *run, cache, case, {}) for name, run in runs.items()
+        }
 
 
 def time_layers(case):

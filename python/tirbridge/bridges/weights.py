@@ -20,7 +20,7 @@ def entry_of(module: ir.Module) -> ir.OpView:
 
 def own(array: Array) -> Array:
     """A dense copy."""
-    copy = empty_aligned(array.shape, array.dtype.name)
+    copy = empty_aligned(array.shape, array.dtype)
     copy[...] = array
     return copy
 

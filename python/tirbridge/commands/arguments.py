@@ -51,7 +51,7 @@ def _read_array(parameter: Parameter, path: str) -> Array:
         raise tb.Error(f"there is no file {path} for `{parameter.name}`{advice}") from None
     except (ValueError, SyntaxError, OverflowError, tokenize.TokenError) as error:
         raise tb.Error(f"{path} is not a whole .npy file of numbers ({error!s:.80})") from None
-    wanted = numpy_type(parameter)
+    wanted = numpy_type(parameter.dtype)
     # The format has no name for bfloat16, so NumPy saves it as pairs of bytes.
     if parameter.dtype == "bfloat16" and array.dtype == np.dtype("V2"):
         return array.view(wanted)
@@ -119,7 +119,7 @@ class CallArguments:
             return read_value(parameter, text)
         with reporting_failures():
             number = self.signature.read_scalar(parameter, _read_scalar(parameter, text))
-        return np.array(number, numpy_type(parameter))
+        return np.array(number, numpy_type(parameter.dtype))
 
     def _bind(self, constants: Sequence[str]) -> None:
         """Pack those that have a value. Any other stays a parameter, of its packed shape."""

@@ -111,10 +111,11 @@ def _read_scalar(dtype: str, word: int) -> Any:
 
 
 def _array_at(address: int, dtype: str, shape: list[int], strides: list[int] | None) -> Any:
-    import ml_dtypes
     import numpy
 
-    kind = numpy.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    from tirbridge.runtime.arrays import numpy_type
+
+    kind = numpy_type(dtype)
     if 0 in shape:
         return numpy.empty(shape, kind)
     # An axis of size 1 may come with any stride.

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tirbridge.compiler.options import Options
 from tirbridge.compiler.stages import CompiledStage, compile_stage
 from tirbridge.graph.outlined import KernelSource
-from tirbridge.script.program import parse
+from tirbridge.ir.context import parse_text
+from tirbridge.script.program import Module
 from tirbridge.target.target import Target
 
 
@@ -47,7 +48,7 @@ class KernelBuilder:
         from tirbridge.auto.hints import read_hints
 
         (source, target, options, is_scheduled), failure = job, ""
-        functions = parse(source.text)
+        functions = Module._split(parse_text(source.text, None, is_ours=True), None)
         if is_scheduled:
             try:
                 hints, notes = read_hints(functions, None, source.constants), list[str]()

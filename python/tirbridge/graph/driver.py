@@ -18,7 +18,7 @@ from tirbridge.graph.explanation import explain
 from tirbridge.graph.kernels import build_kernels
 from tirbridge.graph.outlined import KernelSource, Outlined
 from tirbridge.graph.weights import lay_out_weights, pack_weights
-from tirbridge.runtime.arrays import Array
+from tirbridge.runtime.arrays import Array, numpy_type
 from tirbridge.runtime.model import Model
 from tirbridge.runtime.programs import ModelBuffer, ModelProgram
 from tirbridge.target.target import Target
@@ -86,7 +86,8 @@ class CompiledGraph:
             raise TypeError(f"the graph has {count} weights, but got {len(weights)}")
         arrays = [_check_weight(*pair) for pair in zip(self._given, weights)]
         for buffer, data in zip(self._given[count:], self._literals):
-            arrays.append(np.frombuffer(data, buffer.dtype).reshape(cast(Any, buffer.shape)))
+            flat = np.frombuffer(data, numpy_type(buffer.dtype))
+            arrays.append(flat.reshape(cast(Any, buffer.shape)))
         return arrays
 
 

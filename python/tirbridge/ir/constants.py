@@ -69,8 +69,9 @@ def read_constant(buffer: ir.Value) -> Any:
 
 def read_elements(contents: ir.Attribute) -> Any:
     """As `read_constant`, for an attribute. None if the module does not hold its data."""
-    import ml_dtypes
     import numpy as np
+
+    from tirbridge.runtime.arrays import numpy_type
 
     if not _is_readable(contents):
         return None
@@ -82,7 +83,7 @@ def read_elements(contents: ir.Attribute) -> Any:
         raw = np.frombuffer(data, "uint8")
         flat = (np.unpackbits(raw, bitorder="little") if is_dense else raw) != 0
     else:
-        flat = np.frombuffer(data, ml_dtypes.bfloat16 if name == "bfloat16" else name)
+        flat = np.frombuffer(data, numpy_type(name))
     if is_dense and contents.is_splat:
         return np.broadcast_to(flat[0], kind.shape)
     return flat[: math.prod(kind.shape)].reshape(kind.shape)

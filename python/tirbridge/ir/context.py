@@ -39,10 +39,14 @@ def copy_module(operation: ir.Operation, context: ir.Context | None = None) -> i
     return ir.Module.parse(to_bytecode(operation), context or create_context())
 
 
-def parse_text(text: str, filename: str | None) -> ir.Module:
-    """A verified module, whose ops point into `text` unless they have locations of their own."""
+def parse_text(text: str, filename: str | None, *, is_ours: bool = False) -> ir.Module:
+    """A verified module, whose ops point into `text` unless they have locations of their own.
+
+    Text that the compiler did not write itself is first tried in another process.
+    """
     file, lines = remember_source(text, filename, "mlir")
-    screen(file, lines)
+    if not is_ours:
+        screen(file, lines)
     with reported_as(ScriptError, file):
         module = ir.Module.parse("".join(lines).encode(errors="replace"), create_context())
 

@@ -27,12 +27,11 @@ from tirbridge.layout.algebra import (
 )
 from tirbridge.layout.digits import split, value_at
 from tirbridge.layout.index import HIGHEST_RANK, count_of, describe
-from tirbridge.runtime.arrays import Array, view_as_numpy
+from tirbridge.runtime.arrays import Array, copy_on_threads, empty_aligned, view_as_numpy
 
 Axes = tuple[int, ...]
 Allocate = Callable[[Sequence[int], np.dtype[Any]], Array]
 
-_ALIGNMENT = 64
 # Past this many strided copies, indexing is no slower.
 _MOST_PIECES = 1024
 
@@ -77,7 +76,7 @@ class _CopyPlan:
             strides = [stride * physical.strides[0] for stride in piece.strides]
             old = as_strided(logical[onwards], piece.counts, steps)
             new = as_strided(physical[piece.offset :], piece.counts, strides)
-            np.copyto(*((new, old) if packing else (old, new)))
+            copy_on_threads(*((new, old) if packing else (old, new)))
 
     def _offsets(self) -> Array:
         """Works out one period along each axis. Each further one adds a constant."""
@@ -157,15 +156,12 @@ def read_array(value: Any) -> Array:
 
 
 def allocate_aligned(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    size = math.prod(shape) * dtype.itemsize
     try:
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
+        return empty_aligned(shape, dtype)
     except (MemoryError, ValueError):
         raise LayoutError(
             f"an array of shape {spell_tuple(shape)} does not fit in memory"
         ) from None
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def _convert(value: Any, dtype: np.dtype[Any]) -> Array:
@@ -210,7 +206,7 @@ def _pad(plan: _CopyPlan, result: Array, pad_value: Any) -> None:
         value = _convert(pad_value, result.dtype)
         if value.ndim:
             raise LayoutError(f"the pad_value must be one number, but got {describe(pad_value)}")
-        result[...] = value
+        copy_on_threads(result, np.broadcast_to(value, result.shape))
         return
     is_padding = np.ones(plan.new_shape, bool)
     plan.move(np.broadcast_to(False, plan.shape), is_padding, packing=True)

@@ -5,13 +5,14 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tirbridge.errors import Error
 from tirbridge.runtime.calls import Parameter, Size
+from tirbridge.runtime.threads import get_num_threads
 
 Array = np.ndarray[Any, Any]
 
@@ -25,11 +26,19 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 }
 # As an allocator for tensors gives, so that no vector straddles two cache lines.
 _ALIGNMENT = 64
-_LEAST_ALIGNED_BYTES = 256
+_BYTES_FOR_A_THREAD = 1 << 20
 
 
-def numpy_type(parameter: Parameter) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if parameter.dtype == "bfloat16" else parameter.dtype)
+def _is_narrow(dtype: str) -> bool:
+    """Whether NumPy lacks it, and so does its DLPack."""
+    return dtype.startswith(("bfloat", "float8"))
+
+
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    if _is_narrow(dtype):
+        # It teaches NumPy these names, and takes over half a second.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(dtype)
 
 
 def view_as_numpy(value: Any) -> Array:
@@ -39,10 +48,9 @@ def view_as_numpy(value: Any) -> Array:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         value = value.detach()
-        # NumPy's DLPack has no bfloat16 or float8.
-        if narrow := getattr(ml_dtypes, str(value.dtype).removeprefix("torch."), None):
+        if _is_narrow(dtype := str(value.dtype).removeprefix("torch.")):
             bits = value.view(getattr(torch, f"int{8 * value.element_size()}"))
-            return np.asarray(np.from_dlpack(bits).view(narrow))
+            return np.asarray(np.from_dlpack(bits).view(numpy_type(dtype)))
     return np.from_dlpack(value)
 
 
@@ -97,7 +105,7 @@ def allocate(
     ]
     if min(shape, default=0) < 0:
         raise Error(f"`{parameter.name}` would have the shape {tuple(shape)}")
-    dtype, strides = numpy_type(parameter), _choose_strides(shape, known)
+    dtype, strides = numpy_type(parameter.dtype), _choose_strides(shape, known)
     if min(strides, default=0) < 0:
         raise Error(f"`{parameter.name}` would have the strides {tuple(strides)}")
     span = _span(shape, strides)
@@ -109,14 +117,26 @@ def allocate(
     return np.ndarray(shape, dtype, memory, start, [each * dtype.itemsize for each in strides])
 
 
-def empty_aligned(shape: Sequence[int], dtype: str) -> Array:
-    """A dense array that starts on a cache line, unless it is too small for that to matter."""
-    kind = np.dtype(dtype)
-    if (size := math.prod(shape) * kind.itemsize) < _LEAST_ALIGNED_BYTES:
-        return np.empty(shape, kind)
-    memory = np.empty(size + _ALIGNMENT, "uint8")
+def empty_aligned(shape: Sequence[int], dtype: str | np.dtype[Any]) -> Array:
+    """A dense array that starts on a cache line."""
+    kind = numpy_type(dtype) if isinstance(dtype, str) else dtype
+    memory = np.empty(math.prod(shape) * kind.itemsize + _ALIGNMENT, "uint8")
     start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % _ALIGNMENT
     return np.ndarray(shape, kind, memory, start)
+
+
+def copy_on_threads(target: Array, source: Array) -> None:
+    """`target` has the shape of `source`, and no two of its elements share memory."""
+    count = min(target.nbytes // _BYTES_FOR_A_THREAD, target.size and max(target.shape, default=0))
+    if count < 2 or (count := min(count, get_num_threads())) < 2:
+        np.copyto(target, source)
+        return
+    # Each thread then touches pages of its own.
+    axes = (at for at, size in enumerate(target.shape) if size >= count)
+    axis = max(axes, key=lambda at: target.strides[at])
+    with ThreadPoolExecutor(count) as threads:
+        parts = (np.array_split(each, count, axis) for each in (target, source))
+        list(threads.map(np.copyto, *parts))
 
 
 def fill(parameter: Parameter, array: Array, contents: Array) -> None:

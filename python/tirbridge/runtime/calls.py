@@ -207,7 +207,7 @@ def _list_plain_types() -> dict[type, int]:
 
 
 class _Packed:
-    """tvm-ffi's Python package imports torch, so it is left out while only NumPy is passed."""
+    """tvm-ffi's Python package is slow to import, so NumPy's and torch's host arrays bypass it."""
 
     def __init__(self, address: int, owner: object) -> None:
         self._address, self._owner = address, owner

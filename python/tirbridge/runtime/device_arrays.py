@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tirbridge.errors import DeviceError
-from tirbridge.runtime.arrays import Array
+from tirbridge.runtime.arrays import Array, numpy_type
 from tirbridge.runtime.calls import export_alias
 from tirbridge.runtime.driver import driver_for
 
@@ -81,7 +81,7 @@ def empty_on_gpu(shape: Sequence[int], dtype: str, ordinal: int) -> Any:
     import tvm_ffi
 
     # It only describes the tensor, so its pages are never touched.
-    array = np.empty(shape, dtype)
+    array = np.empty(shape, numpy_type(dtype))
     with _outside_capture(ordinal):
         memory = _DeviceMemory(array.nbytes, ordinal)
     return tvm_ffi.from_dlpack(export_alias(array, memory.address.value, memory, ordinal))

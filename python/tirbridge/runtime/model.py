@@ -31,8 +31,8 @@ def _read_weights(program: ModelProgram, given: Sequence[Any]) -> Weights:
         if not hasattr(array, "__dlpack__"):
             raise TypeError(f"the weight `{buffer.name}` must be an array, not {describe(value)}")
         array, shape = view_as_numpy(array), tuple(evaluate(each, {}) for each in buffer.shape)
-        if array.dtype != buffer.dtype or array.shape != shape:
-            kind = ValueError if array.dtype == buffer.dtype else TypeError
+        if str(array.dtype) != buffer.dtype or array.shape != shape:
+            kind = ValueError if str(array.dtype) == buffer.dtype else TypeError
             raise kind(
                 f"the weight `{buffer.name}` must be {buffer.dtype}{shape}, "
                 f"but got {array.dtype}{array.shape}"
@@ -87,10 +87,6 @@ class Model:
         other = object.__new__(type(self))
         vars(other).update(vars(self), **fields)
         return other
-
-    def with_weights(self, weights: Sequence[Any]) -> Self:
-        """The same code, with other packed weights."""
-        return self._replace(_weights=_read_weights(self.program, weights))
 
     def with_interface(self, parameters: Mapping[str, Any], result: Any) -> Self:
         """The same model, with its flat inputs and results nested as these trees of `Slot`s."""

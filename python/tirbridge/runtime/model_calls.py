@@ -163,7 +163,7 @@ class Runner:
             number = self.inputs.read_scalar(parameter, inputs[at])
             # As in a cast, a float that is too large for its type becomes infinite.
             with np.errstate(over="ignore"):
-                array = np.array(number, numpy_type(parameter))
+                array = np.array(number, numpy_type(parameter.dtype))
             if ordinal is None:
                 boxed[at] = array
             elif is_tensor(like) and like.is_cuda:

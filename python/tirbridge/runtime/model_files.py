@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tirbridge.errors import CompileError, Error
-from tirbridge.runtime.arrays import Array
+from tirbridge.runtime.arrays import Array, numpy_type
 from tirbridge.runtime.calls import address_of
 from tirbridge.runtime.files import write_together
 from tirbridge.runtime.library import LibraryFile, load_library, read_manifest, write_model_manifest
@@ -155,7 +155,10 @@ def _read_weights(file: LibraryFile, program: ModelProgram) -> tuple[list[Array]
             notes = json.loads(text := metadata.get(_KEY, "{}"))
             if notes.get("library") != file.manifest["checksum"]:
                 raise Error(f"{path} holds the weights of another model than {file.name}")
-            slab = Slab(program.buffers[at] for at in program.weights)
+            slab = Slab(buffers := [program.buffers[at] for at in program.weights])
+            # safetensors asks NumPy for each type by its name.
+            for buffer in buffers:
+                numpy_type(buffer.dtype)
             arrays = [slab.copy(stored.get_tensor(name)) for name in _name_weights(program)]
     except (SafetensorError, AttributeError, TypeError, ValueError) as error:
         raise Error(f"{path} is damaged or cut short: {error!s:.200}") from None

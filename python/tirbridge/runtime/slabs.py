@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tirbridge.runtime.arrays import Array, empty_aligned, evaluate
+from tirbridge.runtime.arrays import Array, copy_on_threads, empty_aligned, evaluate
 from tirbridge.runtime.programs import ModelBuffer
 from tirbridge.runtime.sizes import bytes_in
 
@@ -30,13 +30,13 @@ class Slab:
         whole = np.frombuffer(memory, "uint8")
         self._free = whole[-whole.ctypes.data % _HUGE_PAGE :]
 
-    def allocate(self, shape: Sequence[int], dtype: Any) -> Array:
-        size = math.prod(shape) * np.dtype(dtype).itemsize
+    def allocate(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
         array: Array = self._free[:size].view(dtype).reshape(shape)
         self._free = self._free[size + -size % _LINE :]
         return array
 
     def copy(self, array: Array) -> Array:
         copied = self.allocate(array.shape, array.dtype)
-        copied[...] = array
+        copy_on_threads(copied, array)
         return copied

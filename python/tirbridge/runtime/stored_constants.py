@@ -63,7 +63,7 @@ def read_constants(name: str, data: bytes, signatures: Mapping[str, Signature]) 
         if not parameter.is_buffer:
             return entry["number"], entry["sizes"]
         place = start + entry["offset"]
-        return np.ndarray(entry["shape"], numpy_type(parameter), data, place), entry["sizes"]
+        return np.ndarray(entry["shape"], numpy_type(parameter.dtype), data, place), entry["sizes"]
 
     try:
         return {

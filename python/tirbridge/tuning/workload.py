@@ -64,7 +64,7 @@ class Workload:
         if not parameter.is_buffer:
             return self.signature.read_scalar(parameter, value)
         array = np.asarray(value)
-        if array.dtype.newbyteorder("=") != numpy_type(parameter):
+        if array.dtype.newbyteorder("=") != numpy_type(parameter.dtype):
             raise Error(f"`{parameter.name}` must be {parameter.dtype}, but is {array.dtype}")
         return array
 

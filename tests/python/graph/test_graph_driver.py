@@ -136,7 +136,7 @@ from tirbridge.graph.driver import compile_graph
 from tirbridge.ir.context import create_context
 print(compile_graph(ir.Module.parse(sys.argv[1], create_context()), [1, 2], tb.Target()).explain())
 slow = "graph.lowering", "auto.rules", "compiler.lowering"
-assert not [name for name in sys.modules if name.endswith(slow) or name == "tqdm"]
+assert not [name for name in sys.modules if name.endswith(slow) or name in ("tqdm", "ml_dtypes")]
 """
     assert run_python(code, LAYERS) == explanation + "\n"
 

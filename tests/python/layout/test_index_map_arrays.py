@@ -163,3 +163,12 @@ def test_pictures_as_svg():
     assert [text for text in texts[2:] if "," in text] == ["0,0", "1,0", "0,1", "1,1", "0,2", "1,2"]
     kinds = [node.get("class") for node in root if node.get("class")]
     assert kinds == ["padding", "element", "element"] * 3
+
+
+def test_a_large_array_is_packed_on_several_threads():
+    array = np.random.default_rng(0).standard_normal((1001, 1030), "float32")
+    layout = of(lambda i, j: (i // 16, j, i % 16))
+    padded = np.pad(array, ((0, 7), (0, 0)), constant_values=3)
+    packed = layout.map_array(array, pad_value=3)
+    np.testing.assert_array_equal(packed, padded.reshape(63, 16, 1030).transpose(0, 2, 1))
+    np.testing.assert_array_equal(layout.unmap_array(packed, array.shape), array)

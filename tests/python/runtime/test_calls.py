@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import tirbridge as tb
+from support.children import run_python
 from support.running import DTYPES, numpy_type, script
 from tirbridge import script as T
 
@@ -211,7 +212,7 @@ def test_a_size_that_a_scalar_gives(make):
 def test_a_refusal_has_no_backtrace_to_look_up():
     """The first would take seconds."""
     with pytest.raises(ValueError, match="must have shape") as caught:
-        tb.compile(axpy)(torch.zeros(2, 4), matrix(), 2, matrix())
+        tb.compile(axpy)(matrix()[:2].view(np.recarray), matrix(), 2, matrix())
     assert caught.value.__tvm_ffi_error__.backtrace == ""
 
 
@@ -257,3 +258,14 @@ def test_importing_the_package_and_its_runtime_loads_no_compiler():
         "print({'mlir', 'islpy', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_torch_tensors_on_the_host_need_no_slow_import():
+    code = """
+del sys.modules["torch"]
+import torch, tirbridge as tb
+from tirbridge import script as T
+kernel = tb.compile(T.from_source("def f(A: T.Buffer((2,)), B: T.Buffer((2,))): B[1] = A[0] / 3"))
+kernel(torch.ones(2), b := torch.zeros(2))
+print(round(b[1].item(), 4), {"tvm_ffi", "ml_dtypes"} & sys.modules.keys())"""
+    assert run_python(code) == "0.3333 set()\n"

@@ -28,6 +28,7 @@ from support.model_programs import (
     sample_model,
     sample_program,
     sample_weights,
+    with_weights,
 )
 from support.running import script
 from tirbridge.compiler.stages import CompiledStage, load_stages
@@ -245,16 +246,16 @@ def test_hundreds_of_inputs():
 def test_models_of_one_program_have_their_own_weights():
     weights = sample_weights(1)
     first = sample_model()
-    second = first.with_weights([weights[0], np.asfortranarray(weights[1])])
+    second = with_weights(first, [weights[0], np.asfortranarray(weights[1])])
     check_sample(second(*INPUTS), INPUTS, seed=1)
     check_sample(first(*INPUTS), INPUTS)
     held = weakref.ref(weights.pop(0))
     del second
     assert held() is None
     with pytest.raises(TypeError, match="has 2 weights, but got 1"):
-        first.with_weights(weights)
+        with_weights(first, weights)
     with pytest.raises(ValueError, match=r"`table` must be float32\(10, 8\), but got float32\(8"):
-        first.with_weights(weights * 2)
+        with_weights(first, weights * 2)
 
 
 def test_a_program_must_fit_its_kernels():

@@ -19,6 +19,7 @@ from support.model_programs import (
     sample_model,
     sample_program,
     sample_weights,
+    with_weights,
 )
 from support.paths import SAMPLES
 from tirbridge.runtime.library import FORMAT_VERSION
@@ -75,7 +76,7 @@ def test_a_loaded_model_is_exported_with_other_weights(folder, monkeypatch):
     monkeypatch.setenv("CXX", "false")
     (folder / "m.safetensors").chmod(0o640)
     old = tb.load(folder / "m.so")
-    old.with_weights(sample_weights(1)).export(folder / "m.so")
+    with_weights(old, sample_weights(1)).export(folder / "m.so")
     check_sample(tb.load(folder / "m.so").run(INPUTS), INPUTS, seed=1)
     check_sample(old.run(INPUTS), INPUTS)
     assert stat.S_IMODE((folder / "m.safetensors").stat().st_mode) == 0o640
@@ -122,7 +123,7 @@ def test_damage_is_named(folder, name, damage, message):
 
 
 def test_a_failed_export_loses_nothing(folder):
-    model = tb.load(folder / "m.so").with_weights(sample_weights(1))
+    model = with_weights(tb.load(folder / "m.so"), sample_weights(1))
     safetensors.numpy.save_file({"theirs": X}, folder / "checkpoint.safetensors")
     (folder / "blocked.safetensors").mkdir()
     (folder / "blocked.so").write_text("old")

@@ -84,6 +84,10 @@ def sample_model(target="cpu", seed=0):
     return tb.Model(sample_program(), sample_code(target), sample_weights(seed), "seven calls")
 
 
+def with_weights(model, weights):
+    return tb.Model(model.program, model._runner.code, weights)
+
+
 def sample_inputs(n=5):
     random = np.random.default_rng(n)
     return random.integers(10, size=n), random.standard_normal((n, 8), "float32"), 0.3

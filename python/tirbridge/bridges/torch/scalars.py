@@ -6,13 +6,13 @@ import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import sympy
 import torch
 
 from tirbridge.bridges.torch.sizes import plain
 from tirbridge.ir.dtypes import DTYPES
+from tirbridge.runtime.arrays import numpy_type
 
 DType = Any
 INDEX: DType = "index"
@@ -206,7 +206,7 @@ def constant(value: float, dtype: DType) -> ScalarValue:
 @lru_cache(1024)
 def _round(value: str, dtype: DType) -> tuple[int, float]:
     """The bits and the value of the nearest float. As text, 0 and -0 are different keys."""
-    name = ml_dtypes.bfloat16 if dtype is torch.bfloat16 else f"float{width(dtype)}"
+    name = numpy_type(str(dtype).removeprefix("torch."))
     with np.errstate(over="ignore"):
         rounded = np.array(float.fromhex(value)).astype(name)
     return int(rounded.view(f"uint{width(dtype)}")), float(rounded)
