@@ -16,6 +16,13 @@ from timing import clock
 
 LAYERED = "minilm"
 COMPILE_ROUNDS = 2
+# The back end of each, and whether it freezes.
+RUNS = {
+    "tracing": ("aot_eager", False),
+    "cold": ("tirbridge", True),
+    "warm": ("tirbridge", True),
+    "inductor": ("inductor", True),
+}
 
 
 def in_child(function, *arguments):
@@ -64,33 +71,25 @@ def time_compiles(cases):
     with tempfile.TemporaryDirectory() as probed:
         in_child(probe_compiler, probed)
         for case in cases:
-            rounds = [time_round(case, probed) for _ in range(COMPILE_ROUNDS)]
-            yield case._asdict() | {name: min(each[name] for each in rounds) for name in rounds[0]}
+            yield case._asdict() | time_rounds(RUNS, case, {}, probed)
 
 
-def time_round(case, probed):
-    with tempfile.TemporaryDirectory() as cache:
-        shutil.copytree(probed, cache, dirs_exist_ok=True)
-        runs = {
-            "tracing": ("aot_eager", False),
-            "cold": ("tirbridge", True),
-            "warm": ("tirbridge", True),
-            "inductor": ("inductor", True),
-        }
-        return {
-            name: in_child(time_first_call, *run, cache, case, {}) for name, run in runs.items()
-        }
+def time_rounds(names, case, config, probed=None):
+    """The least time of each run. A round starts with no cache but Inductor's `probed` one."""
+    times = {name: [] for name in names}
+    for _ in range(COMPILE_ROUNDS):
+        with tempfile.TemporaryDirectory() as cache:
+            if probed:
+                shutil.copytree(probed, cache, dirs_exist_ok=True)
+            for name in names:
+                times[name].append(in_child(time_first_call, *RUNS[name], cache, case, config))
+    return {name: min(each) for name, each in times.items()}
 
 
 def time_layers(case):
     for layers in 1, 12:
-        with tempfile.TemporaryDirectory() as cache:
-            config = {"num_hidden_layers": layers}
-            yield case._asdict() | {
-                "layers": layers,
-                "tracing": in_child(time_first_call, "aot_eager", False, cache, case, config),
-                "cold": in_child(time_first_call, "tirbridge", True, cache, case, config),
-            }
+        times = time_rounds(["tracing", "cold"], case, {"num_hidden_layers": layers})
+        yield case._asdict() | {"layers": layers} | times
 
 
 def peak_bytes():
