@@ -3,7 +3,8 @@ function(tir_tablegen output source)
   get_filename_component(output "${output}" ABSOLUTE BASE_DIR "${CMAKE_CURRENT_BINARY_DIR}")
   get_filename_component(folder "${output}" DIRECTORY)
   file(MAKE_DIRECTORY "${folder}")
-  add_custom_command(OUTPUT "${output}" DEPENDS "${source}" Transforms/PassBase.td VERBATIM
+  add_custom_command(OUTPUT "${output}" VERBATIM
+    DEPENDS "${source}" Transforms/PassBase.td IR/ControlOps.td IR/ThreadOps.td IR/ExternalOps.td
     COMMAND "${MLIR_TBLGEN}" ${ARGN} -I "${MLIR_INCLUDE_DIRS}" -I "${CMAKE_CURRENT_SOURCE_DIR}"
             --write-if-changed "${CMAKE_CURRENT_SOURCE_DIR}/${source}" -o "${output}")
   set(generated ${generated} "${output}" PARENT_SCOPE)

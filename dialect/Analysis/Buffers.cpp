@@ -73,6 +73,20 @@ bool tir::isDistinctBuffer(Value root) {
          function.getArgAttr(parameter.getArgNumber(), "llvm.noalias");
 }
 
+bool tir::mayBeInPlace(Value root) {
+  if (!isParameter(root))
+    return false;
+  int64_t own = cast<BlockArgument>(root).getArgNumber();
+  auto function =
+      cast<FunctionOpInterface>(root.getParentBlock()->getParentOp());
+  for (int64_t at = 0; at < function.getNumArguments(); ++at)
+    if (auto outputs =
+            function.getArgAttrOfType<DenseI64ArrayAttr>(at, kInPlaceAttr);
+        outputs && (at == own || llvm::is_contained(outputs.asArrayRef(), own)))
+      return true;
+  return false;
+}
+
 std::string tir::getDisplayName(Value value) {
   value = getRootBuffer(value);
   if (auto alloc = value.getDefiningOp<AllocOp>())
@@ -121,13 +135,15 @@ std::optional<MutableOperandRange> tir::getAccessIndices(Operation *op) {
     return store.getIndicesMutable();
   if (auto atomic = dyn_cast<memref::AtomicRMWOp>(op))
     return atomic.getIndicesMutable();
+  if (auto swap = dyn_cast<AtomicCasOp>(op))
+    return swap.getIndicesMutable();
   return std::nullopt;
 }
 
 bool tir::isOnlyAccessed(Value buffer) {
-  return llvm::all_of(
-      buffer.getUsers(),
-      llvm::IsaPred<memref::LoadOp, memref::StoreOp, memref::AtomicRMWOp>);
+  return llvm::all_of(buffer.getUsers(), [](Operation *user) {
+    return getAccessIndices(user).has_value();
+  });
 }
 
 SmallVector<Value> tir::locateLane(OpBuilder &builder, Location loc,

@@ -25,7 +25,7 @@ inline bool isShared(Value buffer) {
 }
 
 inline bool isAtomic(Operation *op) {
-  return isa<memref::AtomicRMWOp, memref::GenericAtomicRMWOp>(op);
+  return isa<memref::AtomicRMWOp, memref::GenericAtomicRMWOp, AtomicCasOp>(op);
 }
 
 /// Moves `buffer` and its views to another memory space.
@@ -57,6 +57,10 @@ std::optional<ArrayRef<char>> getRawData(Attribute elements);
 /// point checks. No two of those overlap, unless both are only read.
 bool isDistinctBuffer(Value root);
 
+/// Whether a caller may pass the parameter `root` as another too. The passes
+/// still take the two for distinct, since none moves a load past a later store.
+bool mayBeInPlace(Value root);
+
 /// The name that the user gave to a parameter or a scratch buffer.
 std::string getDisplayName(Value value);
 
@@ -66,7 +70,7 @@ MatchShapeOp getMatch(Value parameter);
 /// Whether any op may write to `buffer` or to a view of it.
 bool mayBeWritten(Value buffer);
 
-/// The indices of a `memref.load`, `memref.store` or `memref.atomic_rmw`.
+/// The indices of a scalar load, store or atomic.
 std::optional<MutableOperandRange> getAccessIndices(Operation *op);
 
 /// Whether `buffer` is used by nothing but scalar loads, stores and atomics.

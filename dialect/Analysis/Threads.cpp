@@ -63,3 +63,7 @@ VarianceAnalysis tir::getRelaxedValues(AllocOp alloc) {
   return getMemory(alloc) == Memory::Shared ? getThreadVariance(alloc)
                                             : VarianceAnalysis();
 }
+
+bool tir::holdsWarpOp(Operation *op) {
+  return holdsOp(op, llvm::IsaPred<WarpShuffleOp, WarpBallotOp>);
+}

@@ -21,6 +21,15 @@ bool holdsBinding(Operation *op);
 /// together.
 bool isConvergent(Operation *op);
 
+/// Whether the threads of a block may differ in how often they run the regions
+/// of `op`, as far as neither `perThread` nor the user rules that out.
+inline bool mayDiverge(Operation *op, const VarianceAnalysis &perThread) {
+  return !op->hasAttr(kUniformAttr) && perThread.controls(op);
+}
+
+/// Whether `op` is or holds an op that the lanes of a warp run together.
+bool holdsWarpOp(Operation *op);
+
 /// The outermost binding around `op`, which may be `op` itself, or null.
 Operation *getKernel(Operation *op);
 

@@ -38,8 +38,10 @@ VarianceAnalysis::VarianceAnalysis(Operation *root, ValueRange seeds,
   // Each lane gets its own part of a warp's result, even from equal operands.
   auto differsByLane = [&](Operation *op) {
     auto call = dyn_cast<IntrinsicOp>(op);
-    for (; call && call.isCollective() && op; op = op->getParentOp())
-      if (getTag(op) == "threadIdx.x" &&
+    StringRef tag = call ? "threadIdx.x" : "threadIdx";
+    bool isShared = call ? call.isCollective() : isCollective(op);
+    for (; isShared && op; op = op->getParentOp())
+      if (getTag(op).starts_with(tag) &&
           contains(op->getRegion(0).getArgument(0)))
         return true;
     return false;

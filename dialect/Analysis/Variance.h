@@ -18,6 +18,7 @@ public:
                    function_ref<bool(Value)> isPrivate);
 
   bool contains(Value value) const { return values.contains(value); }
+  void insert(Value value) { values.insert(value); }
   /// Whether a seed decides if, or how often, the regions of `op` run.
   bool controls(Operation *op) const;
   /// Whether a seed reaches an operand of `op`, or controls an op around it.

@@ -42,7 +42,7 @@ static void annotate(llvm::Module &module) {
 
     // An argument may start at any byte, which costs these CPUs nothing.
     for (llvm::Instruction &step : llvm::instructions(function))
-      if (llvm::isa<llvm::LoadInst, llvm::StoreInst>(step))
+      if (llvm::isa<llvm::LoadInst, llvm::StoreInst>(step) && !step.isAtomic())
         llvm::setLoadStoreAlignment(&step, llvm::Align(1));
   }
 }
@@ -256,6 +256,23 @@ struct UnswitchCostlyBranches : llvm::PassInfoMixin<UnswitchCostlyBranches> {
 
 } // namespace
 
+/// Whether it computes in `half`, which is legalized as a rounded `float`.
+static bool roundsToHalves(llvm::Module &module) {
+  auto isHalf = [](llvm::Value *value) {
+    auto *wide = llvm::dyn_cast<llvm::FPExtInst>(value);
+    return llvm::isa<llvm::Constant>(value) ||
+           (wide && wide->getSrcTy()->isHalfTy());
+  };
+  for (llvm::Function &function : module)
+    for (llvm::Instruction &step : llvm::instructions(function))
+      if (llvm::isa<llvm::FPTruncInst>(step) && step.getType()->isHalfTy())
+        if (auto *exact =
+                llvm::dyn_cast<llvm::BinaryOperator>(step.getOperand(0));
+            exact && llvm::all_of(exact->operands(), isHalf))
+          return true;
+  return false;
+}
+
 static void runPipeline(llvm::Module &module, llvm::TargetMachine &machine,
                         const tirbridge::Cancellation &cancellation) {
   // This pass compares the same pairs as the vectorizer, and heeds no metadata.
@@ -272,7 +289,9 @@ static void runPipeline(llvm::Module &module, llvm::TargetMachine &machine,
   llvm::ModuleAnalysisManager modules;
   llvm::PipelineTuningOptions tuning;
   bool isGpu = machine.getTargetTriple().isNVPTX();
-  tuning.SLPVectorization = tuning.LoopVectorization = !isGpu;
+  tuning.LoopVectorization = !isGpu;
+  // A GPU's only vector arithmetic is on pairs of halves.
+  tuning.SLPVectorization = !isGpu || roundsToHalves(module);
   llvm::PassBuilder builder(&machine, tuning, std::nullopt, &callbacks);
   builder.registerVectorizerStartEPCallback(
       [&](llvm::FunctionPassManager &passes, llvm::OptimizationLevel) {

@@ -243,3 +243,47 @@ def PrepareForNVVMPass : TirPass<"tir-prepare-for-nvvm", "gpu::GPUModuleOp",
     libdevice.
   }];
 }
+
+def LowerWarpOpsPass : TirPass<"tir-lower-warp-ops", "", ["NVVM::NVVMDialect"]> {
+  let summary = "Lower shuffles and ballots to `nvvm`";
+  let details = [{
+    Each gets the mask of the lanes that take the same way to it. Where a branch
+    or a loop around it may differ between lanes, they first vote on that, so no
+    lane waits for one that never comes. Kernels must be unified.
+  }];
+  let whyNotUpstream = [{
+    `gpu.shuffle` has no mask, and no segments within a warp.
+  }];
+}
+
+def LowerAtomicsPass : TirPass<"tir-lower-atomics", "", ["LLVM::LLVMDialect"]> {
+  let summary = "Lower atomics to LLVM's";
+  let details = [{
+    An update whose result is unused is relaxed. Any other atomic acquires and
+    releases, so that locks and counters order the accesses around them. In a
+    kernel, the scope is the device. A reducer with no instruction becomes a
+    loop that compares and swaps.
+  }];
+  let whyNotUpstream = [{
+    Upstream orders every atomic across the whole system, and has no
+    compare-and-swap.
+  }];
+}
+
+def LowerExternalOpsPass
+    : TirPass<"tir-lower-external-ops", "ModuleOp", ["LLVM::LLVMDialect"]> {
+  let summary = "Lower external calls, inline PTX and printing";
+  let details = [{
+    They become `llvm.call`, `llvm.inline_asm`, and `gpu.printf` or a call of
+    the runtime.
+  }];
+}
+
+def AllowBackwardStridesPass
+    : TirPass<"tir-allow-backward-strides", "ModuleOp", ["LLVM::LLVMDialect"]> {
+  let summary = "Let an element lie before the first of its buffer";
+  let details = [{
+    Upstream marks each address as one that only moves forward. Where a caller
+    may pass a negative stride, this drops that mark.
+  }];
+}

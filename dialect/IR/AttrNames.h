@@ -34,6 +34,9 @@ constexpr StringLiteral kTensorizedAttr = "tir.tensorized";
 /// On a bound loop: the loop is an axis of a kernel launch, so its body has
 /// SIMT semantics instead of serial ones.
 constexpr StringLiteral kLaunchAttr = "tir.launch";
+/// On an `scf.if` or an `scf.while`: the user vouches that all the threads of a
+/// block agree on its condition, as with `T.tvm_thread_invariant`.
+constexpr StringLiteral kUniformAttr = "tir.uniform";
 /// On a module: its `#tir.virtual_device`s. The first is the default.
 constexpr StringLiteral kDevicesAttr = "tir.devices";
 /// On a block, buffer or function: the `#tir.virtual_device` on which it runs
@@ -49,6 +52,14 @@ constexpr StringLiteral kStageAttr = "tir.stage";
 
 /// On a loop: the user vouches that its iterations do not conflict.
 constexpr StringLiteral kIndependentKey = "independent";
+/// On a function: its kernels are written for threads. One whose serial meaning
+/// threads cannot keep is SIMT, and is not refused.
+constexpr StringLiteral kScheduledKey = "tirx.is_scheduled";
+/// On a function: the spelling of `tirx.is_scheduled` before TVM 0.27.
+constexpr StringLiteral kOldScheduledKey = "tir.is_scheduled";
+/// On a function: as in TVM, a kernel is SIMT if it binds a tag inside itself,
+/// if its threads update one `local` buffer, or if it needs its barriers.
+constexpr StringLiteral kFromTvmKey = "tvm_threads";
 /// On a block: LLVM may reorder its sums and products, on a CPU.
 constexpr StringLiteral kReassociateKey = "reassociate";
 /// On a serial loop: the pipeline stage of each of its statements.
@@ -62,6 +73,16 @@ constexpr StringLiteral kAsyncStagesKey = "software_pipeline_async_stages";
 
 /// On a loop or block: its handle, inside a schedule only.
 constexpr StringLiteral kIdAttr = "tir.id";
+/// On a function: some kernel of it has no serial meaning.
+constexpr StringLiteral kSimtAttr = "tir.simt";
+/// On a function or a kernel: as TVM's kernels do, several threads may store
+/// the same bits to one element.
+constexpr StringLiteral kEqualStoresAttr = "tir.equal_stores";
+/// On a parameter that is only read: the positions of the outputs that may be
+/// the same array.
+constexpr StringLiteral kInPlaceAttr = "tir.in_place";
+/// On a module: a caller may pass an array with a negative stride.
+constexpr StringLiteral kBackwardAttr = "tir.backward";
 /// On a function: all of its code runs on the host.
 constexpr StringLiteral kHostAttr = "tir.host";
 /// On a planned function or its buffer: what `tirbridge_execute` takes as

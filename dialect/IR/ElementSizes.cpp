@@ -18,3 +18,7 @@ int64_t tir::getElementBytes(MemRefType type) {
     return DataLayout().getTypeSize(type.getElementType()).getKnownMinValue();
   return llvm::PowerOf2Ceil(llvm::divideCeil(getElementBits(type), 8));
 }
+
+bool tir::isNarrowFloat(Type type) {
+  return isa<Float8E4M3FNType, Float8E5M2Type>(getElementTypeOrSelf(type));
+}

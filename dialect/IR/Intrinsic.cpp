@@ -29,14 +29,17 @@ LogicalResult IntrinsicOp::verify() {
 
   Type element = types.empty() ? getType() : getElementTypeOrSelf(types[0]);
   if (getCallee() == "warp.mma") {
-    Type sums = VectorType::get(4, Float32Type::get(getContext()));
+    bool isAllHalves =
+        element.isF16() && getElementTypeOrSelf(getType()).isF16();
+    Type sums = VectorType::get(
+        4, isAllHalves ? element : Float32Type::get(getContext()));
     SmallVector<Type> wanted{VectorType::get(8, element),
                              VectorType::get(4, element), sums};
     if ((element.isF16() || element.isBF16()) && types == wanted &&
         getType() == sums)
       return success();
     return emitOpError("warp.mma takes 8 and 4 elements of f16 or bf16, and 4 "
-                       "of f32, and gives 4 of f32");
+                       "sums, and gives 4 sums; those are f32, or f16 for f16");
   }
   if (getCallee() != "warp.ldmatrix" && getCallee() != "warp.ldmatrix.trans")
     return emitOpError("knows llvm.*, warp.mma, warp.ldmatrix and "

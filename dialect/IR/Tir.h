@@ -42,6 +42,38 @@ bool isAnnotated(Operation *op, StringRef key);
 /// Whether `root`, or an op inside it, passes `test`.
 bool holdsOp(Operation *root, function_ref<bool(Operation *)> test);
 
+/// Whether a result or a block argument under `root` has a type that passes.
+bool holdsElements(Operation *root, function_ref<bool(Type)> test);
+
+inline bool isExit(Operation *op) {
+  return isa<BreakOp, ContinueOp, ReturnOp>(op);
+}
+
+/// The loop or the function that `exit` leaves, if it verifies.
+Operation *getExitTarget(Operation *exit);
+
+/// Whether `op` has only the meaning of threads that run it together.
+inline bool isCollective(Operation *op) {
+  return isa<WarpShuffleOp, WarpBallotOp, AllReduceOp>(op);
+}
+
+/// Whether `op` is a print, an external call or inline PTX.
+inline bool isExternal(Operation *op) {
+  return isa<CallExternOp, InlinePtxOp, PrintOp>(op);
+}
+
+/// Whether the runs of `op` in different iterations can neither be merged nor
+/// be interleaved with other ops.
+inline bool keepsItsOrder(Operation *op) {
+  return isCollective(op) || (isExternal(op) && !isMemoryEffectFree(op));
+}
+
+/// How many registers of PTX hold a value of `type`, which is 0 if none can.
+unsigned countPtxRegisters(Type type);
+
+/// Whether it is an 8-bit float, or a vector or a buffer of those.
+bool isNarrowFloat(Type type);
+
 /// Whether `value` is an argument of a function.
 bool isParameter(Value value);
 

@@ -338,4 +338,8 @@ def Tir_FloorModOp : Tir_DivisionOp<"floormod"> {
   }];
 }
 
+include "IR/ControlOps.td"
+include "IR/ThreadOps.td"
+include "IR/ExternalOps.td"
+
 #endif // TIR_IR_TIR_TD

@@ -84,7 +84,8 @@ LogicalResult TirDialect::verifyOperationAttribute(Operation *op,
     return expect<DenseI64ArrayAttr>(op, attribute, "an array of i64");
   if (llvm::is_contained<StringRef>(
           {kLaunchAttr, kExplicitAttr, kSynchronizedAttr, kAsyncAttr, kHostAttr,
-           kPartialAttr, kOverwritesAttr, kStageAttr, kAtomicAttr},
+           kPartialAttr, kOverwritesAttr, kStageAttr, kAtomicAttr, kUniformAttr,
+           kSimtAttr, kEqualStoresAttr, kBackwardAttr},
           name))
     return expect<UnitAttr>(op, attribute, "a unit attribute");
   if (name != kVersionAttr)
@@ -104,7 +105,7 @@ LogicalResult TirDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                    NamedAttribute attribute) {
   if (attribute.getName() == kNameAttr)
     return expect<StringAttr>(op, attribute, "a string");
-  if (attribute.getName() == kShapeAttr)
+  if (attribute.getName() == kShapeAttr || attribute.getName() == kInPlaceAttr)
     return expect<DenseI64ArrayAttr>(op, attribute, "an array of i64");
   if (attribute.getName() == kExecutorAttr)
     return expect<IntegerAttr>(op, attribute, "an integer");

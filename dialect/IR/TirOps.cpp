@@ -170,6 +170,16 @@ bool tir::holdsOp(Operation *root, function_ref<bool(Operation *)> test) {
   return root->walk<WalkOrder::PreOrder>(visit).wasInterrupted();
 }
 
+bool tir::holdsElements(Operation *root, function_ref<bool(Type)> test) {
+  return holdsOp(root, [&](Operation *op) {
+    return llvm::any_of(op->getResultTypes(), test) ||
+           llvm::any_of(op->getRegions(), [&](Region &region) {
+             return !region.empty() &&
+                    llvm::any_of(region.getArgumentTypes(), test);
+           });
+  });
+}
+
 bool tir::isParameter(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   return argument && argument.getOwner()->isEntryBlock() &&

@@ -89,12 +89,16 @@ static void simplify(OpPassManager &passes) {
 /// rounding.
 static void prepare(OpPassManager &passes, const ResolveRacesPassOptions &races,
                     bool fastMath) {
+  passes.addPass(
+      createChooseTargetCodePass({races.isGpu && !races.isSimulated}));
+  passes.addPass(createLowerExitsPass());
   passes.addPass(createIsolateWrappingPass());
   passes.addPass(createApplyLayoutTransformsPass());
   passes.addPass(createSplitVectorAccessesPass());
   passes.addPass(createResolveRacesPass(races));
   passes.addPass(createInitEmptyReductionsPass());
   passes.addPass(createSubstituteIntrinsicsPass());
+  passes.addPass(createMarkInPlacePass());
   // While blocks still tell which updates are sums.
   if (fastMath)
     passes.addPass(createRelaxMathPass());
@@ -109,6 +113,7 @@ static std::unique_ptr<Pass> flatten(bool keepGlobal) {
 /// Before any folding, so that constants get the same results as variables.
 static void settleArithmetic(OpPassManager &passes, bool isCpu) {
   passes.addPass(createLegalizeArithmeticPass());
+  passes.addPass(createLowerNarrowFloatsPass());
   // Most GPUs are slow at `f64`, and libdevice is inlined anyway.
   if (isCpu)
     passes.addPass(createApproximateInDoublePass());
@@ -129,9 +134,11 @@ static void lowerLoops(OpPassManager &passes, unsigned vectorBits,
   if (checkBounds)
     passes.addPass(createCheckBoundsPass());
 
+  passes.addPass(createPrivatizeAtomicsPass());
   passes.addPass(createPlaceBuffersPass());
   passes.addPass(createShrinkBuffersPass());
   passes.addPass(flatten(/*keepGlobal=*/false));
+  passes.addPass(createPackNibblesPass());
   simplify(passes);
   passes.addPass(createMergeVectorAccessesPass());
 
@@ -160,7 +167,7 @@ static void lowerLoops(OpPassManager &passes, unsigned vectorBits,
 
 /// Everything up to host functions that launch the kernels of a `gpu.module`.
 static void lowerKernels(OpPassManager &passes, const std::string &arch,
-                         bool checkBounds) {
+                         bool checkBounds, bool isSimulated = false) {
   // These three read the program as its author wrote it.
   passes.addPass(createPrepareKernelsPass());
   passes.addPass(createLowerThreadReductionsPass());
@@ -195,6 +202,9 @@ static void lowerKernels(OpPassManager &passes, const std::string &arch,
   passes.addPass(createInsertBarriersPass());
   passes.addPass(createConvergeBarriersPass());
   passes.addPass(flatten(/*keepGlobal=*/false));
+  // The simulator would take the two halves of a byte for a race.
+  if (!isSimulated)
+    passes.addPass(createPackNibblesPass());
   simplify(passes);
 
   passes.addPass(createHoistScratchPass());
@@ -209,6 +219,7 @@ static void lowerKernels(OpPassManager &passes, const std::string &arch,
   passes.addPass(createUseAsyncCopiesPass());
   passes.addPass(createUseTensorCoresPass({arch}));
   passes.addPass(createSwizzleSharedPass());
+  passes.addPass(createLowerWarpOpsPass());
 
   passes.addPass(createLowerDivisionsPass());
   passes.addPass(createOutlineKernelsPass({arch}));
@@ -224,7 +235,9 @@ static void lowerKernels(OpPassManager &passes, const std::string &arch,
 static void lowerToNVVM(OpPassManager &passes, bool debug) {
   passes.addPass(createLowerKernelSignaturesPass());
   passes.addPass(createLowerLaunchesPass({debug}));
+  passes.addPass(createLowerExternalOpsPass());
   OpPassManager &kernels = passes.nest<gpu::GPUModuleOp>();
+  kernels.addPass(createLowerAtomicsPass());
   kernels.addPass(createLowerBFloatProductsPass());
   kernels.addPass(createConvertNVGPUToNVVMPass());
   kernels.addPass(memref::createExpandStridedMetadataPass());
@@ -238,7 +251,7 @@ static void lowerToNVVM(OpPassManager &passes, bool debug) {
 
 static void buildToGpu(OpPassManager &passes, const GpuOptions &options) {
   prepare(passes, {/*isGpu=*/true, options.simulated}, options.fastMath);
-  lowerKernels(passes, options.arch, options.checkBounds);
+  lowerKernels(passes, options.arch, options.checkBounds, options.simulated);
   if (options.simulated)
     return;
   passes.addPass(createLowerAllocationsPass());
@@ -269,6 +282,8 @@ static void buildToLLVM(OpPassManager &passes, const LLVMOptions &options) {
   passes.addPass(createLowerAllocationsPass());
   passes.addPass(createLowerConstantsPass());
   passes.addPass(createLowerToRuntimePass());
+  passes.addPass(createLowerAtomicsPass());
+  passes.addPass(createLowerExternalOpsPass());
 
   arith::ArithExpandOpsPassOptions expand;
   expand.includeBf16 = true;
@@ -289,6 +304,7 @@ static void buildToLLVM(OpPassManager &passes, const LLVMOptions &options) {
   passes.addPass(createConvertFuncToLLVMPass());
   passes.addPass(createConvertControlFlowToLLVMPass());
   passes.addPass(createUBToLLVMConversionPass());
+  passes.addPass(createAllowBackwardStridesPass());
   passes.addPass(createReconcileUnrealizedCastsPass());
 }
 

@@ -33,12 +33,15 @@ struct Parameter {
   uintptr_t begin, end;
   /// The ordinal of its GPU, which is -1 until known. Null for host memory.
   int32_t *gpu;
+  /// A bit for each output that may be the same array.
+  uint64_t inPlace;
 
+  int64_t getElementBytes() const { return (type.bits + 7) / 8; }
   const int64_t *getStrides() const {
     return isStrided ? slots + 1 + rank : nullptr;
   }
   Footprint getFootprint() const {
-    return {begin, end, type.bits / 8, rank, slots + 1, getStrides()};
+    return {begin, end, getElementBytes(), rank, slots + 1, getStrides()};
   }
 };
 
@@ -47,6 +50,8 @@ string describe(DLDataType type) {
                                        "handle", "bfloat", "complex"};
   if (type.code == kDLBool)
     return "bool";
+  if (type.code == kDLFloat8_e4m3fn || type.code == kDLFloat8_e5m2)
+    return type.code == kDLFloat8_e5m2 ? "float8_e5m2" : "float8_e4m3fn";
   string name = type.code < std::size(kNames)
                     ? kNames[type.code] + to_string(type.bits)
                     : "DLPack type " + to_string(type.code);
@@ -131,7 +136,8 @@ public:
     }
     bool isInteger =
         value.type_index == kTVMFFIInt || value.type_index == kTVMFFIBool;
-    bool wantsFloat = type.code == kDLFloat || type.code == kDLBfloat;
+    bool wantsFloat =
+        type.code != kDLInt && type.code != kDLUInt && type.code != kDLBool;
     if (!isInteger && !(wantsFloat && value.type_index == kTVMFFIFloat))
       return refuse("TypeError", at, "be a scalar of type " + describe(type),
                     describe(value));
@@ -158,9 +164,15 @@ public:
     if (!tensor)
       return refuse("TypeError", at, "be an array of " + describe(type),
                     describe(value));
-    if (std::memcmp(&tensor->dtype, &type, sizeof type) != 0)
-      return refuse("TypeError", at, "have dtype " + describe(type),
-                    describe(tensor->dtype));
+    constexpr DLDataType kBytes{kDLUInt, 8, 1};
+    bool isInPairs = type.bits == 4 && tensor->ndim > 0 &&
+                     std::memcmp(&tensor->dtype, &kBytes, sizeof type) == 0;
+    if (!isInPairs && std::memcmp(&tensor->dtype, &type, sizeof type) != 0)
+      return refuse(
+          "TypeError", at,
+          "have dtype " + describe(type) +
+              (type.bits == 4 ? ", or uint8 with two elements in each" : ""),
+          describe(tensor->dtype));
     if (checkDevice(at, tensor->device))
       return -1;
     if (tensor->ndim != parameter.rank)
@@ -173,9 +185,15 @@ public:
     int64_t elements = 1;
     bool isDense = true;
     for (int64_t axis = parameter.rank - 1; axis >= 0; --axis) {
-      int64_t size = parameter.slots[1 + axis] = tensor->shape[axis];
-      if (parameter.sizes[axis] != kAnySize && parameter.sizes[axis] != size)
-        return refuse("ValueError", at, "have shape " + getShape(at),
+      int64_t size = tensor->shape[axis];
+      int64_t held = parameter.slots[1 + axis] =
+          isInPairs && axis == parameter.rank - 1 ? 2 * size : size;
+      if (parameter.sizes[axis] != kAnySize && parameter.sizes[axis] != held)
+        return refuse("ValueError", at,
+                      "have shape " + getShape(at) +
+                          (isInPairs
+                               ? ", or in bytes half as much on the last axis"
+                               : ""),
                       describe(tensor->shape, tensor->ndim));
       isDense &=
           !tensor->strides || size == 1 || tensor->strides[axis] == elements;
@@ -184,22 +202,27 @@ public:
             tensor->strides ? tensor->strides[axis] : elements;
       elements *= size;
     }
-    if (elements > 0 && parameter.isStrided && readStrides(at, elements))
+    int64_t before = 0;
+    if (elements > 0 && parameter.isStrided &&
+        readStrides(at, before, elements))
       return -1;
     if (elements > 0 && !parameter.isStrided && !isDense)
       return refuseStrides(at, *tensor);
     // A tensor that is only being traced has a shape, but no data.
     if (elements > 0 && !tensor->data)
       return refuse("ValueError", at, "have memory", "a null pointer");
-    parameter.begin =
+    uintptr_t first =
         reinterpret_cast<uintptr_t>(tensor->data) + tensor->byte_offset;
-    parameter.end = parameter.begin + elements * (type.bits / 8);
-    parameter.slots[0] = static_cast<int64_t>(parameter.begin);
+    int64_t bytes = parameter.getElementBytes();
+    parameter.begin = first - before * bytes;
+    parameter.end =
+        parameter.begin +
+        (tensor->dtype.bits == 4 ? (elements + 1) / 2 : elements * bytes);
+    parameter.slots[0] = static_cast<int64_t>(first);
     // A GPU would fault, and take the whole context with it.
-    if (parameter.gpu && elements > 0 && parameter.begin % (type.bits / 8) != 0)
+    if (parameter.gpu && elements > 0 && first % bytes != 0)
       return refuse("ValueError", at, "be aligned to its elements",
-                    "an address that is no multiple of " +
-                        to_string(type.bits / 8));
+                    "an address that is no multiple of " + to_string(bytes));
     return 0;
   }
 
@@ -254,6 +277,7 @@ public:
         if (other != at && own.begin < parameters[other].end &&
             parameters[other].begin < own.end &&
             parameters[other].begin != parameters[other].end &&
+            !isInPlace(other, at) &&
             mayOverlap(own.getFootprint(), parameters[other].getFootprint()))
           return refuse("ValueError", at,
                         "not overlap another argument, since it is written",
@@ -263,21 +287,29 @@ public:
   }
 
 private:
+  /// Whether the two are one array, and may be.
+  bool isInPlace(int64_t input, int64_t output) const {
+    const Parameter &read = parameters[input], &written = parameters[output];
+    int64_t numbers = 1 + read.rank * (read.isStrided ? 2 : 1);
+    return output < kMostInPlace && (read.inPlace >> output & 1) &&
+           std::equal(read.slots, read.slots + numbers, written.slots);
+  }
+
   /// Checks the strides in the slots, and counts the elements that they span.
-  int32_t readStrides(int64_t at, int64_t &span) const {
+  /// `before` of those lie before the first.
+  int32_t readStrides(int64_t at, int64_t &before, int64_t &span) const {
     const Parameter &own = parameters[at];
     const int64_t *strides = own.getStrides(), *declared = own.sizes + own.rank;
     span = 1;
     for (int64_t axis = 0; axis < own.rank; ++axis) {
       int64_t last = own.slots[1 + axis] - 1;
-      bool isFree = declared[axis] == kAnySize;
-      if (last > 0 &&
-          (isFree ? strides[axis] < 0 : strides[axis] != declared[axis]))
+      if (last > 0 && declared[axis] != kAnyStride &&
+          strides[axis] != declared[axis])
         return refuse("ValueError", at,
-                      isFree ? "have no negative stride"
-                             : "have element strides " + getStrides(at),
+                      "have element strides " + getStrides(at),
                       "strides " + describe(strides, own.rank));
-      span += last * strides[axis];
+      span += last * std::abs(strides[axis]);
+      before += last * std::max<int64_t>(-strides[axis], 0);
     }
     return 0;
   }
@@ -411,10 +443,11 @@ int32_t tirbridge::checkAndRun(const int64_t *layout, const char *names,
     int64_t rank = entry[2];
     bool isWritten = entry[3] & kWritten, isStrided = entry[3] & kStrided;
     int32_t *gpu = cuda && !ordinals ? &ordinal : nullptr;
+    uint64_t inPlace = ordinals ? 0 : entry[3] >> kInPlaceShift;
     if (entry[3] & kOnCuda)
       gpu = ordinals + (entry[3] >> kHolderShift);
     parameters[at] = {type, rank, isWritten, isStrided, entry + 4,
-                      slot, 0,    0,         gpu};
+                      slot, 0,    0,         gpu,       inPlace};
     const TVMFFIAny &value = static_cast<const TVMFFIAny *>(arguments)[at];
     if (rank == kScalar ? call.readScalar(at, value)
                         : call.readBuffer(at, value))

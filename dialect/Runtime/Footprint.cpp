@@ -1,6 +1,7 @@
 #include "Runtime/Footprint.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <functional>
 #include <map>
 #include <numeric>
@@ -22,8 +23,9 @@ void addSteps(const Footprint &array, Steps &steps) {
   }
   steps[1] += array.elementBytes - 1;
   for (int64_t axis = 0; axis < array.rank; ++axis)
-    if (array.sizes[axis] > 1 && array.strides[axis] > 0)
-      steps[array.strides[axis] * array.elementBytes] += array.sizes[axis] - 1;
+    if (array.sizes[axis] > 1 && array.strides[axis] != 0)
+      steps[std::abs(array.strides[axis]) * array.elementBytes] +=
+          array.sizes[axis] - 1;
 }
 
 /// Whether the steps from `first` on can add up to `distance`. The last of
@@ -54,9 +56,10 @@ bool tirbridge::mayOverlapItself(const Footprint &array) {
   for (int64_t axis = 0; array.strides && axis < array.rank; ++axis) {
     int64_t reach = 0;
     for (int64_t other = 0; other < array.rank; ++other)
-      if (other != axis && array.strides[other] <= array.strides[axis])
-        reach += (array.sizes[other] - 1) * array.strides[other];
-    if (array.sizes[axis] > 1 && array.strides[axis] <= reach)
+      if (other != axis &&
+          std::abs(array.strides[other]) <= std::abs(array.strides[axis]))
+        reach += (array.sizes[other] - 1) * std::abs(array.strides[other]);
+    if (array.sizes[axis] > 1 && std::abs(array.strides[axis]) <= reach)
       return true;
   }
   return false;

@@ -13,7 +13,7 @@ struct Footprint {
   uintptr_t begin, end;
   int64_t elementBytes, rank;
   const int64_t *sizes;
-  /// In elements, and not negative. Null for a dense array.
+  /// In elements. Null for a dense array.
   const int64_t *strides;
 };
 

@@ -14,17 +14,21 @@ enum TypeCode : int64_t {
   kUInt = 1,
   kFloat = 2,
   kBFloat = 4,
-  kBool = 6
+  kBool = 6,
+  kFloat8E4M3FN = 10,
+  kFloat8E5M2 = 12
 };
 
 /// The rank of a parameter that is not a buffer.
 constexpr int64_t kScalar = -1;
-/// A size or a stride that is not a constant.
-constexpr int64_t kAnySize = -1;
+/// A size that is not a constant, and such a stride.
+constexpr int64_t kAnySize = -1, kAnyStride = INT64_MIN;
 /// The flags of a buffer.
 constexpr int64_t kWritten = 1, kStrided = 2;
 /// For the executor, they also say which device holds it.
 constexpr int64_t kOnCuda = 4, kHolderShift = 8;
+/// Otherwise, these bits of an input's flags name the outputs that it may be.
+constexpr int64_t kInPlaceShift = 8, kMostInPlace = 55;
 
 /// How many calls an inspector remembers.
 constexpr int64_t kRemembered = 32;
@@ -118,6 +122,9 @@ int32_t tirbridge_call_mapped(void *, const void *arguments, int32_t count,
 
 /// Why a GPU cannot run code that needs `capability`, or null if it can.
 const char *tirbridge_check_gpu(int32_t ordinal, int64_t capability);
+
+/// As `printf`, and then flushes.
+void tirbridge_print(const char *format, ...);
 
 /// Each ends the current call with an error.
 [[noreturn]] void tirbridge_fail(const char *message);

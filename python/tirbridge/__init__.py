@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from tirbridge.script.program import PrimFunc as PrimFunc
     from tirbridge.script.program import parse as parse
     from tirbridge.script.program import structural_equal as structural_equal
-    from tirbridge.simulate.interpreter import interpret as interpret
+    from tirbridge.simulate.reference import interpret as interpret
     from tirbridge.target.target import Target as Target
     from tirbridge.target.virtual_device import VirtualDevice as VirtualDevice
     from tirbridge.tensorize.mapping import TensorizeInfo as TensorizeInfo
@@ -69,7 +69,7 @@ _HOMES = {
     "from_tvm": "bridges.tvm.importer",
     "get_num_threads": "runtime.threads",
     "get_tensorize_loop_mapping": "tensorize.mapping",
-    "interpret": "simulate.interpreter",
+    "interpret": "simulate.reference",
     "load": "kernel",
     "parse": "script.program",
     "register": "dialects.tir",

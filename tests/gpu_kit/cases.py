@@ -11,7 +11,7 @@ import numpy as np
 import gpu_workloads
 import tirbridge as tb
 from nests import function, stage
-from support import operators
+from support import operators, simt_programs
 from support.random_programs import Program, RoundingProgram
 from support.random_steps import pipeline_fetches, take_steps
 from support.running import script
@@ -86,6 +86,11 @@ def half_matmul(m, n, k, layout="NN", dtype="float16"):
     buffers = {"A": (b, dtype), "B": (d, dtype), "C": (m, n)}
     statement = f"C[i, j] += T.float32(A[{a}]) * T.float32(B[{c}])"
     return single(statement, buffers, {"i": m, "j": n}, {"k": k})
+
+
+def half_sums(m, n, k):
+    buffers = {"A": ((m, k), "float16"), "B": ((k, n), "float16"), "C": ((m, n), "float16")}
+    return single("C[i, j] += A[i, k] * B[k, j]", buffers, {"i": m, "j": n}, {"k": k})
 
 
 def causal_half_matmul(n, k):
@@ -173,6 +178,7 @@ _REFERENCES = {
     causal_half_matmul: "(A @ B / 16).exp().tril()",
     half_matmul: lambda m, n, k, layout="NN", dtype=None: _product(layout),
     with_constant: lambda m, n, k, dtype="float32": f"X @ {_weights_in_torch((k, n), dtype)}",
+    half_sums: "A @ B",
     gather: "A[N.long()]",
     embedding: "F.embedding(N.long(), A)",
     operators.matmul: lambda m, n, k, layout="NN": _product(layout),
@@ -238,6 +244,7 @@ def _tensor_cores():
         yield operator("tensor cores", half_matmul, *shape)
     yield operator("tensor cores", operators.bfloat16_matmul, 30, 40, 48)
     yield operator("tensor cores", causal_half_matmul, 48, 16)
+    yield operator("tensor cores", half_sums, 64, 48, 32, tolerance=1e-2)
 
 
 def _constants():
@@ -299,6 +306,31 @@ def _atomics():
         reference = f"Y.scatter_reduce(0, N.long().flatten(), X.flatten(), '{reducer}')"
         make = partial(histogram, dtype, update)
         yield Case(f"atomic {reducer} in {dtype}", "atomics", make, reference, fills)
+
+
+def _simt():
+    def case(make, *sizes, gives, tolerance=None, **fills):
+        name = _name(make, sizes)
+        return Case(name, "SIMT", by_hand(make, *sizes), gives, fills, tolerance=tolerance)
+
+    yield case(simt_programs.split_k, gives="C + A @ B")
+    counts = "Y + N.long().flatten().bincount(minlength=20)"
+    yield case(simt_programs.shared_histogram, gives=counts, N="torch.randint(20, shape)")
+    for dtype, width in ("float32", 32), ("float64", 8), ("int64", 16):
+        sums = f"X.reshape(-1, {width}).cumsum(1).reshape(X.shape)"
+        yield case(simt_programs.warp_scan, dtype, width, gives=sums)
+    ranks = "torch.cat([(each > 0).cumsum(0) - 1 for each in X.split(32)]).masked_fill(X <= 0, -1)"
+    yield case(simt_programs.ranks_of_positives, gives=ranks)
+    yield case(simt_programs.block_sums, gives="X - X.sum(1, keepdim=True)")
+    yield case(simt_programs.block_argmax, gives="X.argmax(1)")
+    yield case(simt_programs.locked_sum, gives="Y + X.sum()", L="torch.zeros(shape)")
+    yield case(simt_programs.tanh_by_ptx, gives="X.tanh()", tolerance=1e-3)
+    yield case(simt_programs.cube_root, gives="X.sign() * X.abs() ** (1 / 3)")
+    narrow = partial(case, simt_programs.through_narrow_type, tolerance=0)
+    for dtype in "float8_e4m3fn", "float8_e5m2":
+        yield narrow(dtype, gives=f"X.float().to(torch.{dtype}).double().flip(0)")
+    yield narrow("int4", gives="((X + 8) % 16 - 8).flip(0)")
+    yield narrow("uint4", gives="(X % 16).flip(0)")
 
 
 def _by_hand():
@@ -400,6 +432,7 @@ def checks():
         _constants,
         _indexed,
         _atomics,
+        _simt,
         _arithmetic,
         _rounding,
     )

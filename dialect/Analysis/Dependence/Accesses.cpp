@@ -11,7 +11,7 @@ using namespace mlir::tir;
 std::optional<ValueRange> tir::getSubscripts(Operation *op) {
   return llvm::TypeSwitch<Operation *, std::optional<ValueRange>>(op)
       .Case<memref::LoadOp, memref::StoreOp, memref::AtomicRMWOp,
-            memref::GenericAtomicRMWOp>(
+            memref::GenericAtomicRMWOp, AtomicCasOp>(
           [](auto access) { return ValueRange(access.getIndices()); })
       .Default(std::nullopt);
 }
@@ -30,14 +30,15 @@ Accesses::Accesses(Operation *function) {
                      static_cast<unsigned>(all.size())});
   };
   auto visit = [&](Operation *op) {
-    if (isa<memref::AtomicRMWOp, memref::GenericAtomicRMWOp>(op)) {
+    if (isAtomic(op)) {
       for (Value operand : op->getOperands())
         add(op, operand, /*isWrite=*/true, /*isAtomic=*/true);
     } else if (auto described = dyn_cast<MemoryEffectOpInterface>(op)) {
       SmallVector<MemoryEffects::EffectInstance> effects;
       described.getEffects(effects);
       for (auto &effect : effects) {
-        if (isa<MemoryEffects::Allocate>(effect.getEffect()))
+        if (isa<MemoryEffects::Allocate>(effect.getEffect()) ||
+            (isExternal(op) && !effect.getValue()))
           continue;
         bool isWrite = !isa<MemoryEffects::Read>(effect.getEffect());
         Value own = effect.getValue();

@@ -23,7 +23,8 @@ bool mayOverlap(Value lhs, Value rhs) {
   };
   lhs = getRootBuffer(lhs);
   rhs = getRootBuffer(rhs);
-  return lhs == rhs || !isDistinct(lhs) || !isDistinct(rhs);
+  return lhs == rhs || !isDistinct(lhs) || !isDistinct(rhs) ||
+         (mayBeInPlace(lhs) && mayBeInPlace(rhs));
 }
 
 /// The attributes of each argument, once it is lowered.

@@ -128,34 +128,6 @@ LogicalResult expandAbs(math::AbsIOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// LLVM has no atomic product, and compares and swaps only integers.
-LogicalResult expandProduct(memref::AtomicRMWOp op, PatternRewriter &rewriter) {
-  using Kind = arith::AtomicRMWKind;
-  if (op.getKind() != Kind::mulf && op.getKind() != Kind::muli)
-    return rewriter.notifyMatchFailure(op, "LLVM has this one");
-  Location loc = op.getLoc();
-  Type type = op.getType();
-  Type bits = isa<FloatType>(type)
-                  ? rewriter.getIntegerType(type.getIntOrFloatBitWidth())
-                  : type;
-  auto as = [&](Type to, Value value) {
-    return rewriter.createOrFold<arith::BitcastOp>(loc, to, value);
-  };
-  // Both have the same descriptor, so the cast goes with the conversion.
-  auto view = UnrealizedConversionCastOp::create(
-      rewriter, loc, Type(op.getMemRefType().clone(bits)), op.getMemref());
-  auto loop = memref::GenericAtomicRMWOp::create(
-      rewriter, loc, view.getResult(0), op.getIndices());
-  Value old = as(type, loop);
-  rewriter.setInsertionPointToStart(&loop.getRegion().front());
-  Value product =
-      arith::getReductionOp(op.getKind(), rewriter, loc,
-                            as(type, loop.getCurrentValue()), op.getValue());
-  memref::AtomicYieldOp::create(rewriter, loc, as(bits, product));
-  rewriter.replaceOp(op, old);
-  return success();
-}
-
 struct PrepareForNVVM : impl::PrepareForNVVMPassBase<PrepareForNVVM> {
   void runOnOperation() override {
     static const std::pair<StringRef, StringRef> kIntrinsics[] = {
@@ -176,7 +148,6 @@ struct PrepareForNVVM : impl::PrepareForNVVMPassBase<PrepareForNVVM> {
                             StringAttr::get(context, "e-i64:64-n16:32:64"));
     RewritePatternSet patterns(context);
     patterns.add<WidenShuffle>(context).add(expandRsqrt).add(expandAbs);
-    patterns.add(expandProduct);
     for (auto [name, intrinsic] : kIntrinsics)
       patterns.add<CallIntrinsic>(context, name, intrinsic);
     populateApproximateInstructions(patterns);

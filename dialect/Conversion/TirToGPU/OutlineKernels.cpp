@@ -50,8 +50,8 @@ LogicalResult checkLaunch(Operation *kernel, ArrayRef<ForOp> loops) {
   }
   WalkResult checked = kernel->walk([](Operation *op) -> WalkResult {
     static constexpr StringLiteral kDialects[] = {
-        "arith", "cf",  "gpu", "index", "math",  "memref",
-        "nvgpu", "scf", "tir", "ub",    "vector"};
+        "arith", "cf",   "gpu", "index", "math", "memref",
+        "nvgpu", "nvvm", "scf", "tir",   "ub",   "vector"};
     if (llvm::is_contained(kDialects, op->getName().getDialectNamespace()) &&
         !isa<memref::CopyOp, memref::AllocOp, scf::ParallelOp, scf::ForallOp>(
             op))
@@ -201,6 +201,8 @@ struct OutlineKernels : impl::OutlineKernelsPassBase<OutlineKernels> {
                                          device.getFunctionType({}, {}));
     kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
                     device.getUnitAttr());
+    if (root->getParentOfType<func::FuncOp>()->hasAttr(kEqualStoresAttr))
+      kernel->setAttr(kEqualStoresAttr, device.getUnitAttr());
     kernels.insert(kernel);
     if (auto block = getConstantIntValues(
             getAsOpFoldResult(ArrayRef(sizes).drop_front(3))))
@@ -267,6 +269,7 @@ struct OutlineKernels : impl::OutlineKernelsPassBase<OutlineKernels> {
     SmallVector<AllocOp> allocs;
     module.walk([&](Operation *op) {
       op->removeAttr(kExplicitAttr);
+      op->removeAttr(kUniformAttr);
       if (auto alloc = dyn_cast<AllocOp>(op))
         allocs.push_back(alloc);
     });

@@ -22,8 +22,11 @@ std::optional<std::pair<int64_t, int64_t>> getDataType(Type type,
   unsigned bits = type.getIntOrFloatBitWidth();
   if (type.isInteger(1))
     return std::pair(kBool, 8);
-  if (type.isInteger() && llvm::is_contained({8U, 16U, 32U, 64U}, bits))
+  if (type.isInteger() && llvm::is_contained({4U, 8U, 16U, 32U, 64U}, bits))
     return std::pair(isUnsigned || type.isUnsignedInteger() ? kUInt : kInt,
+                     bits);
+  if (isNarrowFloat(type))
+    return std::pair(isa<Float8E5M2Type>(type) ? kFloat8E5M2 : kFloat8E4M3FN,
                      bits);
   if (type.isBF16())
     return std::pair(kBFloat, bits);
@@ -40,12 +43,15 @@ StridedLayoutAttr getDeclaredLayout(MemRefType type) {
 bool isHostArray(MemRefType type) {
   Attribute space = type.getMemorySpace();
   auto isPossible = [](int64_t step) {
-    return ShapedType::isDynamic(step) || (step >= 0 && step >> 56 == 0);
+    return ShapedType::isDynamic(step) || std::abs(step) >> 56 == 0;
   };
   StridedLayoutAttr layout = getDeclaredLayout(type);
-  return (layout ? isPossible(layout.getOffset()) &&
-                       llvm::all_of(layout.getStrides(), isPossible)
-                 : type.getLayout().isIdentity()) &&
+  return (layout
+              ? getElementBits(type) != 4 && isPossible(layout.getOffset()) &&
+                    (ShapedType::isDynamic(layout.getOffset()) ||
+                     layout.getOffset() >= 0) &&
+                    llvm::all_of(layout.getStrides(), isPossible)
+              : type.getLayout().isIdentity()) &&
          (!space || isa<ScopeAttr>(space));
 }
 
@@ -230,7 +236,11 @@ private:
       auto dataType =
           getDataType(buffer ? buffer.getElementType() : parameter.getType(),
                       function.getArgAttr(position, kUnsignedAttr) != nullptr);
-      if (!dataType || (buffer && !isHostArray(buffer)))
+      // The executor copies whole bytes.
+      bool isCopied =
+          function->hasAttr(kExecutorAttr) || function->hasAttr(kStageAttr);
+      if (!dataType || (buffer && (!isHostArray(buffer) ||
+                                   (isCopied && dataType->second == 4))))
         return emitError(loc)
                << "a caller cannot pass `" << getDisplayName(parameter)
                << "` of type " << parameter.getType();
@@ -242,6 +252,11 @@ private:
       if (auto flags =
               function.getArgAttrOfType<IntegerAttr>(position, kExecutorAttr))
         layout.back() |= flags.getInt();
+      if (auto outputs = function.getArgAttrOfType<DenseI64ArrayAttr>(
+              position, kInPlaceAttr))
+        for (int64_t output : outputs.asArrayRef())
+          if (output >= 0 && output < tirbridge::kMostInPlace)
+            layout.back() |= int64_t(1) << (tirbridge::kInPlaceShift + output);
       layout[1] += 1 + static_cast<int64_t>(numbers.size());
       addName(getDisplayName(parameter));
       addName(buffer ? describe(ArrayRef(numbers).take_front(rank)) : "");
@@ -251,10 +266,14 @@ private:
         layout.back() |= tirbridge::kStrided;
         strides.push_back(describe(ArrayRef(numbers).drop_front(rank)));
       }
-      for (Number number : numbers)
-        layout.push_back(ShapedType::isStatic(number.constant)
-                             ? number.constant
-                             : tirbridge::kAnySize);
+      for (auto [at, number] : llvm::enumerate(numbers)) {
+        bool isStride = static_cast<int64_t>(at) >= rank;
+        layout.push_back(ShapedType::isStatic(number.constant) ? number.constant
+                         : isStride ? tirbridge::kAnyStride
+                                    : tirbridge::kAnySize);
+        if (isStride && layout.back() < 0)
+          symbols.getOp()->setAttr(kBackwardAttr, builder.getUnitAttr());
+      }
       // Interleaved arguments share no element, which is all that this says.
       function.setArgAttr(position, LLVM::LLVMDialect::getNoAliasAttrName(),
                           builder.getUnitAttr());

@@ -1,5 +1,6 @@
 // Lowers the ops for which upstream's way does not suit a kernel.
 
+#include "Analysis/Buffers.h"
 #include "Analysis/IndexAnalysis.h"
 #include "Conversion/Passes.h"
 #include "Conversion/TirToLLVM/InterruptPolls.h"
@@ -122,6 +123,14 @@ void requestTiles(func::FuncOp function, SymbolTable &symbols) {
               {});
 }
 
+/// Unlike the passes, LLVM may move a load past a store to another buffer.
+void admitInPlace(func::FuncOp function) {
+  for (BlockArgument parameter : function.getArguments())
+    if (mayBeInPlace(parameter))
+      function.removeArgAttr(parameter.getArgNumber(),
+                             LLVM::LLVMDialect::getNoAliasAttrName());
+}
+
 struct FuseWherePossible : OpRewritePattern<math::FmaOp> {
   using Base::Base;
 
@@ -155,6 +164,7 @@ struct LowerToRuntime : impl::LowerToRuntimePassBase<LowerToRuntime> {
     RewritePatternSet patterns(context);
     patterns.add<FailCall>(context, symbols).add<FuseWherePossible>(context);
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
+      admitInPlace(function);
       addPolls(function, symbols);
       requestTiles(function, symbols);
     }

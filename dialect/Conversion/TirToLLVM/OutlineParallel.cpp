@@ -119,7 +119,8 @@ struct OutlineLoop : OpRewritePattern<scf::ParallelOp> {
           return isDistinctBuffer(root) && roots.insert(root).second;
         });
     for (auto [at, value] : llvm::enumerate(captured))
-      if (areDistinct && isa<MemRefType>(value.getType()))
+      if (areDistinct && isa<MemRefType>(value.getType()) &&
+          !mayBeInPlace(getRootBuffer(value)))
         range.setArgAttr(at, LLVM::LLVMDialect::getNoAliasAttrName(),
                          builder.getUnitAttr());
 

@@ -20,7 +20,7 @@ bool isLogical(Operation *op) {
 }
 
 /// Refuses an access to elements narrower than a byte, unless it is a scalar
-/// access to `i1`.
+/// access to `i1`. Those to `i4` are left to --tir-pack-nibbles.
 WalkResult checkElements(Operation *op) {
   if (!hasEffect<MemoryEffects::Read>(op) &&
       !hasEffect<MemoryEffects::Write>(op))
@@ -29,7 +29,7 @@ WalkResult checkElements(Operation *op) {
     auto buffer = dyn_cast<MemRefType>(type);
     Type element = buffer ? buffer.getElementType() : nullptr;
     if (!element || !element.isIntOrFloat() ||
-        element.getIntOrFloatBitWidth() >= 8 ||
+        element.getIntOrFloatBitWidth() >= 8 || element.isSignlessInteger(4) ||
         (element.isSignlessInteger(1) &&
          (isa<memref::LoadOp, memref::StoreOp, memref::CopyOp>(op) ||
           isLogical(op))))

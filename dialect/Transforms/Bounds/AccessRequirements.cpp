@@ -11,7 +11,7 @@ struct AccessCollector : RequirementBuilder {
   SmallVector<Requirement> collect() {
     TypeSwitch<Operation *>(op)
         .Case<memref::LoadOp, memref::StoreOp, memref::AtomicRMWOp,
-              memref::GenericAtomicRMWOp>([&](auto access) {
+              memref::GenericAtomicRMWOp, AtomicCasOp>([&](auto access) {
           addElement(access.getMemref(), access.getIndices());
         })
         .Case<vector::LoadOp, vector::StoreOp>([&](auto access) {

@@ -12,7 +12,7 @@ namespace {
 
 bool isHalf(Type type) {
   Type element = getElementTypeOrSelf(type);
-  return element.isF16() || element.isBF16();
+  return element.isF16() || element.isBF16() || isNarrowFloat(element);
 }
 
 Type withSingleElements(Type type) {
@@ -57,7 +57,7 @@ LogicalResult expandIsNaN(math::IsNaNOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// Recomputes any arithmetic on 16-bit floats in `f32`.
+/// Recomputes any arithmetic on 8-bit and 16-bit floats in `f32`.
 struct ComputeInSingle : RewritePattern {
   explicit ComputeInSingle(MLIRContext *context)
       : RewritePattern(MatchAnyOpTypeTag(), 1, context) {}
@@ -76,11 +76,23 @@ struct ComputeInSingle : RewritePattern {
     if (isa<arith::ExtFOp, arith::TruncFOp>(op)) {
       Type from = getElementTypeOrSelf(op->getOperand(0));
       Type to = getElementTypeOrSelf(type);
-      if (from.isF32() || to.isF32() || to.isF16())
+      if (from.isF32() || to.isF32() ||
+          (from.isF64() && (to.isF16() || isNarrowFloat(to))))
         return rewriter.notifyMatchFailure(op, "a single conversion");
     }
 
     Location loc = op->getLoc();
+    if (isa<arith::ExtFOp, arith::TruncFOp>(op)) {
+      auto convert = [&](Value value, Type to) -> Value {
+        if (getElementBits(value.getType()) < getElementBits(to))
+          return arith::ExtFOp::create(rewriter, loc, to, value);
+        return arith::TruncFOp::create(rewriter, loc, to, value);
+      };
+      rewriter.replaceOp(
+          op,
+          convert(convert(op->getOperand(0), withSingleElements(type)), type));
+      return success();
+    }
     OperationState state(loc, op->getName());
     for (Value operand : op->getOperands())
       state.operands.push_back(

@@ -220,3 +220,41 @@ def ExpandExtremaPass : TirPass<"tir-expand-extrema"> {
     A short loop that takes the extremum of neighbouring elements becomes a tree of vector ops.
   }];
 }
+
+def LowerExitsPass : TirPass<"tir-lower-exits"> {
+  let isPublic = true;
+  let summary = "Turn `break`, `continue` and `return` into conditions";
+  let details = [{
+    What follows `if c: continue` runs under `not c`, which an analysis can
+    read. So does what follows a `break` at the start of its loop, if its
+    condition keeps holding as the loop's variable grows. Any other exit clears
+    a flag in `local` scratch, which guards what follows and the later
+    iterations. `--tir-lower-loops` ends a loop once its guard has failed.
+  }];
+  let whyNotUpstream = [{
+    `scf` has no early exit, and a lift from `cf` would turn every loop into an
+    `scf.while`.
+  }];
+}
+
+def ChooseTargetCodePass : TirPass<"tir-choose-target-code"> {
+  let summary = "Drop the branches that are for another target";
+  let details = [{
+    Answers each `tir.has_ptx`, and folds the conditions on it. Inline PTX that
+    is left on a target without it is an error.
+  }];
+  let options = [Option<"hasPtx", "has-ptx", "bool", "false",
+                        "Whether the target is `cuda`">];
+}
+
+def LowerNarrowFloatsPass : TirPass<"tir-lower-narrow-floats"> {
+  let summary = "Hold each 8-bit float as its bits";
+  let details = [{
+    `f8E4M3FN` and `f8E5M2` become `i8`, and their conversions become integer
+    arithmetic that rounds to even. Arithmetic must have been legalized.
+  }];
+  let whyNotUpstream = [{
+    Upstream converts these only with the instructions of AMD's and NVIDIA's
+    newer GPUs, which saturate.
+  }];
+}

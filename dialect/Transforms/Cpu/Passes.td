@@ -138,3 +138,14 @@ def ShuffleAccessesPass : TirPass<"tir-shuffle-accesses"> {
     has at most 4 lanes, or elements of under 32 bits.
   }];
 }
+
+def PrivatizeAtomicsPass : TirPass<"tir-privatize-atomics"> {
+  let summary = "Give each task of a parallel loop its own copy of a histogram";
+  let details = [{
+    If a parallel loop only updates a buffer, by atomics of one reducer whose
+    results are unused, it is divided into tasks. Each updates a private copy
+    with plain stores, and then merges it. That happens where the copies have at
+    most 2^20 elements, and the loop makes 8 updates for each. For symbolic
+    sizes, the call decides.
+  }];
+}

@@ -20,7 +20,7 @@ Operation *findDivergentBarrier(Operation *op) {
       if (!found && !barrier->hasAttr(kExplicitAttr))
         found = barrier;
     });
-  return found && getThreadVariance(op).controls(op) ? found : nullptr;
+  return found && mayDiverge(op, getThreadVariance(op)) ? found : nullptr;
 }
 
 /// Moves `run` into an `scf.if`. Other threads get zeros for its results.
@@ -170,7 +170,8 @@ struct ConvergeBarriers : impl::ConvergeBarriersPassBase<ConvergeBarriers> {
       InFlightDiagnostic error =
           emitError(op->getLoc())
           << "threads hand each other memory inside this loop, but may run it "
-             "a different number of times; give it a common bound";
+             "a different number of times; give it a common bound, or vouch "
+             "for its condition with T.tvm_thread_invariant";
       error.attachNote(barrier->getLoc())
           << "they must wait for each other here";
       return error;

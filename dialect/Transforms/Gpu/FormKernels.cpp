@@ -23,7 +23,7 @@ bool needsDevice(Operation *op, const SetVector<Operation *> &statements) {
     return statements.contains(value.getDefiningOp());
   };
   return holdsOp(op, [&](Operation *nested) {
-    return !getEffects(nested).empty() ||
+    return !getEffects(nested).empty() || isExternal(nested) ||
            llvm::any_of(nested->getOperands(), isLoaded);
   });
 }

@@ -180,6 +180,25 @@ private:
            !isDistinctBuffer(second);
   }
 
+  /// Whether the threads of a SIMT kernel all read one element, and then all
+  /// write it or the reverse. An update in one expression stays a race.
+  bool isRepeated(Operation *first, Operation *second, ForOp thread) const {
+    if (!thread->getParentOfType<func::FuncOp>()->hasAttr(kSimtAttr) ||
+        !isa<memref::LoadOp, memref::StoreOp>(first) ||
+        !isa<memref::LoadOp, memref::StoreOp>(second) ||
+        first->getName() == second->getName())
+      return false;
+    VarianceAnalysis varying(thread, thread.getInductionVar(), isLocal);
+    Operation *load = isa<memref::LoadOp>(first) ? first : second;
+    Operation *store = load == first ? second : first;
+    auto varies = [&](Value value) { return varying.contains(value); };
+    return llvm::none_of(*getSubscripts(load), varies) &&
+           !varying.affects(store) &&
+           !VarianceAnalysis(thread, load->getResult(0), [](Value) {
+              return false;
+            }).affects(store);
+  }
+
   bool collide(const SharedAccess &first, const SharedAccess &second,
                Operation *place, Operation *loop) {
     Unknowns &unknowns = dependences.unknowns;
@@ -195,7 +214,7 @@ private:
       if (getMemory(first.effect.buffer) == Memory::Global)
         for (Operation *up = place->getParentOp(); up; up = up->getParentOp())
           isTrusted |= getIndependentTag(up) == thread.getThreadAttr();
-      if (isTrusted)
+      if (isTrusted && !isRepeated(first.op, second.op, thread))
         continue;
       Linear own = a.getCounter(thread);
       b.setCounter(thread, unknowns.create(unknowns.getRange(own)));

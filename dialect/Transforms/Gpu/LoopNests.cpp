@@ -142,14 +142,15 @@ bool tir::variesWith(Operation *op, NestLoop loop) {
 bool tir::differsByThread(Value value) {
   return isComputedFrom(value, [](Value source) {
     if (Operation *op = source.getDefiningOp())
-      return op->getName().getDialectNamespace() == "gpu";
+      return op->getName().getDialectNamespace() == "gpu" || isCollective(op);
     NestLoop loop(source.getParentBlock()->getParentOp());
     return loop.getThreadAxis() && loop.getCount() != 1;
   });
 }
 
 bool tir::splitsThreads(Operation *op) {
-  return llvm::any_of(getControls(op), differsByThread);
+  return !op->hasAttr(kUniformAttr) &&
+         llvm::any_of(getControls(op), differsByThread);
 }
 
 bool tir::separatesIterations(NestLoop loop, ValueRange indices,

@@ -1,6 +1,6 @@
 include "Transforms/PassBase.td"
 
-def PrepareKernelsPass : TirPass<"tir-prepare-kernels", "ModuleOp"> {
+def PrepareKernelsPass : TirPass<"tir-prepare-kernels", "ModuleOp", ["gpu::GPUDialect"]> {
   let summary = "Check the thread bindings, before anything can hide a mismatch";
   let details = [{
     Also inlines calls, turns `tir.launch_thread` into a launch loop and
@@ -139,6 +139,8 @@ def LowerThreadReductionsPass
     Acts on each update `Y[i] = Y[i] + term` in a block that binds a reduce
     iterator through `threadIdx` loops on which `i` does not depend. The
     reducer may also be `-`, `*`, `min`, `max`, `and`, `or` or `xor`.
+
+    A `tir.all_reduce` takes the second of the following steps alone.
 
     Each thread first accumulates in `local` memory, over as many of the serial
     reduction loops as nothing else observes. The threads then combine:

@@ -44,6 +44,12 @@ LogicalResult adoptLaunch(LaunchThreadOp launch, PatternRewriter &rewriter) {
   return success();
 }
 
+/// It may move out of a branch, like one that the lowering inserts.
+LogicalResult adoptBarrier(BarrierOp barrier, PatternRewriter &rewriter) {
+  rewriter.replaceOpWithNewOp<gpu::BarrierOp>(barrier);
+  return success();
+}
+
 LogicalResult makeSerial(ForOp loop, PatternRewriter &rewriter) {
   if (loop.getKind() != ForKind::Parallel &&
       (loop.getKind() != ForKind::Vectorized || !holdsBinding(loop)))
@@ -64,6 +70,7 @@ struct PrepareKernels : impl::PrepareKernelsPassBase<PrepareKernels> {
     module.walk([](gpu::BarrierOp barrier) {
       barrier->setAttr(kExplicitAttr, UnitAttr::get(barrier.getContext()));
     });
+    walkWith(module, adoptBarrier);
     for (Operation *kernel : getKernels(module))
       if (failed(checkBindings(kernel)))
         return signalPassFailure();

@@ -1,5 +1,6 @@
 #include "Transforms/Gpu/RepeatedStores.h"
 #include "Transforms/Common/LoopRewrites.h"
+#include "Transforms/Gpu/LoopNests.h"
 #include "Transforms/Gpu/Passes.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -14,6 +15,64 @@ bool tir::isInsideTag(Operation *op, StringRef tag) {
   return false;
 }
 
+/// Whether `op` gives a value, and would write what threads share once for
+/// each.
+static bool mustRunOnce(Operation *op) {
+  auto isSharedWrite = [](Effect effect) {
+    return effect.isWrite && !isLocal(effect.buffer);
+  };
+  auto call = dyn_cast<CallExternOp>(op);
+  auto ptx = dyn_cast<InlinePtxOp>(op);
+  return (isAtomic(op) || isExternal(op)) && op->getNumResults() == 1 &&
+         (llvm::any_of(getEffects(op), isSharedWrite) ||
+          (call && !call.getIsPure()) || (ptx && !ptx.getIsPure()));
+}
+
+LogicalResult tir::isolateLoneWriters(Operation *kernel) {
+  Bindings bindings = getBindings(kernel);
+  SmallVector<Operation *> ops;
+  kernel->walk([&](Operation *op) {
+    if (mustRunOnce(op))
+      ops.push_back(op);
+  });
+  for (Operation *op : ops) {
+    bool isLone = false;
+    for (auto &[tag, loops] : bindings) {
+      if (isInsideTag(op, tag) ||
+          getConstantIntValue(loops.front().getExtent()) == 1)
+        continue;
+      if (!op->use_empty() && tag.starts_with("blockIdx"))
+        return emitError(op->getLoc())
+               << "this runs once, outside the loops of " << tag
+               << ", so the other thread blocks cannot have its result";
+      isLone = true;
+    }
+    if (!isLone)
+      continue;
+    // The unit loop has no results, so a guard can take it in.
+    OpBuilder builder(op);
+    Location loc = op->getLoc();
+    ForOp unit = createUnitLoop(builder, loc);
+    op->moveBefore(unit.getBody(), unit.getBody()->end());
+    if (op->use_empty())
+      continue;
+    Value result = op->getResult(0);
+    if (!result.getType().isIntOrIndexOrFloat())
+      return emitError(loc, "one thread runs this, and cannot share a vector");
+    // Each iteration of the thread loops around it has a result of its own.
+    builder.setInsertionPoint(unit);
+    Value cell =
+        createScratch(builder, loc, "result", "shared" + kPromotedSuffix.str(),
+                      1, result.getType());
+    Value zero = arith::ConstantIndexOp::create(builder, loc, 0);
+    builder.setInsertionPointAfter(unit);
+    result.replaceAllUsesWith(memref::LoadOp::create(builder, loc, cell, zero));
+    builder.setInsertionPointAfter(op);
+    memref::StoreOp::create(builder, loc, result, cell, zero);
+  }
+  return success();
+}
+
 Writers tir::chooseWriters(Operation *kernel, const Bindings &bindings) {
   SmallVector<std::pair<Operation *, Memory>> writes;
   Writers writers;
@@ -21,6 +80,9 @@ Writers tir::chooseWriters(Operation *kernel, const Bindings &bindings) {
     for (auto [buffer, isWrite] : getEffects(op))
       if (isWrite && writers.try_emplace(op, 0).second)
         writes.emplace_back(op, getMemory(buffer));
+    if (isExternal(op) && hasEffect<MemoryEffects::Write>(op) &&
+        writers.try_emplace(op, 0).second)
+      writes.emplace_back(op, Memory::Global);
   });
 
   for (auto [bit, binding] : llvm::enumerate(bindings)) {
@@ -34,7 +96,8 @@ Writers tir::chooseWriters(Operation *kernel, const Bindings &bindings) {
         [](Value buffer) { return getMemory(buffer) == Memory::Local; });
     for (auto [op, memory] : writes) {
       bool isOutside = !isInsideTag(op, tag);
-      bool isSameInAll = !isAtomic(op) && !varying.affects(op);
+      bool isSameInAll =
+          !isAtomic(op) && !isExternal(op) && !varying.affects(op);
       bool isRepeated = memory == Memory::Global
                             ? isOutside
                             : memory == Memory::Shared &&
@@ -51,7 +114,7 @@ namespace {
 bool holdsCollective(Operation *op) {
   return holdsOp(op, [](Operation *nested) {
     auto call = dyn_cast<IntrinsicOp>(nested);
-    return call && call.isCollective();
+    return call ? call.isCollective() : isCollective(nested);
   });
 }
 

@@ -11,6 +11,10 @@ namespace mlir::tir {
 /// alone it must run. Bits are in the order of the kernel's `Bindings`.
 using Writers = DenseMap<Operation *, unsigned>;
 
+/// Lets one thread run each atomic or call that lies outside the loops of a
+/// tag, and hand its result to the others.
+LogicalResult isolateLoneWriters(Operation *kernel);
+
 /// Reads a kernel that is not yet unified.
 Writers chooseWriters(Operation *kernel, const Bindings &bindings);
 

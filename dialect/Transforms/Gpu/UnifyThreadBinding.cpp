@@ -133,7 +133,7 @@ struct UnifyThreadBinding
   void runOnOperation() override {
     walkPatterns<LaunchToLoop>(getOperation());
     for (Operation *kernel : getKernels(getOperation()))
-      if (failed(checkBindings(kernel)))
+      if (failed(checkBindings(kernel)) || failed(isolateLoneWriters(kernel)))
         return signalPassFailure();
     settleSharing(getOperation());
     walkPatterns<UnifyKernel>(getOperation());

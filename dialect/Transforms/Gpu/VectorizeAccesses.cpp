@@ -252,7 +252,8 @@ struct InterleaveLanes : OpRewritePattern<ForOp> {
     bool isShort = count && *count >= 1 && *count <= kMostLanes;
     // Of nested vector loops, the innermost has taken the lanes.
     bool isSmall = getUnrolledSize(loop) < 4096;
-    bool isPlain = !isConvergent(loop) && isSmall &&
+    bool isPlain = !isConvergent(loop) && !holdsOp(loop, keepsItsOrder) &&
+                   isSmall &&
                    !(IndexAnalysis().read(loop.getExtent()) * 4).overflowed;
     loop.walk([&](Operation *op) {
       isPlain &= !isa<vector::LoadOp, vector::StoreOp>(op);

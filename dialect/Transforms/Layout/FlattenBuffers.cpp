@@ -97,9 +97,9 @@ bool isCountable(MemRefType type) {
 }
 
 bool isAccessed(Value buffer) {
-  return llvm::any_of(
-      buffer.getUsers(),
-      llvm::IsaPred<memref::LoadOp, memref::StoreOp, memref::AtomicRMWOp>);
+  return llvm::any_of(buffer.getUsers(), [](Operation *user) {
+    return getAccessIndices(user).has_value();
+  });
 }
 
 /// The type with an axis for each group, and its dynamic sizes.
@@ -121,8 +121,7 @@ getFlatType(MemRefType type, ArrayRef<AxisGroup> groups) {
 /// Redirects the loads and stores of `buffer` to `flat`.
 void redirectAccesses(PatternRewriter &rewriter, Value buffer, Value flat,
                       ArrayRef<AxisGroup> groups) {
-  for (OpOperand &use : llvm::make_early_inc_range(buffer.getUses())) {
-    Operation *user = use.getOwner();
+  for (Operation *user : llvm::to_vector(buffer.getUsers())) {
     std::optional<MutableOperandRange> given = getAccessIndices(user);
     if (!given)
       continue;
@@ -134,14 +133,10 @@ void redirectAccesses(PatternRewriter &rewriter, Value buffer, Value flat,
                                         rest.take_front(group.sizes.size())));
       rest = rest.drop_front(group.sizes.size());
     }
-    if (auto store = dyn_cast<memref::StoreOp>(user))
-      rewriter.replaceOpWithNewOp<memref::StoreOp>(user, store.getValue(), flat,
-                                                   indices);
-    else if (auto atomic = dyn_cast<memref::AtomicRMWOp>(user))
-      rewriter.replaceOpWithNewOp<memref::AtomicRMWOp>(
-          user, atomic.getKind(), atomic.getValue(), flat, indices);
-    else
-      rewriter.replaceOpWithNewOp<memref::LoadOp>(user, flat, indices);
+    rewriter.modifyOpInPlace(user, [&] {
+      user->replaceUsesOfWith(buffer, flat);
+      given->assign(indices);
+    });
   }
 }
 

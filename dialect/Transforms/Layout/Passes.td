@@ -31,3 +31,17 @@ def ApplyLayoutTransformsPass
     a call could no longer tell one of those sizes.
   }];
 }
+
+def PackNibblesPass : TirPass<"tir-pack-nibbles", "ModuleOp"> {
+  let summary = "Store two 4-bit integers in each byte";
+  let details = [{
+    A flat buffer of `i4` becomes one of `i8`, with its first element in the low
+    half of the first byte. A parameter keeps its shape, which counts elements.
+    A store reads its byte and writes it back, and does so atomically where
+    another thread may write the other half.
+  }];
+  let whyNotUpstream = [{
+    The narrow type emulation changes a parameter's shape, and makes either all
+    stores atomic or none.
+  }];
+}

@@ -173,8 +173,7 @@ bool rewritesSameElements(AllocOp buffer, Operation *fill,
 
 /// Why `fill` cannot write `buffer` ahead of the rest of `loop`, or null.
 const char *findObstacle(ForOp loop, AllocOp buffer, Operation *fill) {
-  if (!isOnlyAccessed(buffer) ||
-      llvm::any_of(buffer->getUsers(), llvm::IsaPred<memref::AtomicRMWOp>))
+  if (!isOnlyAccessed(buffer) || llvm::any_of(buffer->getUsers(), isAtomic))
     return "it is used by more than loads and stores";
   SmallVector<memref::StoreOp> stores;
   for (Operation *user : buffer->getUsers()) {

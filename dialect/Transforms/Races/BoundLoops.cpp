@@ -326,10 +326,19 @@ static LogicalResult checkNest(ForOp inner, const Accesses &accesses) {
              << ", so iterations would be lost: `" << getDisplayName(buffer)
              << "` "
              << (isKept ? "depends on loop `" + outer.getVarName().str() + "`"
-                        : "is not shared");
+                        : "is not shared")
+             << "; if each thread is meant to run only its own iteration, say "
+                "T.func_attr({\""
+             << kScheduledKey << "\": True})";
     }
   }
   return success();
+}
+
+LogicalResult Resolver::checkNests(Operation *kernel) {
+  return success(llvm::all_of(getLaunchLoops(kernel), [&](ForOp loop) {
+    return succeeded(checkNest(loop, *dependences));
+  }));
 }
 
 /// Conflicts between thread blocks that no single run of a loop shows.
@@ -397,10 +406,13 @@ void Resolver::emitAtomics(Operation *kernel) {
     store.erase();
     dependences.emplace(function);
   }
+  stopInterleaving(kernel);
+}
 
-  // Interleaved iterations would run an atomic once if it is the same in all.
+/// Interleaved iterations would run an atomic once if it is the same in all.
+void Resolver::stopInterleaving(Operation *kernel) {
   kernel->walk([&](Operation *op) {
-    if (!isAtomic(op) && !op->hasAttr(kAtomicAttr))
+    if (!isAtomic(op) && !op->hasAttr(kAtomicAttr) && !keepsItsOrder(op))
       return;
     for (Operation *outer : getLoopsAround(op)) {
       auto loop = dyn_cast<ForOp>(outer);
@@ -424,14 +436,17 @@ void Resolver::emitAtomics(Operation *kernel) {
 }
 
 LogicalResult Resolver::resolveKernel(Operation *kernel) {
+  if (isLaunched(kernel)) {
+    stopInterleaving(kernel);
+    return success();
+  }
   SmallVector<ForOp> loops = getLaunchLoops(kernel);
   for (ForOp loop : loops)
     for (Value buffer : dependences->getWritten(loop))
       if (failed(resolveBinding(loop, buffer)))
         return failure();
-  for (ForOp loop : loops)
-    if (failed(checkNest(loop, *dependences)))
-      return failure();
+  if (failed(checkNests(kernel)))
+    return failure();
   if (!isSimulated && failed(checkBlocks(kernel)))
     return failure();
   emitAtomics(kernel);

@@ -21,7 +21,8 @@ def ResolveRacesPass
     `shared` scratch where barriers keep the result. Anything else is an error.
 
     Scratch that a GPU would read beyond its scope gets a wider one, with a
-    warning. Kernels that use `tir.launch_thread` are left alone.
+    warning. A [SIMT kernel](../gpu.md#simt-kernels) is left alone, and its
+    bound loops are marked `tir.launch`.
 
     It first lowers affine ops, with upstream's patterns. `--lower-affine` would
     also fold math on constants, to other bits than a variable gets.
@@ -36,4 +37,13 @@ def ResolveRacesPass
        Option<
            "isSimulated", "simulated", "bool", "false",
            "Let through the races that the simulator reports as they happen">];
+}
+
+def MarkInPlacePass : TirPass<"tir-mark-in-place", "ModuleOp"> {
+  let summary = "Find the inputs that a caller may also pass as an output";
+  let details = [{
+    An input and an output of one type may be one array if each element is read
+    for the last time before it is first written, and by the same thread. The
+    input then gets `tir.in_place`, which the entry point honours.
+  }];
 }

@@ -97,12 +97,6 @@ void Resolver::resolveLoop(ForOp loop) {
 
 namespace {
 
-bool isConcurrent(Operation *op) {
-  auto loop = dyn_cast<ForOp>(op);
-  return loop && loop.getKind() != ForKind::Serial &&
-         loop.getKind() != ForKind::Unrolled;
-}
-
 /// A callee alone does not show which of its parameters overlap, nor a call
 /// which elements it touches.
 bool hidesRaces(func::CallOp call, func::FuncOp callee) {
@@ -156,7 +150,8 @@ struct ResolveRaces : impl::ResolveRacesPassBase<ResolveRaces> {
   LogicalResult resolve(func::FuncOp function) {
     SmallVector<ForOp> loops;
     function.walk<WalkOrder::PreOrder>([&](ForOp loop) {
-      if (loop.getKind() == ForKind::Vectorized && holdsOp(loop, isAtomic))
+      if (loop.getKind() == ForKind::Vectorized &&
+          (holdsOp(loop, isAtomic) || holdsOp(loop, keepsItsOrder)))
         loop.setKind(ForKind::Serial);
       if (loop.getKind() == ForKind::Vectorized
               ? !holdsBinding(loop)
@@ -164,6 +159,9 @@ struct ResolveRaces : impl::ResolveRacesPassBase<ResolveRaces> {
         loops.push_back(loop);
     });
     bool hasKernels = isGpu && !function->hasAttr(kHostAttr);
+    if (hasKernels)
+      chooseMeanings(function);
+    dropIdleBarriers(function);
     if (loops.empty() && !hasKernels)
       return success();
     Resolver resolver(function, isGpu, isSimulated);
@@ -172,7 +170,7 @@ struct ResolveRaces : impl::ResolveRacesPassBase<ResolveRaces> {
     if (!hasKernels)
       return success();
     for (Operation *kernel : getKernels(function))
-      if (!isLaunched(kernel) && failed(resolver.resolveKernel(kernel)))
+      if (failed(resolver.resolveKernel(kernel)))
         return failure();
     return resolver.widenScopes();
   }

@@ -27,6 +27,11 @@ public:
   LogicalResult resolveKernel(Operation *kernel);
   /// After the kernels.
   LogicalResult widenScopes();
+  /// Refuses the loops that lie in one of the same tag, and lose iterations.
+  LogicalResult checkNests(Operation *kernel);
+
+  /// Whether it has widened `local` scratch that several threads update.
+  bool sharesLocal = false;
 
 private:
   /// Gives each iteration its own `buffer`, if that changes nothing.
@@ -54,6 +59,7 @@ private:
   LogicalResult checkBlocks(Operation *kernel);
   std::optional<ThreadUpdate> findSum(Operation *store, ForOp loop);
   void emitAtomics(Operation *kernel);
+  void stopInterleaving(Operation *kernel);
   void widenScope(AllocOp alloc);
 
   Operation *function;
@@ -77,6 +83,21 @@ bool isOwnedBy(AllocOp alloc, StringRef tag);
 
 /// Whether `kernel` means what its threads do together, not what its loops do.
 bool isLaunched(Operation *kernel);
+
+/// Launches the bound loops of each kernel that is SIMT.
+void chooseMeanings(Operation *function);
+
+/// Records that `function` does not mean what it computes serially.
+void noteSimt(Operation *function);
+
+/// Erases each `tir.barrier` outside the launched kernels.
+void dropIdleBarriers(Operation *function);
+
+inline bool isConcurrent(Operation *op) {
+  auto loop = dyn_cast<ForOp>(op);
+  return loop && loop.getKind() != ForKind::Serial &&
+         loop.getKind() != ForKind::Unrolled;
+}
 
 } // namespace mlir::tir
 

@@ -7,12 +7,6 @@
 using namespace mlir;
 using namespace mlir::tir;
 
-bool tir::isLaunched(Operation *kernel) {
-  return holdsOp(kernel, [](Operation *op) {
-    return isa<LaunchThreadOp>(op) || op->hasAttr(kLaunchAttr);
-  });
-}
-
 SetVector<StringRef> tir::getTags(Operation *kernel, StringRef family) {
   SetVector<StringRef> tags;
   for (ForOp loop : getLaunchLoops(kernel))
@@ -95,6 +89,7 @@ bool Resolver::adopt(AllocOp alloc, ForOp loop) {
     allocateIn(alloc, loop);
   else
     adopted.insert(alloc);
+  noteSimt(function);
   return true;
 }
 
@@ -134,6 +129,7 @@ static InFlightDiagnostic widenTo(AllocOp alloc, StringRef scope) {
 LogicalResult Resolver::share(AllocOp alloc, ForOp loop) {
   widenTo(alloc, getKernel(loop)->isAncestor(alloc) ? "shared" : "global")
       << "the iterations of loop `" << loop.getVarName() << "` all update it";
+  sharesLocal = true;
   dependences.emplace(function);
   return resolveBinding(loop, alloc);
 }

@@ -53,6 +53,8 @@ std::optional<Conflict> Resolver::findMisorder(AllocOp alloc, ForOp loop,
                                                PairFilter test,
                                                bool leavesRaces) {
   bool hasSerialMeaning = isSerial(alloc, loop);
+  if (!hasSerialMeaning)
+    noteSimt(function);
   auto isMisordered = [&](AccessInstance earlier, AccessInstance later) {
     Operation *first = earlier.access.op, *second = later.access.op;
     Formula isOvertaken = Formula::of(false), isTied;

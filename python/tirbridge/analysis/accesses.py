@@ -41,6 +41,7 @@ from tirbridge.ir.ops import OPS, Effect, Role, look_up, names_with
 from tirbridge.ir.structure import (
     body_of,
     collect,
+    declared_access,
     find_symbol,
     from_capsule,
     is_argument,
@@ -57,7 +58,7 @@ from tirbridge.ir.structure import (
 _PLAIN = ("memref.load", "memref.store")
 LEAST_SIZES = "least_sizes"
 """On a stage: for each axis of its buffers, the least size, or -1 if that may be negative."""
-_TOUCHING = (*names_with(Role.ACCESS, Role.CALL), "memref.reshape")
+_TOUCHING = (*names_with(Role.ACCESS, Role.CALL, Role.FOREIGN), "memref.reshape")
 _POSITIONED = (*names_with(Role.LOOP, Role.BRANCH), "func.func", "vector.mask", "scf.reduce")
 _HARMLESS = ("memref.dim", "memref.dealloc", "tir.match_shape")
 # Past either, a call is taken to touch anything that it is given.
@@ -389,6 +390,11 @@ class Analysis:
         role, read = role_of(op), self.reader
         if role is Role.ACCESS:
             yield from footprints_of(read, op)
+        elif role is Role.FOREIGN:
+            for at, mode in declared_access(op).items():
+                yield from (
+                    use for use in any_use(read, op.operands[at]) if "rw"[use.is_write] in mode
+                )
         elif role is Role.VIEW:
             yield Footprint(op.operands[1], Effect.READ, False).everywhere(read)
         elif role is Role.CALL and not self._leaks and (summary := self._summarize(op)) is not None:

@@ -105,7 +105,7 @@ def _locate(read: Reader, op: ir.OpView, at: int, footprint: Footprint) -> Footp
         return replace(footprint, indices=tuple(read.apply(op.attributes["map"].value, rest)))
     first = list(map(read.expr, rest[: buffer.type.rank]))
     footprint = replace(footprint, indices=tuple(first))
-    if name.startswith("memref."):
+    if name.startswith(("memref.", "tir.")):
         return footprint
     vector = (op.results[0] if op.results else operands[0 if at else -1]).type
     if vector == buffer.type.element_type and name in ("vector.load", "vector.store"):

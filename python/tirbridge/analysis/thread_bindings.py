@@ -3,6 +3,7 @@
 from mlir import ir
 
 from tirbridge.analysis.accesses import Site
+from tirbridge.ir.ops import Role, names_with
 from tirbridge.ir.structure import ancestors, collect, name_of, scope_of
 
 TAGS = [f"{family}.{axis}" for family in ("blockIdx", "threadIdx", "vthread") for axis in "xyz"]
@@ -25,6 +26,8 @@ def find_kernels(function: ir.OpView) -> list[ir.OpView]:
 
 def is_launched(kernel: ir.OpView) -> bool:
     """Whether `kernel` means what its threads do together, rather than what its loops do."""
+    if collect(kernel, *names_with(Role.COLLECTIVE)):
+        return True
     loops = bound_loops(kernel)
     return any(name_of(op) == "tir.launch_thread" or "tir.launch" in op.attributes for op in loops)
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar, cast
 
+from tirbridge.schedule.sampling import Chooser
+
 T = TypeVar("T")
-Chooser = Callable[[str, list[str]], int]
-"""From the name of a decision and the text of its options, to the number of one."""
 
 _MOST_OFFERED = 32
 HOPELESS = 2.5

@@ -22,6 +22,8 @@ def apply_rules(
 ) -> Schedule:
     """Warnings are added to `notes`."""
     sch = Schedule(func)
+    # The rules try loops in turn, and atomics would cost them speed and a repeatable sum.
+    sch._takes_atomics = False
     names = list(sch._drafts)
     for name in names:
         if names[1:]:
@@ -37,4 +39,5 @@ def apply_rules(
         warnings = review(sch, name, target, nests)
         if notes is not None:
             notes += warnings
+    sch._takes_atomics = True
     return sch

@@ -20,9 +20,8 @@ from tirbridge.analysis.solver import find_example, is_possible
 from tirbridge.analysis.uninitialized import find_unwritten_read
 from tirbridge.errors import CompileError
 from tirbridge.ir.locations import quote
-from tirbridge.ir.structure import collect, find_writes, name_of
-
-_STORES = ("store", "memref.copy", "memref.atomic_rmw", "vector.scatter", "vector.transfer_write")
+from tirbridge.ir.ops import Role
+from tirbridge.ir.structure import collect, find_writes, name_of, role_of
 
 
 def check_function(function: ir.OpView, kind: str) -> None:
@@ -42,7 +41,7 @@ def check_constants(module: ir.Module) -> None:
         buffers = [op.result] if name in symbols and "constant" in symbols[name].attributes else []
         for use in (use for buffer in buffers for use in find_writes(buffer)):
             user = use.owner
-            if name_of(user).endswith(_STORES):
+            if role_of(user) in (Role.ACCESS, Role.FOREIGN):
                 raise CompileError(f"`{name}` is constant" + quote([(user.location, "write")]))
             if name_of(user) == "func.call" and user.attributes["callee"].value in symbols:
                 bodies = list(symbols[user.attributes["callee"].value].regions[0].blocks)[:1]

@@ -212,7 +212,7 @@ def _choose_library(kernels: ir.OpView) -> str:
     library = ""
     for call in collect(kernels, "llvm.call"):
         callee = call.attributes["callee"].value
-        if callee.startswith("llvm."):
+        if callee.startswith("llvm.") or callee == "vprintf":
             continue
         if callee.startswith("__nv_"):
             library = library or find_libdevice() or ""

@@ -1,6 +1,7 @@
 """Kernels for the target `gpusim`."""
 
 import ctypes
+import math
 import struct
 from collections.abc import Mapping
 from functools import cached_property
@@ -118,10 +119,9 @@ def _array_at(address: int, dtype: str, shape: list[int], strides: list[int] | N
     kind = numpy_type(dtype)
     if 0 in shape:
         return numpy.empty(shape, kind)
-    # An axis of size 1 may come with any stride.
-    steps = strides and [max(stride, 0) * kind.itemsize for stride in strides]
-    size = int(numpy.prod(shape)) * kind.itemsize
-    if steps:
-        size = kind.itemsize + sum((extent - 1) * step for extent, step in zip(shape, steps))
-    memory = (ctypes.c_char * size).from_address(address)
-    return numpy.ndarray(shape, kind, memoryview(memory), strides=steps or None)
+    steps = strides and [stride * kind.itemsize for stride in strides]
+    reaches = [(extent - 1) * step for extent, step in zip(shape, steps or ())]
+    before = -sum(reach for reach in reaches if reach < 0)
+    size = kind.itemsize + sum(map(abs, reaches)) if steps else math.prod(shape) * kind.itemsize
+    memory = (ctypes.c_char * size).from_address(address - before)
+    return numpy.ndarray(shape, kind, memoryview(memory), before, steps or None)

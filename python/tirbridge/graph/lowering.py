@@ -19,7 +19,7 @@ from tirbridge.graph.outlining import OutlinedGroup, outline
 from tirbridge.graph.reader import read_graph
 from tirbridge.graph.storage import find_overwritable, renamed, separate_results, update_in_place
 from tirbridge.graph.terms import Storage, Tensor
-from tirbridge.ir.dtypes import DTYPES
+from tirbridge.ir.dtypes import MODEL_DTYPES
 from tirbridge.runtime.programs import (
     KernelCall,
     ModelBuffer,
@@ -29,7 +29,7 @@ from tirbridge.runtime.programs import (
 )
 from tirbridge.target.target import Target
 
-_DTYPES = {kind: name for name, kind in DTYPES.items() if name[0] != "u"} | {"index": "int64"}
+_DTYPES = {kind: name for name, kind in MODEL_DTYPES.items() if name[0] != "u"} | {"index": "int64"}
 
 
 class ProgramWriter:

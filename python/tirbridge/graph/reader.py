@@ -20,7 +20,7 @@ from tirbridge.graph.terms import ONE, ScalarTerm, Shape, Storage, Tensor, acces
 from tirbridge.ir.attributes import fill_in, groups_of, segments_of, window_of
 from tirbridge.ir.constants import read_elements
 from tirbridge.ir.context import apply_passes, copy_module
-from tirbridge.ir.dtypes import DTYPES, to_dtype
+from tirbridge.ir.dtypes import MODEL_DTYPES, to_dtype
 from tirbridge.ir.modules import is_entry
 from tirbridge.ir.structure import body_of, is_unsigned, name_of, value_name
 
@@ -73,7 +73,7 @@ class FunctionReader:
 
     def _element_type(self, kind: ir.Type) -> str:
         element = kind.element_type if isinstance(kind, ir.RankedTensorType) else kind
-        if to_dtype(element) not in DTYPES:
+        if to_dtype(element) not in MODEL_DTYPES:
             raise self.builder.refuse(f"a graph cannot hold a value of type {kind}")
         return str(element)
 

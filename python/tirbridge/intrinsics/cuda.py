@@ -29,15 +29,15 @@ def locate_in_fragment(operand: str, transposed: bool, i: Any, j: Any) -> tuple[
     return join_digits(*fragment_digits(operand, transposed, i, j))
 
 
-def _mma(dtype: str) -> tuple[PrimFunc, PrimFunc]:
+def _mma(dtype: str, sums: str = "float32") -> tuple[PrimFunc, PrimFunc]:
     at_a, at_b, at_c = (partial(locate_in_fragment, operand, False) for operand in "abc")
-    eight = f"{dtype}x8"
+    eight, four = f"{dtype}x8", f"{sums}x4"
 
     @T.prim_func
     def desc(
         A: T.Buffer((32, 8), dtype, scope="warp"),
         B: T.Buffer((32, 8), dtype, scope="warp"),
-        C: T.Buffer((32, 8), "float32", scope="warp"),
+        C: T.Buffer((32, 8), sums, scope="warp"),
     ) -> None:
         for i, j, k in T.grid(16, 16, 16):
             with T.block("update"):
@@ -45,21 +45,21 @@ def _mma(dtype: str) -> tuple[PrimFunc, PrimFunc]:
                 a_lane, a_at = at_a(vi, vk)
                 b_lane, b_at = at_b(vj, vk)
                 lane, at = at_c(vi, vj)
-                a = T.Cast("float32", A[a_lane, a_at])
-                C[lane, at] = C[lane, at] + a * T.Cast("float32", B[b_lane, b_at])
+                a = T.Cast(sums, A[a_lane, a_at])
+                C[lane, at] = C[lane, at] + a * T.Cast(sums, B[b_lane, b_at])
 
     @T.prim_func
     def impl(
         A: T.Buffer((32, 8), dtype, scope="warp"),
         B: T.Buffer((32, 8), dtype, scope="warp"),
-        C: T.Buffer((32, 8), "float32", scope="warp"),
+        C: T.Buffer((32, 8), sums, scope="warp"),
     ) -> None:
         T.func_attr({"features": ["sm_80"]})
         for lane in T.thread_binding(32, thread="threadIdx.x"):
             a, b = A.vload([lane, 0], eight), B.vload([lane, 0], eight)
-            c = C.vload([lane, 0], "float32x8")
-            left = T.intrinsic("float32x4", "warp.mma", a, T.vectorlow(b), T.vectorlow(c))
-            right = T.intrinsic("float32x4", "warp.mma", a, T.vectorhigh(b), T.vectorhigh(c))
+            c = C.vload([lane, 0], f"{sums}x8")
+            left = T.intrinsic(four, "warp.mma", a, T.vectorlow(b), T.vectorlow(c))
+            right = T.intrinsic(four, "warp.mma", a, T.vectorhigh(b), T.vectorhigh(c))
             C.vstore([lane, 0], T.vectorcombine(left, right))
 
     return desc, impl
@@ -102,6 +102,7 @@ def name_of_load(operand: str, transposed: bool, dtype: str) -> str:
 
 ENTRIES: dict[str, Callable[[], tuple[PrimFunc, PrimFunc]]] = {
     **{f"cuda.mma.{short}": partial(_mma, dtype) for dtype, short in _SHORT_NAMES.items()},
+    "cuda.mma.f16.f16": partial(_mma, "float16", "float16"),
     **{
         name_of_load(operand, transposed, dtype): partial(_ldmatrix, operand, transposed, dtype)
         for dtype in _SHORT_NAMES

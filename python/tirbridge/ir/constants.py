@@ -13,7 +13,7 @@ from typing import Any
 from mlir import ir
 
 from tirbridge import _native
-from tirbridge.ir.dtypes import DTYPES, bytes_of, to_dtype
+from tirbridge.ir.dtypes import DTYPES, NIBBLES, bytes_of, to_dtype
 from tirbridge.ir.structure import (
     body_of,
     collect,
@@ -50,7 +50,7 @@ def _is_readable(contents: ir.Attribute | None) -> bool:
     kind = contents.type
     size = math.prod(kind.shape) * bytes_of(kind.element_type)
     is_whole = isinstance(contents, ir.DenseElementsAttr) or len(data) == size
-    return is_whole and _dtype_of(kind) in DTYPES
+    return is_whole and _dtype_of(kind) in DTYPES.keys() - NIBBLES
 
 
 def _dtype_of(kind: ir.Type) -> str:

@@ -4,9 +4,13 @@ import re
 
 from mlir import ir
 
-FLOATS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
-INTEGERS = {f"{sign}int{bits}": f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+FLOAT8S = {"float8_e4m3fn": "f8E4M3FN", "float8_e5m2": "f8E5M2"}
+FLOATS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", **FLOAT8S}
+INTEGERS = {f"{sign}int{bits}": f"i{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)}
+NIBBLES = ("int4", "uint4")
 DTYPES = {"bool": "i1", **INTEGERS, **FLOATS}
+MODEL_DTYPES = {name: text for name, text in DTYPES.items() if name not in (*FLOAT8S, *NIBBLES)}
+"""Those that the tensors of a whole model may have."""
 MOST_LANES = 1024
 
 _NAMES = {text: name for name, text in DTYPES.items() if not name.startswith("u")}
@@ -38,7 +42,7 @@ def to_dtype(element: ir.Type, is_unsigned: bool = False) -> str:
 def bits_of(element: str | ir.Type) -> int:
     """The width of a number, by its type or its name in the script. Any other type has 0."""
     if isinstance(element, str):
-        return 64 if element == "index" else int(DTYPES[element].lstrip("ibf"))
+        return 64 if element == "index" else int(DTYPES[element].lstrip("ibf").partition("E")[0])
     return 64 if isinstance(element, ir.IndexType) else int(getattr(element, "width", 0))
 
 

@@ -1,6 +1,6 @@
 """Structural equality, by giving equal dataflow equal numbers."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from mlir import ir
 
@@ -13,7 +13,14 @@ from tirbridge.ir.signature import (
     has_dense_strides,
     reads_strides,
 )
-from tirbridge.ir.structure import body_of, buffer_attributes, is_buffer, is_unsigned, name_of
+from tirbridge.ir.structure import (
+    body_of,
+    buffer_attributes,
+    is_buffer,
+    is_unsigned,
+    name_of,
+    ops_in,
+)
 
 _LABELS = ("tir.name", "tir.id", "var_name", "buffer_name", "iter_names")
 _DEFAULTS = {
@@ -22,6 +29,7 @@ _DEFAULTS = {
     "nontemporal": "false",
     "annotations": "{}",
     "align": "array<i64>",
+    "unsigned_values": "array<i64>",
 }
 PURE_VECTOR_OPS = {
     name for name in names_with(Role.PURE) if name.startswith("vector.") and OPS[name].in_script
@@ -44,12 +52,33 @@ def is_pure(name: str) -> bool:
     return op.role is Role.PURE and op.in_script
 
 
+def is_declared_region(subview: ir.OpView) -> bool:
+    """Whether a subview only narrows what one foreign op may touch."""
+    roles = [look_up(name_of(use.owner)).role for use in subview.result.uses]
+    return roles == [Role.FOREIGN]
+
+
 def only_reads(op: ir.OpView) -> bool:
     """Whether `op` is part of an expression rather than a statement."""
     name = name_of(op)
+    if name == "memref.subview":
+        return is_declared_region(op)
     if name != "scf.if":
         return is_pure(name) or name in (*_LOADS, "scf.yield")
     return all(only_reads(each) for region in op.regions for block in region for each in block)
+
+
+def is_one_expression(ops: Sequence[ir.OpView]) -> bool:
+    """Whether the order of `ops` cannot matter: at most one acts, once, on what no other reads."""
+    acting = [op for op in ops if not only_reads(op)]
+    if len(acting) != 1:
+        return not acting
+    (op,) = acting
+    others = (each for own in ops if own != op for each in (own, *ops_in(own)))
+    is_apart = all(set(each.operands).isdisjoint(filter(is_buffer, op.operands)) for each in others)
+    users = [use.owner for result in op.results for use in result.uses]
+    is_eager = len(users) == 1 and users[0].operation.block == op.operation.block
+    return is_apart and is_eager and not op.regions
 
 
 def _type_of(value: ir.Value) -> str:

@@ -23,6 +23,12 @@ class Role(Enum):
     """Runs at most one of its bodies, once."""
     TERMINATOR = auto()
     CALL = auto()
+    FOREIGN = auto()
+    """Code outside the program, which declares what it may do to each buffer that it is given."""
+    COLLECTIVE = auto()
+    """Threads run it together, so it has no serial meaning."""
+    EXIT = auto()
+    """Skips what follows it. `--tir-lower-exits` turns it into conditions before any analysis."""
     UNKNOWN = auto()
 
 
@@ -54,8 +60,9 @@ def _access(*effects: tuple[int, Effect]) -> Op:
 OPS: dict[str, Op] = {
     **_rows(
         Op(Role.PURE),
-        """tir.floordiv tir.floormod memref.dim vector.broadcast vector.bitcast vector.shuffle
-        vector.extract vector.insert vector.from_elements vector.reduction vector.fma""",
+        """tir.floordiv tir.floormod tir.has_ptx memref.dim vector.broadcast vector.bitcast
+        vector.shuffle vector.extract vector.insert vector.from_elements vector.reduction
+        vector.fma""",
         """affine.apply affine.min affine.max memref.rank vector.step vector.create_mask
         vector.constant_mask""",
     ),
@@ -68,7 +75,7 @@ OPS: dict[str, Op] = {
     ),
     **_rows(
         Op(Role.INERT),
-        "tir.match_shape tir.intrinsic cf.assert",
+        "tir.match_shape tir.intrinsic tir.barrier tir.print cf.assert",
         "memref.dealloc memref.prefetch",
     ),
     **_rows(
@@ -83,7 +90,11 @@ OPS: dict[str, Op] = {
     ),
     **_rows(_access((0, Effect.WRITE)), others="vector.maskedstore vector.scatter"),
     **_rows(_access((0, Effect.READ), (1, Effect.WRITE)), others="memref.copy"),
-    **_rows(_access((1, Effect.ATOMIC)), others="memref.atomic_rmw"),
+    **_rows(_access((1, Effect.ATOMIC)), "memref.atomic_rmw"),
+    **_rows(_access((2, Effect.ATOMIC)), "tir.atomic_cas"),
+    **_rows(Op(Role.FOREIGN), "tir.call_extern tir.inline_ptx"),
+    **_rows(Op(Role.COLLECTIVE), "tir.warp_shuffle tir.warp_ballot tir.all_reduce"),
+    **_rows(Op(Role.EXIT), "tir.break tir.continue tir.return"),
     **_rows(
         Op(Role.LOOP),
         "tir.for tir.launch_thread scf.while",

@@ -204,11 +204,19 @@ def is_only_copied(loaded: ir.Value) -> bool:
     return bool(users) and all(copies(op, number) for op, number in users)
 
 
+def declared_access(op: ir.OpView) -> dict[int, str]:
+    """For each operand of a foreign op that is a buffer: `r`, `w` or `rw`."""
+    buffers = (at for at, value in enumerate(op.operands) if is_buffer(value))
+    return {at: mode.value for at, mode in zip(buffers, op.attributes["access"])}
+
+
 def find_writes(buffer: ir.Value) -> Iterator[ir.OpOperand]:
     """The uses that may write `buffer`, directly or through a view."""
     for use in buffer.uses:
         if role_of(use.owner) is Role.VIEW:
             yield from find_writes(use.owner.results[0]) if use.operand_number == 0 else ()
+        elif role_of(use.owner) is Role.FOREIGN:
+            yield from [use] if declared_access(use.owner)[use.operand_number] != "r" else ()
         elif may_write_operand(name_of(use.owner), use.operand_number):
             yield use
 

@@ -27,11 +27,12 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 # As an allocator for tensors gives, so that no vector straddles two cache lines.
 _ALIGNMENT = 64
 _BYTES_FOR_A_THREAD = 1 << 20
+_COUNTS = {"bool": 2, "int4": 8, "uint4": 16}
 
 
 def _is_narrow(dtype: str) -> bool:
     """Whether NumPy lacks it, and so does its DLPack."""
-    return dtype.startswith(("bfloat", "float8"))
+    return dtype.startswith(("bfloat", "float8", "int4", "uint4"))
 
 
 def numpy_type(dtype: str) -> np.dtype[Any]:
@@ -69,7 +70,7 @@ def evaluate(size: Size, sizes: Mapping[str, int]) -> int:
 def may_overlap_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """False if each stride steps over all that the smaller ones reach."""
     reach = 0
-    for stride, size in sorted(zip(strides, shape)):
+    for stride, size in sorted(zip(map(abs, strides), shape)):
         if size > 1 and stride <= reach:
             return True
         reach += (size - 1) * stride
@@ -158,4 +159,4 @@ def randomize(
     if "float" in parameter.dtype:
         array[...] = random.uniform(least, 1, array.shape)
     else:
-        array[...] = random.integers(2 if parameter.dtype == "bool" else bound, size=array.shape)
+        array[...] = random.integers(_COUNTS.get(parameter.dtype, bound), size=array.shape)

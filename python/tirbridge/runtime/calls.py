@@ -17,7 +17,15 @@ from tirbridge.errors import BoundsError, DeviceError
 from tirbridge.runtime import forks  # noqa: F401 - it guards the first call
 from tirbridge.runtime.torch_tensors import find_flaw, find_version_bumper, is_tensor
 
-_DLPACK_CUDA, _DLPACK_BFLOAT = 2, 4
+_DLPACK_CUDA = 2
+# DLPack's code and width for each type that NumPy cannot export.
+_DLPACK_TYPES = {
+    "bfloat16": (4, 16),
+    "float8_e4m3fn": (10, 8),
+    "float8_e5m2": (12, 8),
+    "int4": (0, 4),
+    "uint4": (1, 4),
+}
 # A DLTensor starts with a pointer, a device, a rank and a type code.
 _DEVICE_OFFSET, _TYPE_CODE_OFFSET = 8, 20
 
@@ -166,15 +174,33 @@ def load_ffi_library() -> None:
         library.TVMFFIEnvRegisterCAPI(name.encode(), getattr(ctypes.pythonapi, name))
 
 
-class _BFloat16Array:
-    def __init__(self, bits: Any) -> None:
-        self._bits = bits
+class _RetypedArray:
+    def __init__(self, bits: Any, dtype: str) -> None:
+        self._bits, self._dtype = bits, dtype
 
     def __dlpack__(self) -> object:
         capsule = self._bits.__dlpack__()
         tensor = _capsule_pointer(capsule, b"dltensor")
-        ctypes.c_uint8.from_address(tensor + _TYPE_CODE_OFFSET).value = _DLPACK_BFLOAT
+        ctypes.memmove(tensor + _TYPE_CODE_OFFSET, bytes(_DLPACK_TYPES[self._dtype]), 2)
         return capsule
+
+
+class _PackedCopy(_RetypedArray):
+    """Of the bytes of an array that has one 4-bit integer in each."""
+
+    def __init__(self, elements: Any, dtype: str) -> None:
+        from tirbridge.runtime.nibbles import pack
+
+        self._elements, self._packed = elements, pack(elements)
+        shape = SimpleNamespace(
+            shape=elements.shape, flags=self._packed.flags, dtype=elements.dtype
+        )
+        super().__init__(_alias(shape, self._packed.ctypes.data, self._packed), dtype)
+
+    def write_back(self) -> None:
+        from tirbridge.runtime.nibbles import unpack
+
+        self._elements[...] = unpack(self._packed, self._elements.shape)
 
 
 class ExportedArray:
@@ -202,7 +228,14 @@ def _list_plain_types() -> dict[type, int]:
 
     integers = [int, *(numpy.dtype(code).type for code in "bBhHiIlLqQ")]
     floats = [float, numpy.float16, numpy.float32, numpy.float64]
-    others = {bool: 2, numpy.bool: 2, numpy.ndarray: 7, _BFloat16Array: 7, ExportedArray: -2}
+    others = {
+        bool: 2,
+        numpy.bool: 2,
+        numpy.ndarray: 7,
+        _RetypedArray: 7,
+        _PackedCopy: 7,
+        ExportedArray: -2,
+    }
     return dict.fromkeys(integers, 1) | dict.fromkeys(floats, 3) | others
 
 
@@ -313,6 +346,9 @@ class Function(Caller):
         if not is_refusal and all(given is made for given, made in buffers):
             raise failure
         self._entry(*adapted)
+        for parameter, copy in zip(parameters, adapted):
+            if isinstance(copy, _PackedCopy) and parameter.is_written:
+                copy.write_back()
 
 
 def _adapt(signature: Signature, parameter: Parameter, value: Any) -> object:
@@ -324,10 +360,19 @@ def _adapt(signature: Signature, parameter: Parameter, value: Any) -> object:
         return ctypes.c_void_p(number) if isinstance(number, int) and number >= 2**63 else number
     if isinstance(value, numpy.generic) and not parameter.is_written:
         value = numpy.asarray(value)
+    if parameter.dtype.endswith("int4"):
+        from tirbridge.runtime.nibbles import view_unpacked
+
+        as_bytes = parameter._replace(dtype="uint8")
+        if (elements := view_unpacked(value, parameter.dtype)) is not None:
+            signature.check_numpy(as_bytes, elements)
+            return _PackedCopy(elements, parameter.dtype)
+        parameter = as_bytes if str(getattr(value, "dtype", "")) == "uint8" else parameter
     if isinstance(value, numpy.ndarray):
         signature.check_numpy(parameter, value)
-        is_bfloat = parameter.dtype == "bfloat16"
-        return _export(value, is_bfloat) if is_bfloat or not value.flags.writeable else value
+        # DLPack passes only a writable array, of a type that NumPy knows.
+        is_plain = value.flags.writeable and parameter.dtype not in _DLPACK_TYPES
+        return value if is_plain else _alias(value, value.ctypes.data, value)
     import tvm_ffi
 
     if hasattr(value, "__dlpack__"):
@@ -342,29 +387,25 @@ def _adapt(signature: Signature, parameter: Parameter, value: Any) -> object:
     return _adapt(signature, parameter, signature.share(parameter, numpy.from_dlpack, value))
 
 
-def _export(array: Any, is_bfloat: bool) -> object:
-    """An array on the same memory that DLPack can pass: writable, and of a type that it knows."""
-    return _alias(array, is_bfloat, array.ctypes.data, array)
-
-
 def export_alias(array: Any, address: int, owner: object, gpu: int | None = None) -> object:
     """The DLPack capsule of an array like `array`, in memory that `owner` keeps at `address`."""
-    capsule = _alias(array, array.dtype.name == "bfloat16", address, owner).__dlpack__()
+    capsule = _alias(array, address, owner).__dlpack__()
     if gpu is not None:
         tensor = _capsule_pointer(capsule, b"dltensor")
         (ctypes.c_int32 * 2).from_address(tensor + _DEVICE_OFFSET)[:] = [_DLPACK_CUDA, gpu]
     return capsule
 
 
-def _alias(array: Any, is_bfloat: bool, address: int, owner: object) -> Any:
+def _alias(array: Any, address: int, owner: object) -> Any:
     import numpy
 
+    is_foreign = (dtype := _spell(array.dtype)) in _DLPACK_TYPES
     interface = {
         "version": 3,
         "shape": array.shape,
         "strides": None if array.flags.c_contiguous else array.strides,
-        "typestr": "=u2" if is_bfloat else array.dtype.str,
+        "typestr": f"=u{array.itemsize}" if is_foreign else array.dtype.str,
         "data": (address, False),
     }
     alias = numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
-    return _BFloat16Array(alias) if is_bfloat else alias
+    return _RetypedArray(alias, dtype) if is_foreign else alias

@@ -93,7 +93,7 @@ def _shape_results(
 def _normalize(value: Any) -> Any:
     """The executor copies any other input that kernels cannot take as it is."""
     if isinstance(value, np.ndarray):
-        is_odd = any(step < 0 or step % (value.itemsize or 1) for step in value.strides)
+        is_odd = any(step % (value.itemsize or 1) for step in value.strides)
         if is_odd or not value.dtype.isnative:
             return value.astype(value.dtype.newbyteorder("="), order="C")
     elif is_tensor(value) and value.is_neg():

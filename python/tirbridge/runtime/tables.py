@@ -33,7 +33,7 @@ from tirbridge.runtime.sizes import bytes_in, spell_shape, spell_size
 FUNCTION_NAME = "model"
 _OPERATORS = ("number", "slot", "add", "mul", "div", "mod", "min", "max")
 _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
-_SCALAR, _ANY_SIZE, _STRIDED = -1, -1, 2
+_SCALAR, _ANY_SIZE, _ANY_STRIDE, _STRIDED = -1, -1, -(2**63), 2
 
 
 class Table(NamedTuple):
@@ -140,7 +140,7 @@ def build_table(program: ModelProgram, target: str) -> Table:
             continue
         rank, is_input = len(view.shape), at < len(views)
         numbers = [each if isinstance(each, int) else _ANY_SIZE for each in view.shape]
-        numbers += [_ANY_SIZE] * rank * is_input
+        numbers += [_ANY_STRIDE] * rank * is_input
         layout += [code, bits, rank, _STRIDED * is_input, *numbers]
         strides += [""] * is_input
         arguments.append((view.buffer, slot, rank, bits // 8, int(is_input)))

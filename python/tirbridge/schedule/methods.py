@@ -19,12 +19,15 @@ from tirbridge.schedule.primitives import (
     layouts,
     loop_kinds,
     loops,
+    merging,
     motion,
+    padded_copies,
     padding,
     placement,
     queries,
     reductions,
     signs,
+    staging,
     storage,
     versions,
     views,
@@ -75,7 +78,7 @@ class Primitives(ABC):
     ) -> Any: ...
 
     @abstractmethod
-    def _all_or_nothing(self) -> AbstractContextManager[None]: ...
+    def _all_or_nothing(self, keeps: bool = True) -> AbstractContextManager[None]: ...
 
     get_block = get_sblock = _query(queries.get_block)
     get_loops = _query(queries.get_loops)
@@ -87,6 +90,7 @@ class Primitives(ABC):
     split = _method(loops.split)
     fuse = _method(loops.fuse)
     reorder = _method(loops.reorder)
+    merge = _method(merging.merge)
     add_unit_loop = _method(loops.add_unit_loop)
     version = _method(versions.version)
 
@@ -102,6 +106,12 @@ class Primitives(ABC):
     cache_write = _method(caches.cache_write)
     reindex = _method(caches.reindex)
     cache_expression = _method(caches.cache_expression)
+    read_at = _method(staging.read_at)
+    write_at = _method(staging.write_at)
+    cache_inplace = _method(staging.cache_inplace)
+    reindex_cache_read = _method(staging.reindex_cache_read)
+    reindex_cache_write = _method(staging.reindex_cache_write)
+    cache_index = _method(staging.cache_index)
 
     compute_at = _method(motion.compute_at)
     reverse_compute_at = _method(motion.reverse_compute_at)
@@ -115,6 +125,7 @@ class Primitives(ABC):
     set_scope = _method(storage.set_scope)
     storage_align = _method(storage.storage_align)
     pad_einsum = _method(padding.pad_einsum)
+    decompose_padding = _method(padded_copies.decompose_padding)
     blockize = _method(blocks.blockize)
     place = _method(placement.place)
     tensorize = _method(instructions.tensorize)

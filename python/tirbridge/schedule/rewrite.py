@@ -230,6 +230,30 @@ def use_iterators(step: Step, block: tir.BlockOp) -> None:
         step.tidy()
 
 
+def add_iterators(
+    step: Step, block: tir.BlockOp, loops: Sequence[tir.ForOp], kind: str
+) -> tir.BlockOp:
+    """Have `block` use a new iterator for the variable of each loop. Leaves a tidy function."""
+    # Spatial ones go first, as outer axes.
+    start = 0 if kind == "spatial" else len(block.iterators)
+    with before(block):
+        iterators, index = block.iterators, ir.IndexType.get()
+        for at, loop in enumerate(loops, start):
+            values = (emit.cast(v, index) for v in (loop.min, loop.extent, loop.induction_variable))
+            iterators.insert(at, tir.Iterator(kind, f"v{loop.var_name.value}", *values))
+        new = rebuild(step, block, iterators, block.predicate)
+    arguments = list(new.body.arguments)
+    added = [arguments.pop(start) for _ in loops]
+    for old, argument in zip(block.body.arguments, arguments):
+        old.replace_all_uses_with(argument)
+    step.tidy()
+    with ir.InsertionPoint.at_block_begin(new.body):
+        for loop, argument in zip(loops, added):
+            substitute(loop.induction_variable, argument, within=new)
+    step.tidy()
+    return new
+
+
 def remove_nest(step: Step, block: ir.OpView) -> None:
     """Remove `block`, the loops that only it was in, and scratch that only it used."""
     buffers = buffers_of(step.analysis.accesses_in(block))

@@ -18,10 +18,11 @@ from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError, ScheduleError
 from tirbridge.ir.display import show
 from tirbridge.ir.structure import collect
+from tirbridge.schedule.effects import KEEPING_ORDER, check_order, describe_order
 from tirbridge.schedule.handles import Block, BlockInfo, Handle, Loop, LoopInfo
-from tirbridge.schedule.methods import Primitives
 from tirbridge.schedule.primitives import instructions, loop_kinds, placement, queries
 from tirbridge.schedule.report import Verdict, explain
+from tirbridge.schedule.sampling import Sampling
 from tirbridge.schedule.scratch import check_lifetimes, sink_hoisted
 from tirbridge.schedule.snapshots import Draft
 from tirbridge.schedule.step import Step, TidyState, forget_ids
@@ -67,14 +68,18 @@ def _list_handles(step: Step) -> list[Handle]:
     ]
 
 
-class Schedule(Primitives):
+class Schedule(Sampling):
     """Rewrites a function, or those of a module, in steps that cannot change the result.
 
     A step that might change it raises `ScheduleError`, and leaves the schedule as it was.
     """
 
-    def __init__(self, mod: PrimFunc | Module, *, debug_mask: object = None) -> None:
-        """`debug_mask` is accepted for TVM's sake. Every step is verified."""
+    def __init__(
+        self, mod: PrimFunc | Module, *, seed: int | None = None, debug_mask: object = None
+    ) -> None:
+        """`seed` is for the `sample_*` methods. `debug_mask` is TVM's: every step is verified."""
+        self.seed(seed)
+        self._takes_atomics = True
         self._finished = dict(to_laid_out(mod, "Schedule"))
         """The functions that have not changed since a user last asked for them."""
         self._drafts = {
@@ -182,8 +187,12 @@ class Schedule(Primitives):
     def get(self, handle: Loop) -> LoopInfo: ...
     @overload
     def get(self, handle: Block) -> BlockInfo: ...
-    def get(self, handle: Loop | Block) -> LoopInfo | BlockInfo:
-        """What a loop or block is like now."""
+    @overload
+    def get(self, handle: int) -> int: ...
+    def get(self, handle: Loop | Block | int) -> LoopInfo | BlockInfo | int:
+        """What a loop or block is like now. As in TVM, a sampled number gives itself."""
+        if type(handle) is int:
+            return handle
         if not isinstance(handle, Handle):
             raise ScheduleError(f"get needs a loop or a block, but got {handle!r:.80}")
         self._name_of(handle)
@@ -240,9 +249,14 @@ class Schedule(Primitives):
         owners = [handle._function for handle in handles.values()]
         name = self._function_name(owners[0] if owners else given.get("func_name"))
         with (self._edit if rewrites else self._look)(name, primitive.__name__) as step:
+            is_free = not rewrites or call.primitive in KEEPING_ORDER or given.get("unchecked")
+            order = [] if is_free else describe_order(step.function)
+            step.takes_atomics = self._takes_atomics
             result = primitive(step, *positional, **keywords)
             if rewrites:
                 _check_result(step, bool(given.get("unchecked")))
+            if order:
+                check_order(step, order)
         arguments.update({k: encode(v, note) for k, v in step.settled.items() if k in given})
         is_list = isinstance(result, list)
         results = list(map(self._enrol, result)) if is_list else result and self._enrol(result)

@@ -68,6 +68,7 @@ class Step:
         """Scratch that iterations had for themselves, and now share."""
         self.settled: dict[str, object] = {}
         """What the trace records for arguments that only the primitive can read, by name."""
+        self.takes_atomics = True
         self._discarded: list[ir.OpView] = []
 
     @property

@@ -6,14 +6,12 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
-from mlir import ir
-
 import tirbridge.script.forms as forms
-from tirbridge.dialects import tir
 from tirbridge.ir.dtypes import split_lanes
-from tirbridge.script.buffers import Buffer, ElementAccess, Region, Store, find_access
-from tirbridge.script.conversions import as_index, convert, loosen, weak
+from tirbridge.script.buffers import Address, Buffer, ElementAccess, Region, find_access
+from tirbridge.script.conversions import convert, loosen, weak
 from tirbridge.script.diagnostics import at, fail
+from tirbridge.script.effects import Action
 from tirbridge.script.emitter import Emitter
 from tirbridge.script.evaluator import Evaluator
 from tirbridge.script.expressions import (
@@ -28,6 +26,7 @@ from tirbridge.script.expressions import (
     same,
 )
 from tirbridge.script.hoisting import assigned_in
+from tirbridge.script.pointers import address_of, make_alias
 from tirbridge.script.promotion import is_position, local_type, merge_types
 from tirbridge.script.scopes import Binding, Findings, Scope
 from tirbridge.script.signature import ParsedParameter, SignatureParser, read_scope
@@ -106,15 +105,10 @@ class AssignmentParser:
         return find_access(self._buffer_of(target), self._evaluator.evaluate(target.slice))
 
     def store(self, access: ElementAccess, value: Any) -> None:
-        emitter = self._emitter
         if not self.has_function:
             fail("a store cannot come before a T.match_buffer that needs it")
-        # Everything is loaded before the first lane is stored.
-        ops = [(name, list(map(emitter.emit, operands))) for name, operands in access.stores(value)]
-        for name, values in ops:
-            ir.Operation.create(name, operands=values, loc=emitter.location())
+        self._emitter.store(access, value)
         self.stored.append(access.buffer.memory)
-        emitter.forget()
 
     def _create_cell(self, name: str, dtype: str) -> Buffer:
         """The scratch that holds a variable."""
@@ -178,12 +172,19 @@ class AssignmentParser:
             self._evaluator.scope.bindings[name] = Binding(cell, target, True, True)
         elif isinstance(value, forms.Match):
             self.rebind(name, self._match(name, value), is_declared=True)
+        elif isinstance(value, forms.Alias):
+            alias = self._signature.read_buffer(name, value.type)
+            self.rebind(name, make_alias(alias, address_of(value.data), self.fix), is_declared=True)
+        elif isinstance(value, Address):
+            indices, offset = list(map(self.fix, value.indices)), self.fix(value.offset)
+            sizes = value.sizes and list(map(self.fix, value.sizes))
+            self.rebind(name, replace(value, indices=indices, offset=offset, sizes=sizes), True)
         elif isinstance(value, forms.Thread):
             value.name = name
             self.bind(name, value)
         elif isinstance(value, forms.IteratorForm):
             fail("an iterator is declared directly inside a `with T.block(...)`")
-        elif isinstance(value, forms.Form | Store):
+        elif isinstance(value, forms.Form | Action):
             fail("this is not a value, so it cannot be given a name")
         elif isinstance(value, Value) and value.op == SIZE and self._is_new(value):
             self.bind(name, self._signature.size_named(name, value))
@@ -278,19 +279,7 @@ class AssignmentParser:
         if not self.has_function:
             fail("an allocation cannot come before a T.match_buffer that needs it")
         buffer.shape = tuple(n if isinstance(n, int) else emitter.pin(n) for n in buffer.shape)
-        allocation = tir.AllocOp(
-            [size if isinstance(size, int) else emitter.emit(size) for size in buffer.shape],
-            emitter.type_of(buffer.dtype),
-            buffer.name,
-            memory_scope=scope,
-            is_unsigned=buffer.dtype.startswith("u"),
-            align=align,
-            layout=buffer.placement.layout(),
-            loc=emitter.location(),
-        )
-        for key, attribute in buffer.placement.attributes.items():
-            allocation.attributes[key] = attribute
-        emitter.known[buffer.memory] = allocation.result
+        emitter.allocate(buffer, scope, align)
         return buffer
 
     def _allocate(self, name: str, allocation: forms.Allocation) -> Buffer:
@@ -325,6 +314,8 @@ class AssignmentParser:
                 fail("this handle already has a buffer")
             declared = replace(declared, dtype=declared.dtype or "float32")
             return self._signature.give_buffer(source, name, declared)
+        if isinstance(source, Value) and source.element:
+            source = Region(source.element[0].home, tuple(source.element[1]), source.place)
         if not isinstance(source, Region):
             fail(f"T.match_buffer needs a T.handle or a slice, but got {describe(source)}")
         whole = source.buffer
@@ -333,16 +324,15 @@ class AssignmentParser:
         )
         if window.dtype != whole.dtype:
             fail(f"`{whole.name}` holds {whole.dtype}, not {window.dtype}")
+        (first, sizes), rank = source.bounds(), len(window.shape)
         slices = [at for at, item in enumerate(source.items) if isinstance(item, slice)]
-        rank = len(window.shape)
-        kept = list(range(len(source.items))) if rank == len(source.items) else slices
-        if len(kept) != rank or any(source.items[at].step is not None for at in slices):
-            fail(f"`{name}` needs one slice, with no step, for each of its {rank} axes")
-        starts = [item.start if isinstance(item, slice) else item for item in source.items]
-        origin = whole.shift([0 if start is None else start for start in starts])
-        window.memory = whole.memory
-        window.origin = [self.fix(as_index(start)) for start in origin]
-        window.axes = kept if whole.origin is None else [whole.axes[at] for at in kept]
+        spanning = [at for at, size in enumerate(sizes) if not same(size, 1)]
+        # As in TVM, the window has the last axes, if that drops none that it spans.
+        choices = [slices, list(range(max(len(sizes) - rank, 0), len(sizes))), spanning]
+        kept = next((c for c in choices if len(c) == rank and set(c) >= set(spanning)), None)
+        if kept is None:
+            fail(f"`{name}` has {rank} axes, but its part of `{whole.name}` spans {len(spanning)}")
+        whole.open_window(window, list(map(self.fix, first)), kept)
         return window
 
     def fix(self, index: Value | int) -> Value | int:

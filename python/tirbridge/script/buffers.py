@@ -2,19 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple, NoReturn
 
 from tirbridge.ir.dtypes import join_lanes, split_lanes
 from tirbridge.ir.locations import Place
-from tirbridge.script.arithmetic import binary
+from tirbridge.script.arithmetic import binary, dense_strides, plus, times
 from tirbridge.script.conversions import as_index, conform, convert, read_value_type
 from tirbridge.script.diagnostics import at, current_place, fail
+from tirbridge.script.effects import Action
 from tirbridge.script.expressions import (
     INDEX,
     KNOWN,
     SIZE,
+    Hint,
     Index,
     Readable,
     Value,
@@ -23,6 +26,7 @@ from tirbridge.script.expressions import (
     lanes_of,
     literal_of,
     read_operand,
+    same,
 )
 from tirbridge.script.layouts import Placement
 from tirbridge.script.vectors import join, pick, vector
@@ -31,7 +35,7 @@ MEMORY = "memref"
 
 
 @dataclass(frozen=True, eq=False)
-class BufferType:
+class BufferType(Hint):
     """What `T.Buffer(...)` says, unchecked until a function gives errors a place."""
 
     shape: Any
@@ -40,7 +44,7 @@ class BufferType:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-class _BufferAnnotation:
+class _BufferAnnotation(Hint):
     """`T.Buffer(shape, dtype)`, or `T.Buffer[shape, dtype]` as old TVM scripts have it."""
 
     def __call__(
@@ -64,11 +68,29 @@ class Buffer:
     shape: tuple[Value | int, ...]
     dtype: str
     memory: Value = field(default_factory=lambda: Value(MEMORY))
-    origin: Sequence[Value | int] | None = None
-    """Where a window starts, on each axis of its memory."""
-    axes: Sequence[int] = ()
-    """The axis of the memory for each axis of a window."""
     placement: Placement = field(default_factory=Placement)
+    whole: "Buffer | None" = None
+    """For a window or an alias, the parameter or the scratch that it lies in."""
+    locate: Callable[[list[Index]], list[Index]] = list
+    """Gives the indices in that."""
+    keeps_rows: bool = True
+    """Whether a step along its last axis is one along that of `whole`."""
+    is_box: bool = True
+    """Whether each of its axes runs along one of `whole`."""
+
+    @property
+    def home(self) -> "Buffer":
+        return self.whole or self
+
+    @property
+    def data(self) -> "Address":
+        return self.ptr_to([0] * len(self.shape))
+
+    def ptr_to(self, indices: Sequence[object]) -> "Address":
+        return Address(self.home, self.shift(indices))
+
+    def access_ptr(self, access_mask: object, *, offset: object = 0, **hints: object) -> "Address":
+        return self.data.moved(as_index(offset)).allowing(access_mask)
 
     def __getitem__(self, key: object) -> "Value | Region":
         items = key if isinstance(key, tuple | list) else (key,)
@@ -95,16 +117,74 @@ class Buffer:
         if len(items) != len(self.shape):
             rank = len(self.shape)
             fail(f"`{self.name}` has rank {rank}, but the subscript has {len(items)} indices")
-        indices = [as_index(item) for item in items]
-        if self.origin is None:
-            return indices
-        shifted = list(self.origin)
-        for axis, index in zip(self.axes, indices):
-            start = shifted[axis]
-            shifted[axis] = (
-                index if isinstance(start, int) and not start else binary("+", start, index)
-            )
-        return shifted
+        return self.locate([as_index(item) for item in items])
+
+    def open_window(self, window: "Buffer", origin: Sequence[Index], axes: Sequence[int]) -> None:
+        """Make `window` the part of this that starts at `origin`, and runs along `axes`."""
+
+        def locate(indices: list[Index]) -> list[Index]:
+            shifted = list(origin)
+            for axis, index in zip(axes, indices):
+                shifted[axis] = index if same(origin[axis], 0) else binary("+", origin[axis], index)
+            return self.locate(shifted)
+
+        window.memory, window.whole, window.locate = self.memory, self.home, locate
+        window.keeps_rows = self.keeps_rows and list(axes[-1:]) == [len(origin) - 1]
+        window.is_box = self.is_box
+
+
+def strides_of(buffer: Buffer) -> Sequence[Index]:
+    return buffer.placement.strides or dense_strides(buffer.shape)
+
+
+def flatten(indices: Sequence[Index], strides: Sequence[Index]) -> Index:
+    return reduce(plus, map(times, indices, strides), 0)
+
+
+def unflatten(buffer: Buffer, position: Index) -> list[Index]:
+    """The element that lies `position` elements after the first."""
+    shape, strides = buffer.shape, buffer.placement.strides
+    indices: list[Index] = [0] * len(shape)
+    if strides is None:
+        axes = [axis for axis, size in enumerate(shape) if not same(size, 1)]
+        for axis in reversed(axes):
+            indices[axis] = position if axis == axes[0] else binary("%", position, shape[axis])
+            position = binary("//", position, shape[axis])
+        return indices
+    steps = [(step, axis) for axis, step in enumerate(strides) if isinstance(step, int)]
+    if len(steps) != len(shape):
+        fail(f"an alias of `{buffer.name}`, whose strides are symbolic, is not supported")
+    for step, axis in sorted(steps, reverse=True):
+        if step and not same(shape[axis], 1):
+            indices[axis], position = binary("//", position, step), binary("%", position, step)
+    return indices
+
+
+@dataclass(frozen=True, eq=False)
+class Address:
+    """`offset` elements after the element `indices` of a parameter or of scratch."""
+
+    buffer: Buffer
+    indices: Sequence[Index]
+    offset: Index = 0
+    access: str | None = None
+    """What a callee does through it, if that is declared."""
+    sizes: Sequence[Index] | None = None
+    """The box from `indices` on that a callee keeps to. None is the whole buffer."""
+
+    @property
+    def position(self) -> Index:
+        position: Index = plus(flatten(self.indices, strides_of(self.buffer)), self.offset)
+        return position
+
+    def moved(self, count: Index) -> "Address":
+        return replace(self, offset=plus(self.offset, count))
+
+    def allowing(self, access: object) -> "Address":
+        modes = {1: "r", 2: "w", 3: "rw", "r": "r", "w": "w", "rw": "rw"}
+        if access not in modes:
+            fail(f'an access is "r", "w" or "rw", but got {describe(access)}')
+        return replace(self, access=modes[access])
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +199,25 @@ class Region(Readable):
         with at(self.place):
             return find_access(self.buffer, self.items).load()
 
+    def bounds(self) -> tuple[list[Index], list[Index]]:
+        """The first index and the size on each axis."""
+        self.buffer.shift([0] * len(self.items))
+        first, sizes = list[Index](), list[Index]()
+        for item, size in zip(self.items, self.buffer.shape):
+            if not isinstance(item, slice):
+                first.append(as_index(item))
+                sizes.append(1)
+                continue
+            if item.step is not None:
+                fail(f"a window on `{self.buffer.name}` cannot have a step")
+            first.append(as_index(0 if item.start is None else item.start))
+            sizes.append(_length(first[-1], as_index(size if item.stop is None else item.stop)))
+        return first, sizes
+
 
 def dim(buffer: Buffer, axis: object) -> Value:
     """The size of an axis, read from the buffer rather than from its declared shape."""
-    if not isinstance(buffer, Buffer) or buffer.origin is not None:
+    if not isinstance(buffer, Buffer) or buffer.whole is not None:
         fail(f"T.dim needs a parameter or scratch buffer, but got {describe(buffer)}")
     index = as_index(axis)
     if not buffer.shape or (isinstance(index, int) and not 0 <= index < len(buffer.shape)):
@@ -153,6 +248,8 @@ class ElementAccess:
             Value(dtype, f"{_dialect(lanes)}.load", (memory, *indices), loads=True, lanes=lanes)
             for indices, lanes in self.runs
         ]
+        if not self.lanes:
+            parts[0].element = self.buffer, self.runs[0].indices
         return join(parts) if parts[0].lanes or not self.lanes else vector(*parts)
 
     def stores(self, value: object) -> list[tuple[str, list[Value]]]:
@@ -167,8 +264,8 @@ class ElementAccess:
 
 
 @dataclass(eq=False)
-class Store:
-    """`A.vstore(...)`."""
+class Store(Action):
+    """`A.vstore(...)` or `T.buffer_store(...)`."""
 
     access: ElementAccess
     value: object
@@ -187,9 +284,8 @@ def _plus(index: Index, offset: Index) -> Any:
 
 
 def _row(buffer: Buffer, start: Sequence[Index], lanes: int) -> list[_Transfer]:
-    is_last = buffer.origin is None or buffer.axes[-1] == len(buffer.origin) - 1
     # LLVM packs a vector of booleans into bits, but a buffer gives each a byte.
-    if is_last and buffer.dtype != "bool":
+    if buffer.keeps_rows and buffer.dtype != "bool":
         return [_run(buffer, start, lanes)]
     return [_run(buffer, [*start[:-1], _plus(start[-1], lane)]) for lane in range(lanes)]
 
@@ -207,7 +303,7 @@ def consecutive(buffer: Buffer, start: Sequence[object], lanes: int) -> ElementA
     sizes = [size for size in buffer.shape if isinstance(size, int)]
     if not width or (len(sizes) == len(buffer.shape) and lanes > math.prod(sizes)):
         fail(f"`{buffer.name}` has only {math.prod(sizes)} elements, but this takes {lanes}")
-    if buffer.origin is None and buffer.dtype != "bool":
+    if buffer.whole is None and buffer.dtype != "bool":
         return ElementAccess(buffer, [_run(buffer, first, lanes)], lanes)
 
     # The rows of a window are not those of its memory, so each is an access of its own.
@@ -224,7 +320,7 @@ def consecutive(buffer: Buffer, start: Sequence[object], lanes: int) -> ElementA
 
 
 def _spelling(expr: Value) -> Hashable:
-    if expr.op in (KNOWN, SIZE):
+    if expr.op in (KNOWN, SIZE) or expr.is_effect or "var" in expr.attributes:
         return id(expr)
     return expr.op, expr.dtype, repr(expr.attributes), *map(_spelling, expr.operands)
 
@@ -246,15 +342,24 @@ def _add_terms(terms: Counter[Hashable], index: Index, factor: int) -> None:
         terms[_spelling(index)] += factor
 
 
+def _length(start: Index, stop: Index) -> Any:
+    """A number if the other terms cancel."""
+    terms: Counter[Hashable] = Counter()
+    _add_terms(terms, stop, 1)
+    _add_terms(terms, start, -1)
+    length = terms.pop(None, 0)
+    if not any(terms.values()):
+        return length
+    is_sum = isinstance(stop, Value) and stop.op == "arith.addi" and same(stop.operands[0], start)
+    return stop if same(start, 0) else stop.operands[1] if is_sum else binary("-", stop, start)  # type: ignore[union-attr]
+
+
 def _read_slice(item: slice, size: Index) -> tuple[Index, Index, int]:
     """The start, the step and the number of lanes."""
     start = as_index(0 if item.start is None else item.start)
     step = literal_of(as_index(1 if item.step is None else item.step))
-    terms: Counter[Hashable] = Counter()
-    _add_terms(terms, as_index(size if item.stop is None else item.stop), 1)
-    _add_terms(terms, start, -1)
-    length = terms.pop(None, 0)
-    if any(terms.values()) or not isinstance(step, int) or step < 1:
+    length = _length(start, as_index(size if item.stop is None else item.stop))
+    if not isinstance(length, int) or not isinstance(step, int) or step < 1:
         fail("a slice is a vector, so it needs a constant length and a constant, positive step")
     return start, step, check_lanes(-(-length // step))
 

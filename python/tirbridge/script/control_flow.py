@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
+from typing import Any
 
 from mlir import ir
 
@@ -11,11 +12,13 @@ import tirbridge.script.forms as forms
 from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.locations import Place
+from tirbridge.ir.structure import collect
 from tirbridge.script.arithmetic import binary
 from tirbridge.script.assignments import AssignmentParser
 from tirbridge.script.conversions import as_index, conform, loosen
 from tirbridge.script.diagnostics import at, fail
-from tirbridge.script.emitter import Emitter, reporting
+from tirbridge.script.effects import collecting_effects
+from tirbridge.script.emitter import Emitter, mark_uniform, reporting
 from tirbridge.script.evaluator import Evaluator
 from tirbridge.script.expressions import INDEX, WEAK_FLOAT, WEAK_INT, Value, describe
 from tirbridge.script.functions import FUNCTIONS
@@ -24,11 +27,7 @@ from tirbridge.script.ranges import find_range, hull
 from tirbridge.script.scopes import Binding, Findings, Scope, name_of_target, unpack
 from tirbridge.script.signature import SignatureParser
 
-REFUSALS: dict[type, str] = {
-    ast.Break: "a script has no `break`; guard the body with an `if`",
-    ast.Continue: "a script has no `continue`; guard the body with an `if`",
-    ast.Return: "a function cannot return early or return a value; it writes to its buffers",
-}
+NO_RESULT = "a function cannot return a value; it writes to its buffers"
 
 
 class ControlFlowParser:
@@ -41,7 +40,11 @@ class ControlFlowParser:
         self._assigner = AssignmentParser(evaluator, self._emitter, self._signature, findings)
         self._evaluate = evaluator.evaluate
         self._open = ExitStack()
-        """The launches that last to the end of the current suite."""
+        """The launches and attributes that last to the end of the current suite."""
+        self._effects: list[Any] = []
+        """Those that the current statement has made, until a nested one starts."""
+        self._grids: list[bool] = []
+        """For each open loop statement, whether it stands for several loops."""
 
     def _place_of(self, node: ast.expr | ast.stmt) -> Place:
         return self._evaluator.source.place_of(node)
@@ -57,12 +60,14 @@ class ControlFlowParser:
             with at(self._place_of(statement)), reporting():
                 method = getattr(self, f"_read_{type(statement).__name__.lower()}", None)
                 if method is None:
-                    kind = type(statement)
-                    fail(
-                        REFUSALS.get(kind, f"a script cannot hold this statement ({kind.__name__})")
-                    )
+                    fail(f"a script cannot hold this statement ({type(statement).__name__})")
                 self._emitter.forget()
-                method(statement)
+                with collecting_effects() as made:
+                    self._effects = made
+                    method(statement)
+                for each in made:
+                    if each not in self._emitter.performed:
+                        fail("this call has an effect, but nothing would run it", each.place)
 
     @contextmanager
     def _scope(self, is_loop: bool = False, retires: bool = True) -> Iterator[Scope]:
@@ -75,7 +80,8 @@ class ControlFlowParser:
             scope.retire_hidden()
 
     @contextmanager
-    def _iteration(self, node: ast.stmt) -> Iterator[None]:
+    def _iteration(self, node: ast.stmt, is_grid: bool = False) -> Iterator[None]:
+        self._grids.append(is_grid)
         with self._scope(is_loop=True) as scope:
             scope.seen = set()
             try:
@@ -83,6 +89,27 @@ class ControlFlowParser:
             except ScriptError:
                 self._assigner.suspect_constants(node, scope)
                 raise
+        self._grids.pop()
+
+    def _exit(self, op: str) -> None:
+        if op == "tir.break" and self._grids[-1:] == [True]:
+            fail("`break` could leave one loop of this T.grid or all; write them one by one")
+        if op != "tir.return" and not self._grids:
+            fail(f"`{op[4:]}` must lie in a loop")
+        ir.Operation.create(op, loc=Emitter.location())
+
+    def _read_break(self, node: ast.Break) -> None:
+        self._exit("tir.break")
+
+    def _read_continue(self, node: ast.Continue) -> None:
+        self._exit("tir.continue")
+
+    def _read_return(self, node: ast.Return) -> None:
+        if self._evaluator.expansion_depth:
+            fail("a macro with statements cannot `return`; T.thread_return() ends the function")
+        if node.value is not None and self._evaluate(node.value) is not None:
+            fail(NO_RESULT)
+        self._exit("tir.return")
 
     def _read_if(self, node: ast.If) -> None:
         test = self._evaluator.test(node.test)
@@ -98,6 +125,7 @@ class ControlFlowParser:
         types = [emitter.type_of(dtype) for dtype in results.values()]
         condition = emitter.emit_as(test, "bool")
         op = ir.Operation.create("scf.if", types, [condition], regions=2, loc=location)
+        mark_uniform(op, test)
         scopes = []
         for region, body in zip(op.regions, filter(None, (node.body, node.orelse))):
             with (
@@ -161,11 +189,12 @@ class ControlFlowParser:
                 test = self._evaluator.test(node.test)
                 operands = [emitter.emit_as(test, "bool")]
                 ir.Operation.create("scf.condition", operands=operands, loc=location)
+                mark_uniform(op, test)
             with emitter.inside(after):
                 self._suite(node.body)
                 ir.Operation.create("scf.yield", loc=location)
         # Only now, since the body may show that a constant in the test is a variable.
-        if test is True:
+        if test is True and not collect(op.opview, "tir.break", "tir.return"):
             fail("this loop never ends, since its condition is always true")
 
     def _read_for(self, node: ast.For) -> None:
@@ -182,7 +211,7 @@ class ControlFlowParser:
             names |= {held: name} if isinstance(held, int) else {at: f"{name}{at}" for at in held}
         for loop in loops[1:]:
             loop.start, loop.stop = self._assigner.fix(loop.start), self._assigner.fix(loop.stop)
-        with self._iteration(node), ExitStack() as nest:
+        with self._iteration(node, len(loops) > 1), ExitStack() as nest:
             variables = [nest.enter_context(self._loop(f, names[at])) for at, f in enumerate(loops)]
             for name, held in targets:
                 value = variables[held] if isinstance(held, int) else [variables[at] for at in held]

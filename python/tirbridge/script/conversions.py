@@ -13,6 +13,7 @@ from tirbridge.script.expressions import (
     SAME_BITS,
     SIZE,
     WEAK_FLOAT,
+    Hint,
     Operand,
     Value,
     check_lanes,
@@ -51,7 +52,7 @@ def conform(value: Operand, dtype: str) -> Value:
 
 
 @dataclass(frozen=True)
-class DType:
+class DType(Hint):
     """Such as `T.float32`: an annotation, a cast, and with no argument a symbolic size."""
 
     name: str
@@ -61,7 +62,7 @@ class DType:
             return cast(value, self.name)
         if is_float(self.name) or self.name == "bool" or split_lanes(self.name)[1]:
             fail(f"T.{self.name}() needs a value; only an integer type declares a size")
-        return Value(INDEX, SIZE)
+        return Value(INDEX, SIZE, attributes={"dtype": self.name})
 
 
 def read_dtype(value: object) -> str:

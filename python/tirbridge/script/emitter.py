@@ -6,16 +6,20 @@ from contextlib import contextmanager
 from typing import Any
 
 from mlir import ir
+from mlir.dialects import memref
 
 from tirbridge.dialects import tir
-from tirbridge.ir.dtypes import bits_of, split_lanes, to_type
+from tirbridge.ir.dtypes import bits_of, split_lanes, to_dtype, to_type
 from tirbridge.ir.locations import Place, find_place
 from tirbridge.ir.structure import is_argument, owner_of, value_name
+from tirbridge.script.buffers import Buffer, ElementAccess
 from tirbridge.script.conversions import conform, convert
 from tirbridge.script.diagnostics import current_place, fail
+from tirbridge.script.effects import Command
 from tirbridge.script.expressions import (
     INDEX,
     KNOWN,
+    LET,
     SAME_BITS,
     SIZE,
     Operand,
@@ -51,6 +55,25 @@ def reporting() -> Iterator[None]:
         fail("this text is not valid Unicode")
 
 
+def mark_uniform(branch: ir.Operation, test: Value | bool) -> None:
+    """If the condition of an `if` or a `while` is a `T.tvm_thread_invariant`."""
+    if isinstance(test, Value) and test.attributes.get("is_uniform"):
+        branch.attributes["tir.uniform"] = ir.UnitAttr.get()
+
+
+def _build_subview(buffer: ir.Value, numbers: list[ir.Value], location: ir.Location) -> ir.Value:
+    """`numbers` are the offsets and then the sizes."""
+    kind, dynamic = buffer.type, ir.ShapedType.get_dynamic_size()
+    rank, layout = kind.rank, ir.StridedLayoutAttr.get(dynamic, kind.get_strides_and_offset()[0])
+    open_sizes = [dynamic] * rank
+    result = ir.MemRefType.get(open_sizes, kind.element_type, layout, kind.memory_space, location)
+    static = open_sizes, open_sizes, [1] * rank
+    window = memref.SubViewOp(
+        result, buffer, numbers[:rank], numbers[rank:], [], *static, loc=location
+    )
+    return window.result
+
+
 class Emitter:
     def __init__(self) -> None:
         self.known: dict[Value, ir.Value] = {}
@@ -58,6 +81,8 @@ class Emitter:
         self._built: dict[Value, ir.Value] = {}
         self._types: dict[str, ir.Type] = {INDEX: ir.IndexType.get()}
         self._depth = 0
+        self.performed: set[object] = set()
+        """The effects that have their ops."""
 
     def type_of(self, dtype: str) -> ir.Type:
         if dtype not in self._types:
@@ -89,6 +114,48 @@ class Emitter:
         expr = Value(element, lanes=lanes)
         self.known[expr] = value
         return expr
+
+    def wrap_counter(self, variable: ir.Value) -> Value:
+        is_index = isinstance(variable.type, ir.IndexType)
+        return self.wrap(variable, INDEX if is_index else to_dtype(variable.type))
+
+    @contextmanager
+    def only_if(self, test: Operand) -> Iterator[None]:
+        operands, location = [self.emit_as(test, "bool")], self.location()
+        op = ir.Operation.create("scf.if", operands=operands, regions=2, loc=location)
+        with self.inside(ir.Block.create_at_start(op.regions[0])):
+            yield
+            ir.Operation.create("scf.yield", loc=location)
+        self.forget()
+
+    def allocate(self, buffer: Buffer, scope: str, align: list[int] | None = None) -> None:
+        allocation = tir.AllocOp(
+            [size if isinstance(size, int) else self.emit(size) for size in buffer.shape],
+            self.type_of(buffer.dtype),
+            buffer.name,
+            memory_scope=scope,
+            is_unsigned=buffer.dtype.startswith("u"),
+            align=align,
+            layout=buffer.placement.layout(),
+            loc=self.location(),
+        )
+        for key, attribute in buffer.placement.attributes.items():
+            allocation.attributes[key] = attribute
+        self.known[buffer.memory] = allocation.result
+
+    def store(self, access: ElementAccess, value: object) -> None:
+        # Everything is loaded before the first lane is stored.
+        ops = [(name, list(map(self.emit, operands))) for name, operands in access.stores(value)]
+        for name, values in ops:
+            ir.Operation.create(name, operands=values, loc=self.location())
+        self.forget()
+
+    def perform(self, statement: Command) -> None:
+        operands = list(map(self.emit, statement.operands))
+        attributes = {key: self._plain_attribute(key, v) for key, v in statement.attributes.items()}
+        location = self.location(statement.place)
+        ir.Operation.create(statement.op, [], operands, attributes, loc=location)
+        self.forget()
 
     def pin(self, expr: Value, name: str | None = None) -> Value:
         """Compute `expr` here and now."""
@@ -127,7 +194,7 @@ class Emitter:
         waiting = [root]
         while waiting:
             expr = waiting[-1]
-            eager = expr.operands[:1] if expr.op == "scf.if" else expr.operands
+            eager = expr.operands[:1] if expr.op in ("scf.if", LET) else expr.operands
             if expr in self._built:
                 waiting.pop()
             elif missing := [operand for operand in eager if operand not in self._built]:
@@ -143,11 +210,23 @@ class Emitter:
         if expr.op == SIZE:
             name = expr.attributes.get("name", "this size")
             fail(f"no parameter has `{name}` alone as a size, so a call cannot tell its value")
+        if expr.op == KNOWN and "var" in expr.attributes:
+            fail(f"no T.Let gives the variable `{expr.attributes['var']}` a value here")
         if expr.op == KNOWN:
             fail("this uses a value of another function")
         if expr.op == SAME_BITS:
             return operands[0]
+        if expr.op == LET:
+            outer, self._built = self._built, {**self._built, expr.attributes["var"]: operands[0]}
+            body, self._built = self.emit(expr.operands[1]), outer
+            return body
         location = self.location(expr.place)
+        if expr.op == "memref.subview":
+            return _build_subview(operands[0], operands[1:], location)
+        if expr in self.performed:
+            fail("this call has an effect, and would run twice; give its value a name", expr.place)
+        if expr.is_effect:
+            self.performed.add(expr)
         if expr.op.startswith("vector."):
             # This loads the dialect, which most programs never need.
             location.context.get_dialect_descriptor("vector")
@@ -167,14 +246,16 @@ class Emitter:
                 ir.Operation.create("scf.yield", operands=[self.emit(branch)], loc=location)
         return op.result
 
+    def _plain_attribute(self, key: str, value: Any) -> ir.Attribute:
+        if key in ("is_unsigned", "is_pure"):
+            return ir.UnitAttr.get()
+        is_numbers = isinstance(value, tuple)
+        return ir.DenseI64ArrayAttr.get(list(value)) if is_numbers else self.attribute(value)
+
     def _op_attribute(self, expr: Value, key: str) -> ir.Attribute:
         value, dtype = expr.attributes[key], expr.dtype
-        if key == "is_unsigned":
-            return ir.UnitAttr.get()
-        if isinstance(value, tuple):
-            return ir.DenseI64ArrayAttr.get(list(value))
-        if key != "value" or isinstance(value, AttributeText):
-            return self.attribute(value)
+        if key != "value" or isinstance(value, AttributeText | tuple):
+            return self._plain_attribute(key, value)
         if not fits(value, dtype):
             fail(f"{describe(value)} does not fit in {dtype}", expr.place)
         if is_float(dtype):

@@ -14,12 +14,14 @@ from tirbridge.errors import ScriptError
 from tirbridge.ir.locations import Place
 from tirbridge.script.arithmetic import binary, either, invert, logical, negate, select, truth
 from tirbridge.script.buffers import Buffer, BufferType, Region
+from tirbridge.script.collectives import Reducer
 from tirbridge.script.diagnostics import at, fail
 from tirbridge.script.expressions import Value, describe, full_type, lanes_of, literal_of, plain
+from tirbridge.script.foreign import Text
 from tirbridge.script.functions import BUILTINS, FUNCTIONS
 from tirbridge.script.layouts import Lambda
 from tirbridge.script.macros import Expansion, Macro, decorators_of, read_signature
-from tirbridge.script.names import MISSING, NAMES, find_name
+from tirbridge.script.names import CUDA, MISSING, NAMES, find_name
 from tirbridge.script.scopes import Binding, Scope, name_of_target, unpack
 from tirbridge.script.source import Source, find_builtin
 from tirbridge.script.vectors import pick
@@ -54,7 +56,7 @@ _PYTHON_TESTS: dict[type, Any] = {
 }
 _MEMBERS: dict[type, tuple[str, ...]] = {
     Value: ("astype", "dtype"),
-    Buffer: ("shape", "dtype", "name", "vload", "vstore"),
+    Buffer: ("shape", "dtype", "name", "vload", "vstore", "data", "ptr_to", "access_ptr"),
     Region: ("astype",),
     BufferType: ("shape", "dtype"),
 }
@@ -83,6 +85,7 @@ class Evaluator:
         """The names of the scopes that have been left."""
         self.size_named: Callable[[str], Value] | None = None
         """Inside a function, a `TypeVar` is the size of its name."""
+        self.expansion_depth = 0
         self._fixed_place: Place | None = None
         self._takes_lambdas = False
         self._repeats = iter(range(_MOST_REPEATS))
@@ -112,9 +115,11 @@ class Evaluator:
         # A call may lie in a loop that its definition does not.
         self.scope = Scope(macro.scope if macro.is_hygienic else self.scope, True, bindings)
         self.scope.shared = set() if macro.is_hygienic else None
+        self.expansion_depth += 1
         try:
             yield
         finally:
+            self.expansion_depth -= 1
             self.source, self.variables, self.is_text, self.scope, self.ended = outer
 
     def evaluate_text(self, node: ast.expr, names: Mapping[str, Any], place: Place | None) -> Any:
@@ -213,6 +218,7 @@ class Evaluator:
             allowed = name in _MEMBERS[type(owner)]
         else:
             allowed = not self.is_text or (owner is forms.axis and not name.startswith("_"))
+            allowed |= owner is CUDA and name in vars(CUDA)
         if not allowed or not hasattr(owner, name):
             fail(f"`{ast.unparse(node.value):.60}` has no attribute `{name}` in a script")
         return getattr(owner, name)
@@ -265,13 +271,18 @@ class Evaluator:
         return entries
 
     def _joinedstr(self, node: ast.JoinedStr) -> Any:
-        text = "".join(self.evaluate(part) for part in node.values)
+        parts = tuple(self.evaluate(part) for part in node.values)
+        if not all(isinstance(part, str) for part in parts):
+            return Text(parts)
+        text = "".join(parts)
         return text if len(text) <= _LONGEST_SEQUENCE else fail("this constant is too large")
 
     def _formattedvalue(self, node: ast.FormattedValue) -> Any:
         value = self.evaluate(node.value)
+        if isinstance(value, Value | Region | Text):
+            return fail("a value of the kernel takes no format") if node.format_spec else value
         if not isinstance(value, int | float | str) or (node.format_spec and self.is_text):
-            fail("an f-string can hold only plain constants")
+            fail("an f-string can hold only plain constants, and values for T.print")
         return format(value, self.evaluate(node.format_spec) if node.format_spec else "")
 
     def _slice(self, node: ast.Slice) -> Any:
@@ -280,7 +291,7 @@ class Evaluator:
 
     def _subscript(self, node: ast.Subscript) -> Any:
         owner, key = self.evaluate(node.value), self.evaluate(node.slice)
-        if isinstance(owner, Buffer):
+        if isinstance(owner, Buffer) or owner is forms.let:
             return owner[key]
         if isinstance(owner, Region) or lanes_of(owner):
             return pick(owner, key)
@@ -299,10 +310,14 @@ class Evaluator:
             fail(f"{describe(function)} cannot be called")
         if function is forms.python_range or function is forms.serial:
             self._refuse_negated_step(node)
-        arguments = self._items(node.args)
+        outer, self._takes_lambdas = self._takes_lambdas, self._takes_lambdas or function is Reducer
+        try:
+            arguments = self._items(node.args)
+        finally:
+            self._takes_lambdas = outer
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
-            outer, self._takes_lambdas = self._takes_lambdas, keyword.arg in ("index_map", "packed")
+            self._takes_lambdas = keyword.arg in ("index_map", "packed") or function is Reducer
             try:
                 value = self.evaluate(keyword.value)
             finally:
@@ -325,7 +340,7 @@ class Evaluator:
 
     def _lambda(self, node: ast.Lambda) -> Lambda:
         if not self._takes_lambdas:
-            fail("a script can hold this kind of expression (Lambda) only as an index map")
+            fail("a script holds this kind of expression (Lambda) only as an index map or reducer")
         signature = read_signature(node.args, self.evaluate)
         context = self.source, self.variables, self.is_text
         home = self.scope

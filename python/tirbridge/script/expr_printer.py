@@ -134,7 +134,7 @@ def annotation(attribute: ir.Attribute) -> str:
     return quoted(value) if isinstance(value, str) else repr(value)
 
 
-def _call(function: str, dtype: str, parts: Sequence[ExprText], *texts: str) -> ExprText:
+def call_text(function: str, dtype: str, parts: Sequence[ExprText], *texts: str) -> ExprText:
     arguments = ", ".join([*texts, *(part.text for part in parts)])
     return ExprText(f"{function}({arguments})", dtype, ATOM, any(part.loads for part in parts))
 
@@ -146,7 +146,7 @@ def infix(a: ExprText, symbol: str, b: ExprText, precedence: int, dtype: str) ->
 
 
 def with_type(phrase: ExprText) -> ExprText:
-    return _call(f"T.{phrase.dtype}", phrase.dtype, [phrase]) if phrase.is_literal else phrase
+    return call_text(f"T.{phrase.dtype}", phrase.dtype, [phrase]) if phrase.is_literal else phrase
 
 
 def _signedness(phrase: ExprText) -> bool:
@@ -179,7 +179,7 @@ class ExprPrinter:
         ):
             return phrase
         dtype = "u" + phrase.dtype if is_unsigned else phrase.dtype[1:]
-        return _call(f"T.{dtype}", dtype, [phrase])
+        return call_text(f"T.{dtype}", dtype, [phrase])
 
     def _locate(self, buffer: ir.Value, indices: Sequence[ir.Value]) -> tuple[ExprText, str]:
         if buffer not in self.names:
@@ -228,6 +228,8 @@ class ExprPrinter:
         dtype = script_type(op, op.result.type, is_unsigned)
         attributes = significant_attributes(op)
         phrase = None
+        if name == "tir.has_ptx":
+            return ExprText("T.has_ptx()", dtype)
         if name == "memref.dim":
             return self._size(op)
         if name in ("memref.load", "vector.load", "scf.if", "tir.intrinsic"):
@@ -257,7 +259,7 @@ class ExprPrinter:
                 phrase = self._function(op, dtype)
         if phrase is not None:
             return phrase
-        call = _call(
+        call = call_text(
             "T.mlir_op", dtype, [self.typed(v) for v in op.operands], quoted(name), quoted(dtype)
         )
         entries = ", ".join(f"{quoted(key)}: {quoted(text)}" for key, text in attributes.items())
@@ -268,7 +270,9 @@ class ExprPrinter:
         # TVM's function would take a first operand of this type for the number of the others.
         is_llvm = callee.startswith("llvm.") and not (operands and operands[0].dtype == "uint32")
         function = "T.call_llvm_pure_intrin" if is_llvm else "T.intrinsic"
-        return _call(function, dtype, operands, quoted(dtype), quoted(callee))._replace(loads=True)
+        return call_text(function, dtype, operands, quoted(dtype), quoted(callee))._replace(
+            loads=True
+        )
 
     def _rearrangement(self, op: ir.OpView, dtype: str) -> ExprText | None:
         name, source = name_of(op), op.operands[0]
@@ -277,16 +281,16 @@ class ExprPrinter:
             scalar = self.loose(source, sign)
             dtype = join_lanes(scalar.dtype, lanes)
             if scalar.is_literal:
-                return _call(f"T.{dtype}", dtype, [scalar])
-            return _call("T.broadcast", dtype, [scalar, ExprText(str(lanes), "index")])
+                return call_text(f"T.{dtype}", dtype, [scalar])
+            return call_text("T.broadcast", dtype, [scalar, ExprText(str(lanes), "index")])
         if name == "vector.from_elements":
             first = self.typed(source, sign)
             rest = [self.loose(value, _signedness(first)) for value in list(op.operands)[1:]]
-            return _call("T.vector", join_lanes(first.dtype, lanes), [first, *rest])
+            return call_text("T.vector", join_lanes(first.dtype, lanes), [first, *rest])
         if name == "vector.bitcast" and source.type != op.result.type:
             inner = self.typed(source)
             has_bytes = "bool" not in (element, _element(inner.dtype))
-            return _call("T.reinterpret", dtype, [inner], quoted(dtype)) if has_bytes else None
+            return call_text("T.reinterpret", dtype, [inner], quoted(dtype)) if has_bytes else None
         if name == "vector.shuffle" and lanes > 1 and min(mask := list(op.attributes["mask"])) >= 0:
             a, b = self._pair(op.operands, None)
             parts = [a] if source == op.operands[1] and max(mask) < source.type.shape[0] else [a, b]
@@ -324,7 +328,7 @@ class ExprPrinter:
         if op.operands[0] not in self.names:
             refuse(op, "a shape that depends on a size that is not a symbol")
         position = self.typed(op.operands[1])
-        return _call("T.dim", "index", [position], self.names[op.operands[0]].text)
+        return call_text("T.dim", "index", [position], self.names[op.operands[0]].text)
 
     def _binary(self, op: ir.OpView, dtype: str, wide: bool) -> ExprText | None:
         symbol, precedence, is_unsigned = _BINARY[name_of(op)]
@@ -339,7 +343,7 @@ class ExprPrinter:
         if dtype == "bool" and symbol != "^" and not (b.loads or a.is_literal or b.is_literal):
             symbol, precedence = ("and", AND) if symbol == "&" else ("or", OR)
         if precedence == ATOM:
-            return _call(symbol, a.dtype, [a, b])
+            return call_text(symbol, a.dtype, [a, b])
         return infix(a, symbol, b, precedence, a.dtype)
 
     def _comparison(self, op: ir.OpView) -> ExprText | None:
@@ -365,7 +369,7 @@ class ExprPrinter:
             return infix(test, "and", yes, AND, "bool")
         if is_lazy and yes.text == "True" and no.loads:
             return infix(test, "or", no, OR, "bool")
-        return _call("T.if_then_else" if is_lazy else "T.Select", yes.dtype, [test, yes, no])
+        return call_text("T.if_then_else" if is_lazy else "T.Select", yes.dtype, [test, yes, no])
 
     def _cast(self, op: ir.OpView, dtype: str, wide: bool) -> ExprText | None:
         value = op.operands[0]
@@ -382,7 +386,7 @@ class ExprPrinter:
         if from_index and source == "int64" and dtype in FLOATS:
             inner = self.typed(owner.operands[0])
         dtype = dtype if gives is None else script_type(op, op.result.type, gives)
-        return _call(f"T.{dtype}", dtype, [inner])
+        return call_text(f"T.{dtype}", dtype, [inner])
 
     def _function(self, op: ir.OpView, dtype: str) -> ExprText | None:
         name = name_of(op)
@@ -396,9 +400,9 @@ class ExprPrinter:
         if name == "arith.negf":
             return ExprText("-" + first.within(ATOM), dtype, UNARY, first.loads)
         if name in _CALLS:
-            return _call(f"T.{_CALLS[name]}", first.dtype, operands)
+            return call_text(f"T.{_CALLS[name]}", first.dtype, operands)
         moves = op.operands[0].type != op.result.type and dtype in DTYPES
-        return _call("T.reinterpret", dtype, operands, quoted(dtype)) if moves else None
+        return call_text("T.reinterpret", dtype, operands, quoted(dtype)) if moves else None
 
 
 def _constant(op: ir.OpView, dtype: str) -> ExprText | None:

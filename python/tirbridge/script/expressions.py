@@ -6,12 +6,13 @@ has not met its type, and a load may still turn out to lie in a lazy branch.
 
 import math
 import numbers
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
-from tirbridge.ir.dtypes import FLOATS, INTEGERS, MOST_LANES, join_lanes, range_of
+from tirbridge.ir.dtypes import FLOAT8S, FLOATS, INTEGERS, MOST_LANES, join_lanes, range_of
 from tirbridge.ir.locations import Place
 from tirbridge.script.diagnostics import current_place, fail
 
@@ -21,17 +22,32 @@ WEAK_INT = "int"
 """The type of a local that holds only integer literals. No expression has it."""
 WEAK_FLOAT = "float"
 """The type of float literals and of what is computed from them. It gives way to any float type."""
-HALVES = ("float16", "bfloat16")
+HALVES = ("float16", "bfloat16", *FLOAT8S)
+"""The floats that are narrower than `float32`."""
 
 # The operations that MLIR has no op for.
-KNOWN, SIZE, SAME_BITS = "known", "size", "same bits"
+KNOWN, SIZE, SAME_BITS, LET = "known", "size", "same bits", "let"
 
 # The least magnitude that rounds to infinity.
 _OVERFLOW = {
+    "float8_e4m3fn": math.nextafter(464, math.inf),
+    "float8_e5m2": 2**16 - 2**12,
     "float16": 2**16 - 2**4,
     "bfloat16": 2**128 - 2**119,
     "float32": 2**128 - 2**103,
     "float64": 2**1024 - 2**970,
+}
+
+_ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
+# By op and then by predicate.
+_FOLDED: dict[str, dict[int | None, Any]] = {
+    "arith.cmpi": dict(enumerate((operator.eq, operator.ne, *_ORDERS, *_ORDERS))),
+    "arith.cmpf": dict(zip((1, 13, 4, 5, 2, 3), (operator.eq, operator.ne, *_ORDERS))),
+    "arith.andi": {None: operator.and_},
+    "arith.ori": {None: operator.or_},
+    "arith.xori": {None: operator.xor},
+    "arith.shli": {None: lambda a, b: a << b if 0 <= b < 64 else None},
+    "arith.shrsi": {None: lambda a, b: a >> b if b >= 0 else None},
 }
 
 
@@ -67,6 +83,10 @@ class Value:
     """0 for a scalar. If none are given, the op works lane by lane and broadcasts its scalars."""
     ramp: "tuple[Value | int, Value | int] | None" = None
     """The first index and the step, for a vector of evenly spaced indices."""
+    is_effect: bool = False
+    """Whether computing it does something, and so must happen exactly once."""
+    element: "tuple[Any, list[Value]] | None" = None
+    """For a scalar load, the buffer and the indices in its memory."""
 
     # Makes NumPy's scalars leave an operator to the reflected method.
     __array_ufunc__ = None
@@ -82,10 +102,26 @@ class Value:
                 self.operands = (*self.operands[:kept], *rest)
 
     def __bool__(self) -> bool:
-        fail("Python cannot branch on a value of the kernel; use T.if_then_else")
+        if (number := _fold_constant(self)) is None:
+            fail("Python cannot branch on a value of the kernel; use T.if_then_else")
+        return bool(number)
+
+    def __index__(self) -> int:
+        if not isinstance(number := _fold_constant(self), int):
+            raise TypeError(f"Python needs a constant integer, but got {describe(self)}")
+        return number
 
     def __repr__(self) -> str:
         return f"<{full_type(self)} value>"
+
+
+class Hint:
+    """A name that may annotate a helper's parameter, as in `T.Buffer | None`."""
+
+    def __or__(self, other: object) -> Self:
+        return self
+
+    __ror__ = __or__
 
 
 class Readable:
@@ -223,6 +259,18 @@ def literal_of(value: object) -> Any:
     return int(number) if isinstance(number, TypedInt) else number
 
 
+def _fold_constant(value: Value) -> Any:
+    """The number that a value such as `T.int64(32) > 16` has in every run, or else None."""
+    if not isinstance(number := literal_of(value), Value):
+        return number if value.dtype == WEAK_FLOAT or fits(number, value.dtype) else None
+    if value.op not in _FOLDED or value.loads or value.lanes:
+        return None
+    numbers = list(map(_fold_constant, value.operands))
+    formula = _FOLDED[value.op].get(value.attributes.get("predicate"))
+    number = None if None in numbers or not formula else formula(*numbers)
+    return number if number is not None and fits(number, value.dtype) else None
+
+
 def find_parts(root: Value) -> Iterator[Value]:
     """`root`, and all that it is computed from."""
     seen, waiting = {id(root)}, [root]
@@ -237,7 +285,8 @@ def same(first: Index, second: Index) -> bool:
     if not (isinstance(first, Value) and isinstance(second, Value)):
         return isinstance(first, int) and isinstance(second, int) and first == second
     return first is second or (
-        first.op not in (KNOWN, SIZE)
+        first.op not in (KNOWN, SIZE, LET)
+        and not first.is_effect
         and (first.op, first.dtype, first.lanes, first.attributes)
         == (second.op, second.dtype, second.lanes, second.attributes)
         and all(map(same, first.operands, second.operands))

@@ -7,12 +7,14 @@ from typing import Any, Self
 
 from tirbridge.ir.dtypes import INTEGERS
 from tirbridge.script.arithmetic import binary, truth
-from tirbridge.script.buffers import BufferType, Store
+from tirbridge.script.buffers import Buffer, BufferType, Store, find_access
 from tirbridge.script.conversions import as_index, convert, read_dtype, read_value_type
 from tirbridge.script.devices import OnDevice
 from tirbridge.script.diagnostics import fail
+from tirbridge.script.effects import Action, Command
 from tirbridge.script.expressions import (
     INDEX,
+    Hint,
     Index,
     Value,
     describe,
@@ -23,6 +25,8 @@ from tirbridge.script.expressions import (
 )
 
 _LONGEST_UNROLLED = 10_000
+HINTS = ("pragma_", "extern_scope", "compute_scope", "double_buffer_scope", "hand_threaded")
+"""How the keys of TVM's attribute statements start, where they change no result."""
 
 
 class Form:
@@ -121,11 +125,34 @@ class Match(Form):
     type: BufferType
 
 
+@dataclass(eq=False)
+class Alias(Form):
+    """`T.decl_buffer` with `data`."""
+
+    data: object
+    type: BufferType
+
+
+@dataclass(eq=False)
+class Attribute(Form):
+    """`T.attr`. It holds for the body of its `with`, or else for the rest of its suite."""
+
+    node: object
+    key: str
+    value: object
+
+
+@dataclass(eq=False)
+class Check(Action):
+    test: Value | bool
+    message: str
+
+
 class Nothing(Form):
     """A statement that has no effect on purpose."""
 
 
-class _HandleAnnotation:
+class _HandleAnnotation(Hint):
     """`T.handle`: a parameter whose shape `T.match_buffer` gives."""
 
     def __call__(self, dtype: object = None, storage_scope: object = "global") -> Self:
@@ -136,7 +163,8 @@ class _Let:
     """`T.let` and `T.let[dtype]`, the annotations of a local value."""
 
     def __getitem__(self, dtype: object) -> object:
-        return dtype
+        is_size = isinstance(dtype, Value) and "dtype" in dtype.attributes
+        return dtype.attributes["dtype"] if is_size else dtype  # type: ignore[attr-defined]
 
 
 handle, let = _HandleAnnotation(), _Let()
@@ -299,7 +327,7 @@ def regions(*regions: object) -> Nothing:
 
 def evaluate(value: object) -> object:
     """A statement stays one, and a value has no effect."""
-    if isinstance(value, Form | Store):
+    if isinstance(value, Form | Action):
         return value
     for part in find_parts(value) if isinstance(value, Value) else ():
         if part.op == "tir.intrinsic":
@@ -333,6 +361,30 @@ def match_buffer(
     return Match(param, BufferType(shape, dtype, scope, options))
 
 
+def decl_buffer(
+    shape: object, dtype: object = "float32", data: object = None, **options: Any
+) -> Alias | Allocation:
+    declared = BufferType(shape, dtype, options.pop("scope", "global"), options)
+    return Allocation(declared) if data is None else Alias(data, declared)
+
+
+def buffer_store(buffer: object, value: object, indices: object) -> Store:
+    if not isinstance(buffer, Buffer):
+        fail(f"only a buffer can be stored to, but this is {describe(buffer)}")
+    return Store(find_access(buffer, indices), value)
+
+
+def attr(node: object, attr_key: object = None, value: object = None) -> Attribute:
+    if attr_key is None and isinstance(node, Mapping) and len(node) == 1:
+        ((attr_key, value),) = node.items()
+    return Attribute(node, read_text(attr_key, "the key of T.attr"), value)
+
+
+def _check(condition: object, message: object, error_kind: object = None) -> Check:
+    parts = message if isinstance(message, tuple | list) else [message]
+    return Check(truth(condition), "".join(read_text(each, "a message") for each in parts))
+
+
 FORMS: dict[str, object] = {
     "serial": serial,
     "parallel": _loop("parallel"),
@@ -353,7 +405,13 @@ FORMS: dict[str, object] = {
     "writes": regions,
     "evaluate": evaluate,
     "assume": lambda cond: Nothing(),
-    "tvm_storage_sync": lambda storage_scope: Nothing(),
+    "Assert": _check,
+    "attr": attr,
+    "buffer_store": buffer_store,
+    "decl_buffer": decl_buffer,
+    "break_loop": lambda: Command("tir.break"),
+    "continue_loop": lambda: Command("tir.continue"),
+    "thread_return": lambda: Command("tir.return"),
     "block_attr": lambda attrs: Attributes(True, _dictionary(attrs)),
     "sblock_attr": lambda attrs: Attributes(True, _dictionary(attrs)),
     "func_attr": lambda attrs: Attributes(False, _dictionary(attrs)),

@@ -35,7 +35,10 @@ from tirbridge.script.conversions import (
 from tirbridge.script.diagnostics import fail
 from tirbridge.script.expressions import (
     INDEX,
+    KNOWN,
+    LET,
     SAME_BITS,
+    SIZE,
     WEAK_FLOAT,
     Operand,
     Readable,
@@ -54,6 +57,8 @@ from tirbridge.script.promotion import common_type, promote
 from tirbridge.script.vectors import VECTOR_FUNCTIONS, reinterpret_lanes
 
 _LARGEST = {
+    "float8_e4m3fn": 448.0,
+    "float8_e5m2": 57344.0,
     "float16": 65504.0,
     "bfloat16": float(2**128 - 2**120),
     "float32": float(2**128 - 2**104),
@@ -125,7 +130,7 @@ def _limit(sign: int) -> Callable[[object], Value]:
 
 
 def infinity(dtype: object) -> Value:
-    if (name := read_dtype(dtype)) not in FLOATS:
+    if (name := read_dtype(dtype)) not in FLOATS or name == "float8_e4m3fn":
         fail(f"{name} has no infinity; use T.max_value")
     return constant(math.inf, name)
 
@@ -187,6 +192,27 @@ def _reinterpret(dtype: object, value: object) -> Value:
 def if_then_else(cond: object, t: object, f: object) -> Any:
     """`t if cond else f`. Only the chosen side is computed, so the other may be out of bounds."""
     return select(cond, t, f, "scf.if")
+
+
+def _let(*parts: Any, where: Any = None) -> Any:
+    """`Let(var, value, body)`, or `Let(body, where={var: value})`."""
+    is_triple = len(parts) == 3
+    body, pairs = (parts[2], {parts[0]: parts[1]}) if is_triple else (parts[0], where or parts[-1])
+    for variable, value in reversed(pairs.items()):
+        if not isinstance(variable, Value) or variable.op not in (KNOWN, SIZE):
+            fail(f"T.Let binds a T.Var, but got {describe(variable)}")
+        if not isinstance(body, int | float):
+            typed = convert(read_operand(value), variable.attributes.get("dtype", variable.dtype))
+            inner, operand = _settled(body), conform(typed, variable.dtype)
+            body = Value(inner.dtype, LET, (operand, inner), {"var": variable}, lanes=inner.lanes)
+    return body
+
+
+def _thread_invariant(condition: object) -> Any:
+    """A promise that all the threads of a block agree on a condition."""
+    if not isinstance(value := read_operand(condition), Value):
+        return value
+    return Value(value.dtype, SAME_BITS, (_settled(value),), {"is_uniform": True})
 
 
 def _connective(symbol: str) -> Callable[..., Any]:
@@ -313,6 +339,8 @@ _TAKING_VALUES: dict[str, Callable[..., Any]] = {
     "Not": lambda x: invert(truth(x)),
     "Select": lambda condition, true_value, false_value: select(condition, true_value, false_value),
     "if_then_else": if_then_else,
+    "Let": _let,
+    "tvm_thread_invariant": _thread_invariant,
     "likely": lambda condition: condition,
     "target": lambda config, host=None: config,
     "meta_var": lambda value: value,

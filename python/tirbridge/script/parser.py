@@ -13,12 +13,21 @@ import tirbridge.script.forms as forms
 from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import create_context
+from tirbridge.ir.ops import Role, look_up
+from tirbridge.ir.structure import collect
 from tirbridge.script.arithmetic import logical
-from tirbridge.script.buffers import Region, Store
-from tirbridge.script.control_flow import REFUSALS, ControlFlowParser
+from tirbridge.script.buffers import MEMORY, Region, Store
+from tirbridge.script.collectives import (
+    Reducer,
+    ThreadReduction,
+    bound_loops_here,
+    reduce_across_threads,
+)
+from tirbridge.script.control_flow import NO_RESULT, ControlFlowParser
 from tirbridge.script.conversions import cast, conform, read_value_type
 from tirbridge.script.devices import OnDevice, placing
 from tirbridge.script.diagnostics import at, fail
+from tirbridge.script.effects import Action, Command
 from tirbridge.script.emitter import Emitter, reporting
 from tirbridge.script.evaluator import Evaluator
 from tirbridge.script.expressions import INDEX, Value, find_parts, read_operand
@@ -73,6 +82,14 @@ def _values_in(argument: object) -> Iterator[Value]:
             yield from _values_in(item)
 
 
+def _operands_of(effect: object) -> list[Value]:
+    if isinstance(effect, Store):
+        indices = [run.indices for run in effect.access.runs]
+        return list(_values_in([effect.value, indices]))
+    fields = ("operands", "values", "condition", "test")
+    return list(_values_in([getattr(effect, name, None) for name in fields]))
+
+
 class _Parser(ControlFlowParser):
     def __init__(self, evaluator: Evaluator, findings: Findings) -> None:
         super().__init__(evaluator, findings)
@@ -84,6 +101,7 @@ class _Parser(ControlFlowParser):
         self._blocks: list[ir.OpView] = []
         self._tensorized: list[tuple[ir.OpView, Tensorized]] = []
         self._has_root = False
+        self._reducer: Reducer | None = None
 
     def read_function(
         self, node: ast.FunctionDef, evaluated: Mapping[str, Any], members: Mapping[str, Any]
@@ -93,14 +111,17 @@ class _Parser(ControlFlowParser):
         if isinstance(last := body[-1], ast.Return) and last.value is None:
             body = body[:-1]
         if node.returns and not (isinstance(node.returns, ast.Constant) and not node.returns.value):
-            fail(REFUSALS[ast.Return], self._place_of(node.returns))
+            fail(NO_RESULT, self._place_of(node.returns))
         for size in getattr(node, "type_params", ()):
             self._signature.size_named(size.name)
         variables = self._evaluator.variables
         self._evaluator.variables = {**variables, **members} if members else variables
         handles = self._signature.declare(node.args, evaluated, self._assigner.bind)
         self._evaluator.variables = variables
-        header, body = hoist(body, partial(self._matches_handle, handles), self._evaluator.source)
+        # Only T.match_buffer takes a handle, though a helper may be the one to call it.
+        uses = [(each, names_in(each, ast.Load)) for each in body] if handles else []
+        matches = [next((each for each, names in uses if name in names), None) for name in handles]
+        header, body = hoist(body, matches.__contains__, self._evaluator.source)
         self._suite(header)
         function = self._signature.build(node.name)
         self._assigner.has_function = True
@@ -118,14 +139,6 @@ class _Parser(ControlFlowParser):
             function.attributes["tir.attrs"] = ir.DictAttr.get(self._annotations[0])
         attach(function, self._tensorized)
 
-    def _matches_handle(self, handles: set[str], statement: ast.stmt) -> bool:
-        call = value_of(statement)
-        if not isinstance(call, ast.Call):
-            return False
-        first = [*call.args, *(keyword.value for keyword in call.keywords), None][0]
-        on_handle = isinstance(first, ast.Name) and first.id in handles
-        return on_handle and self._evaluator.callee_of(call) is forms.match_buffer
-
     def _read_pass(self, node: ast.Pass) -> None:
         pass
 
@@ -137,11 +150,68 @@ class _Parser(ControlFlowParser):
         elif not test:
             fail("this assertion fails")
 
+    def _perform(self, effects: list[Any]) -> None:
+        """In order, though one that a later one takes as an operand runs as part of that."""
+        emitter, taken = self._emitter, set[Value]()
+        if effects and not self._assigner.has_function:
+            fail("this cannot come before a T.match_buffer that needs it")
+        for each in effects:
+            taken.update(part for root in _operands_of(each) for part in find_parts(root))
+        for each in [each for each in effects if each not in taken]:
+            with at(each.place):
+                if isinstance(each, Value):
+                    emitter.emit(each)
+                    emitter.forget()
+                else:
+                    self._act(each)
+            emitter.performed.add(each)
+
+    def _act(self, action: Action) -> None:
+        if isinstance(action, Store):
+            self._assigner.store(action.access, action.value)
+        elif isinstance(action, ThreadReduction):
+            reduce_across_threads(self._emitter, action, self._reducer)
+            self._assigner.stored += [buffer.memory for buffer, _ in action.targets]
+        elif isinstance(action, forms.Check):
+            if isinstance(action.test, Value):
+                self._emitter.check(action.test, action.message)
+            elif not action.test:
+                fail(f"this assertion fails: {action.message}")
+        elif isinstance(action, Command) and look_up(action.op).role is Role.EXIT:
+            self._exit(action.op)
+        elif isinstance(action, Command) and (action.op != "tir.barrier" or bound_loops_here()):
+            self._emitter.perform(action)
+
+    @contextmanager
+    def _attribute(self, form: forms.Attribute) -> Iterator[None]:
+        if form.key == "reduce_scope" and isinstance(form.node, Reducer):
+            outer, self._reducer = self._reducer, form.node
+            yield
+            self._reducer = outer
+            return
+        if not form.key.startswith(forms.HINTS) or form.key.startswith("pragma_import"):
+            fail(f"T.attr takes a reduce_scope with its reducer, or a pragma, not {form.key!r:.60}")
+        op = tir.ForOp(0, 1, name="once", loc=Emitter.location())
+        op.attributes["annotations"] = self._emitter.attribute({form.key: form.value})
+        with self._scope(), self._emitter.inside(op.body):
+            yield
+        if collect(op, "tir.break", "tir.continue"):
+            fail("a `break` or a `continue` cannot lie under a T.attr; annotate the loop instead")
+
     def _read_expr(self, node: ast.Expr) -> None:
         if isinstance(node.value, ast.Constant):
             return
-        form = self._evaluate(node.value)
-        if isinstance(form, forms.Attributes):
+        effects, form = self._effects, self._evaluate(node.value)
+        if effects and not isinstance(form, Expansion | forms.LaunchForm):
+            if isinstance(form, Value) and not form.is_effect:
+                # Such as `c and T.atomic_add(...)`, where the rest decides whether it runs.
+                effects = [*effects, form]
+            self._perform(effects)
+            if not isinstance(form, forms.Form):
+                return
+        if isinstance(form, forms.Attribute):
+            self._open.enter_context(self._attribute(form))
+        elif isinstance(form, forms.Attributes):
             entries = ir.DictAttr(self._emitter.attribute(form.values))
             self._annotations[-1 if form.of_block else 0].update({e.name: e.attr for e in entries})
         elif isinstance(form, forms.FunctionName):
@@ -150,8 +220,6 @@ class _Parser(ControlFlowParser):
             self._open.enter_context(self._launch(form, None))
         elif isinstance(form, Expansion):
             self._expand(node, form)
-        elif isinstance(form, Store):
-            self._assigner.store(form.access, form.value)
         elif isinstance(form, Tensorized):
             if not self._blocks or any(op == self._blocks[-1] for op, _ in self._tensorized):
                 fail("T.tensorized belongs inside a `with T.block(...)`, and only once")
@@ -167,19 +235,26 @@ class _Parser(ControlFlowParser):
         if node not in findings.expansions:
             findings.expansions[node] = copy.deepcopy(call.macro.node.body)
         call.arguments = {
-            name: assigner.hold(value, name, key) if key in findings.overwritten else value
+            name: assigner.hold(value, name, key) if self._must_hold(key, value) else value
             for name, value in call.arguments.items()
             for key in [(node, name)]
         }
-        before = len(assigner.stored)
+        before, done = len(assigner.stored), set(self._emitter.performed)
         with self._evaluator.within(call):
             self._suite(findings.expansions[node])
         stored = set(map(id, assigner.stored[before:]))
+        # An atomic or a call may write whatever it is given.
+        for each in self._emitter.performed - done:
+            stored.update(id(part) for part in _operands_of(each) if part.dtype == MEMORY)
         for name, value in call.arguments.items():
             parts = (id(part) for each in _values_in(value) for part in find_parts(each))
             if (node, name) not in findings.overwritten and not stored.isdisjoint(parts):
                 findings.overwritten.add((node, name))
                 findings.changed = True
+
+    def _must_hold(self, key: tuple[ast.AST, str], argument: object) -> bool:
+        parts = (part for each in _values_in(argument) for part in find_parts(each))
+        return key in self._findings.overwritten or any(part.is_effect for part in parts)
 
     def _read_nonlocal(self, node: ast.Nonlocal) -> None:
         scope = self._evaluator.scope
@@ -229,10 +304,14 @@ class _Parser(ControlFlowParser):
                 form = self._evaluate(item.context_expr)
                 if isinstance(form, forms.LaunchForm):
                     nest.enter_context(self._launch(form, item.optional_vars))
+                elif isinstance(form, forms.Attribute) and not item.optional_vars:
+                    nest.enter_context(self._attribute(form))
+                elif isinstance(form, forms.Check) and not item.optional_vars:
+                    self._perform([form])
                 elif isinstance(form, OnDevice) and not item.optional_vars:
                     nest.enter_context(placing(form))
                 elif not isinstance(form, forms.BlockForm | forms.Init):
-                    fail("`with` takes T.block, T.init, T.launch_thread or T.on_device")
+                    fail("`with` takes T.block, T.init, T.launch_thread, T.attr or T.on_device")
                 elif item is not node.items[-1] or item.optional_vars:
                     fail("T.block and T.init come last in a `with`, and have no `as`")
                 elif isinstance(form, forms.BlockForm):

@@ -11,7 +11,7 @@ from mlir import ir
 
 from tirbridge.dialects import tir
 from tirbridge.ir.devices import DEVICE, carriers_of, placed_in
-from tirbridge.ir.equality import is_pure, only_reads, significant_attributes
+from tirbridge.ir.equality import is_one_expression, is_pure, significant_attributes
 from tirbridge.ir.signature import (
     ParameterAxis,
     axis_read_by,
@@ -34,9 +34,9 @@ from tirbridge.ir.structure import (
     scope_of,
     value_name,
 )
+from tirbridge.script.effect_printer import EFFECTS, EffectPrinter
 from tirbridge.script.expr_printer import (
     SUM,
-    ExprPrinter,
     ExprText,
     annotation,
     infix,
@@ -56,6 +56,7 @@ _MOST_TERMS = 200
 _KNOWN_ATTRIBUTES = {
     *("kind", "thread", "annotations", "block_name", "iter_kinds", "operandSegmentSizes"),
     *("is_unsigned", "align", "tir.layout", "tir.separators", "tir.tensorized", "msg", DEVICE),
+    "tir.uniform",
 }
 
 
@@ -65,6 +66,10 @@ def _indent(lines: Sequence[str]) -> list[str]:
 
 def _tuple(items: Sequence[str]) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def _promised(branch: ir.OpView, test: str) -> str:
+    return f"T.tvm_thread_invariant({test})" if "tir.uniform" in branch.attributes else test
 
 
 def _identifier(name: str | None, default: str) -> str:
@@ -88,7 +93,7 @@ class _Printer:
         """`parts` has the Python name of each private function, by its symbol."""
         self._function, self._parts = function, parts
         self._inlining = Inlining(function)
-        self._phrases = ExprPrinter()
+        self._phrases = EffectPrinter()
         self._has_devices = bool(placed_in(function))
         self._device: ir.Attribute | None = None
         """That of the `T.on_device` which would place a block here."""
@@ -209,9 +214,18 @@ class _Printer:
 
     def _statement(self, op: ir.OpView) -> list[str]:
         name = name_of(op)
-        if self._inlining.is_expression(op):
+        if self._inlining.is_expression(op) and name != "memref.subview":
             phrase = with_type(self._phrases.spell(op))
             return [f"{self._name(op.result, 'v', phrase.dtype)} = {phrase.text}"]
+        if name in EFFECTS:
+            phrase = self._phrases.spell_effect(op)
+            is_named = any(list(each.uses) or "is_pure" in op.attributes for each in op.results)
+            is_named |= "tir.name" in op.attributes
+            return [
+                f"{self._name(op.result, 'v', phrase.dtype)} = {phrase.text}"
+                if is_named
+                else phrase.text
+            ]
         method = getattr(self, "_" + name.replace(".", "_"), None) or refuse(op, f"`{name}`")
         for key in significant_attributes(op).keys() - _KNOWN_ATTRIBUTES:
             refuse(op, f"the attribute `{key}`")
@@ -318,6 +332,7 @@ class _Printer:
         is_plain = inner.kind == "serial" and not self._loop_options(inner) and len(span) == 1
         is_fixed = not span[0].loads and not set(re.findall(r"\w+", span[0].text)) & set(names)
         is_known = significant_attributes(inner).keys() <= _KNOWN_ATTRIBUTES
+        is_plain = is_plain and not collect(inner, "tir.break")
         return inner if is_plain and is_fixed and is_known else None
 
     def _tir_launch_thread(self, op: ir.OpView) -> Iterator[str]:
@@ -378,21 +393,28 @@ class _Printer:
         with self._scope():
             yield from _indent(self._suite(op.body))
 
+    def _tir_break(self, op: ir.OpView) -> Iterator[str]:
+        is_last = name_of(op) == "tir.return" and name_of(op.parent) == "func.func"
+        # The parser drops a function's last `return`.
+        yield "T.thread_return()" if is_last else name_of(op).removeprefix("tir.")
+
+    _tir_continue = _tir_return = _tir_break
+
     def _cf_assert(self, op: ir.OpView) -> Iterator[str]:
         test = self._phrases.typed(op.operands[0])
         yield f"assert {test.text}, {quoted(op.attributes['msg'].value)}"
 
     def _scf_while(self, op: ir.OpView) -> Iterator[str]:
         *test, condition = body_of(op)
-        if op.operands or op.results or not all(map(only_reads, test)):
+        if op.operands or op.results or not is_one_expression(test):
             refuse(op, "an `scf.while` that carries values, or writes in its condition,")
-        yield f"while {self._in_one_piece(condition.operands[0])}:"
+        yield f"while {_promised(op, self._in_one_piece(condition.operands[0]))}:"
         with self._scope():
             yield from _indent(self._suite(op.regions[1].blocks[0]))
 
     def _scf_if(self, op: ir.OpView) -> Iterator[str]:
         phrases = self._phrases
-        yield f"if {phrases.typed(op.operands[0]).text}:"
+        yield f"if {_promised(op, phrases.typed(op.operands[0]).text)}:"
         names = [self._fresh(value_name(result), "v") for result in op.results]
         blocks = [block for region in op.regions for block in region]
         suites = []

@@ -32,6 +32,8 @@ class Inlining:
     def is_expression(self, op: ir.OpView) -> bool:
         if name_of(op) != "scf.if":
             return only_reads(op)
+        if "tir.uniform" in op.attributes:
+            return False
         return len(op.results) == 1 and not any(self._lines[r.blocks[0]] for r in op.regions)
 
     def _measure(self, block: ir.Block) -> None:

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Self
+from typing import Any, Self
 
 from mlir import ir
 
+from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
-from tirbridge.ir.context import copy_module, create_context, reported_as, to_bytecode
+from tirbridge.ir.context import apply_passes, copy_module, create_context, reported_as, to_bytecode
 from tirbridge.ir.equality import Numbering
 from tirbridge.ir.layouts import apply_layouts, has_pending_layouts
 from tirbridge.ir.locations import find_place, point_at
@@ -22,7 +23,10 @@ from tirbridge.ir.modules import (
     stamp_version,
     symbol_of,
 )
-from tirbridge.ir.structure import body_of, name_of, value_name
+from tirbridge.ir.ops import Role, names_with
+from tirbridge.ir.signature import signature_of
+from tirbridge.ir.structure import body_of, collect, name_of, value_name
+from tirbridge.runtime.calls import Parameter
 
 
 class _Printable(ABC):
@@ -99,6 +103,30 @@ class PrimFunc(_Printable):
         from tirbridge.script.printer import print_function
 
         return print_function(self.operation)
+
+    @property
+    def params(self) -> list[Parameter]:
+        """The parameters, each with its `name` and `dtype`."""
+        return list(signature_of(self.operation).parameters)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """What `T.func_attr` and `with_attr` have set."""
+        attributes = self.operation.attributes.get("tir.attrs")
+        return {} if attributes is None else dict(tir.from_attribute(attributes))
+
+    def with_attr(self, key: str | Mapping[str, Any], value: object = None) -> "PrimFunc":
+        """A copy with one more attribute, or a dict of them. `global_symbol` renames it."""
+        added = dict(key) if isinstance(key, Mapping) else {key: value}
+        name = added.pop("global_symbol", self.name)
+        if not (name and isinstance(name, str)):
+            raise TypeError(f"global_symbol must be a name, but got {name!r:.80}")
+        copy = PrimFunc._own(renamed(self._module, name))
+        with copy._module.context, ir.Location.unknown():
+            old = copy.operation.attributes.get("tir.attrs") or ()
+            if merged := {entry.name: entry.attr for entry in old} | added:
+                copy.operation.attributes["tir.attrs"] = tir.to_attribute(merged)
+        return copy
 
     def _link(self) -> ir.Module:
         return self._module
@@ -195,14 +223,18 @@ def structural_equal(a: PrimFunc | Module, b: PrimFunc | Module) -> bool:
     return Numbering(table, a.operation).describe() == Numbering(table, b.operation).describe()
 
 
-def _laid_out(function: PrimFunc) -> PrimFunc:
-    if not has_pending_layouts(function._module):
+def _laid_out(function: PrimFunc, keeps_exits: bool) -> PrimFunc:
+    has_exits = not keeps_exits and collect(function._module.operation, *names_with(Role.EXIT))
+    if not has_exits and not has_pending_layouts(function._module):
         return function
     module = copy_module(function._module.operation)
+    if has_exits:
+        apply_passes(module, "tir-lower-exits")
     apply_layouts(module.operation)
     return PrimFunc._own(module)
 
 
-def to_laid_out(program: object, caller: str) -> Module:
-    """The functions of a program, with the shapes that callers pass."""
-    return Module({name: _laid_out(each) for name, each in to_module(program, caller).items()})
+def to_laid_out(program: object, caller: str, keeps_exits: bool = False) -> Module:
+    """The functions of a program, with the shapes that callers pass, and exits as conditions."""
+    functions = to_module(program, caller).items()
+    return Module({name: _laid_out(each, keeps_exits) for name, each in functions})

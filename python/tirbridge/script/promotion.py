@@ -20,7 +20,7 @@ from tirbridge.script.expressions import (
     type_of,
 )
 
-_SIGNIFICANT_BITS = {"float16": 11, "bfloat16": 8}
+_SIGNIFICANT_BITS = {"float16": 11, "bfloat16": 8, "float8_e4m3fn": 4, "float8_e5m2": 3}
 
 
 def local_type(value: Operand) -> str:
@@ -75,7 +75,7 @@ def outgrows(half: str, value: Operand) -> bool:
     if not isinstance(value, Value):
         return False
     if value.dtype in INTEGERS:
-        return bits_of(value.dtype) > 8
+        return bits_of(value.dtype) > _SIGNIFICANT_BITS[half]
     return is_position(value) or (value.dtype == WEAK_FLOAT and value.has_index)
 
 

@@ -14,7 +14,7 @@ from tirbridge.ir.structure import is_only_copied, is_scratch, name_of, value_na
 from tirbridge.simulate.arguments import Scattered, span_of
 from tirbridge.simulate.closures import Registers, Step, Steps, constant_global, put_all, refuse
 from tirbridge.simulate.memory import Retyped, Unwritten, View
-from tirbridge.simulate.scalars import Formula, affine_formula, combiner, narrower
+from tirbridge.simulate.scalars import Formula, affine_formula, combiner, narrower, to_bits
 
 _MOST_ELEMENTS = 2**28
 
@@ -100,6 +100,16 @@ class Accesses(Steps):
             old = load(registers, view, indices)
             view.data[self._position(op, registers, view, indices)] = fit(combine(old, value))
             return (old,)
+
+        return self._general(op, run)
+
+    def _tir_atomic_cas(self, op: ir.OpView) -> Step:
+        load, bits = self._loader(op), to_bits(op.result.type)
+
+        def run(registers: Registers, expected: Any, value: Any, view: View, *at: int) -> list[Any]:
+            if bits(old := load(registers, view, at)) == bits(expected):
+                view.data[self._position(op, registers, view, at)] = value
+            return [old]
 
         return self._general(op, run)
 

@@ -26,7 +26,7 @@ def may_overlap(a: Array, b: Array) -> bool:
 
 def span_of(shape: Sequence[int], strides: Sequence[int], offset: int) -> int:
     """The elements from the start of a buffer's memory to the end of the buffer."""
-    return offset + 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
+    return offset + 1 + sum((size - 1) * max(stride, 0) for size, stride in zip(shape, strides))
 
 
 def _bits(array: Array) -> Array:
@@ -61,9 +61,12 @@ def write_back(array: Array, before: list[Any], after: list[Any]) -> None:
 class Scattered(dict[int, Any]):
     """Memory of which a buffer holds only some positions. It stands in for a list."""
 
-    def __init__(self, positions: Sequence[int], numbers: Sequence[Any], span: int) -> None:
+    def __init__(
+        self, positions: Sequence[int], numbers: Sequence[Any], span: int, before: int = 0
+    ) -> None:
+        """With a negative stride, `before` positions are negative."""
         super().__init__(zip(positions, numbers))
-        self._span = span
+        self._span, self.before = span, before
 
     def __len__(self) -> int:
         return self._span

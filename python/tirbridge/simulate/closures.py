@@ -35,7 +35,7 @@ Step = Callable[[Registers], None]
 
 _ENDINGS = names_with(Role.TERMINATOR)
 _IDLE = (*_ENDINGS, "memref.dealloc", "memref.prefetch", "tir.match_shape")
-_PASSING = names_with(Role.ACCESS, Role.CALL)
+_PASSING = names_with(Role.ACCESS, Role.CALL, Role.FOREIGN)
 
 
 def refuse(op: ir.OpView, message: str) -> NoReturn:

@@ -2,16 +2,32 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from mlir import ir
 
 from tirbridge.errors import SimulatedBoundsError
 from tirbridge.ir.attributes import constraints_of, fill_in
-from tirbridge.ir.structure import ancestors, body_of
+from tirbridge.ir.structure import ancestors, body_of, collect, name_of
 from tirbridge.simulate.bounds_checks import compared_by, describe_bounds, is_bounds_check
 from tirbridge.simulate.closures import Registers, Step, Steps, numbers_in, refuse
 from tirbridge.simulate.scalars import Formula, affine_formula, narrower
+
+
+class Return(Exception):
+    """Ends the function, or the iteration of the innermost bound loop."""
+
+
+class _Break(Exception):
+    pass
+
+
+class _Continue(Exception):
+    pass
+
+
+_EXITS = {"tir.return": Return, "tir.break": _Break, "tir.continue": _Continue}
 
 
 def _bounds(op: ir.OpView, end: str, choose: Formula) -> Formula:
@@ -31,7 +47,34 @@ class Control(Steps):
         name = op.attributes["callee"].value
         function = ir.SymbolTable(self._function.operation.parent)[name]
         callee = self._callees.get(name) or type(self)(function, self._callees)
-        return self._general(op, lambda _, *operands: callee.run(callee.start(), *operands))
+
+        def call(registers: Registers, *operands: Any) -> Sequence[Any]:
+            with suppress(Return):
+                return callee.run(callee.start(), *operands)
+            return ()
+
+        return self._general(op, call)
+
+    def _tir_break(self, op: ir.OpView) -> Step:
+        kind = _EXITS[name_of(op)]
+
+        def leave(registers: Registers) -> None:
+            raise kind
+
+        return leave
+
+    _tir_continue = _tir_return = _tir_break
+
+    def _iteration(self, op: ir.OpView, region: int = 0) -> Callable[..., Sequence[Any]]:
+        """The body of a loop, which an exit may end early."""
+        body, endings = self._body(op, region), (_Continue, *[Return] * ("thread" in op.attributes))
+
+        def run(*arguments: Any) -> Sequence[Any]:
+            with suppress(*endings):
+                return body(*arguments)
+            return ()
+
+        return run if collect(op, "tir.continue", "tir.return") else body
 
     def _cf_assert(self, op: ir.OpView) -> Step:
         def check(registers: Registers, holds: int) -> None:
@@ -53,16 +96,19 @@ class Control(Steps):
         return range(start, stop, step)
 
     def _tir_for(self, op: ir.OpView) -> Step:
-        body, wrap = self._body(op), narrower(op.operands[0].type)
+        body, wrap = self._iteration(op), narrower(op.operands[0].type)
 
         def loop(registers: Registers, start: int, extent: int, step: int) -> None:
-            for value in self._range(op, start, start + extent, step):
-                body(registers, wrap(value))
+            try:
+                for value in self._range(op, start, start + extent, step):
+                    body(registers, wrap(value))
+            except _Break:
+                return
 
         return self._general(op, loop)
 
     def _tir_launch_thread(self, op: ir.OpView) -> Step:
-        body = self._body(op)
+        body = self._iteration(op)
 
         def launch(registers: Registers, extent: int) -> None:
             for value in range(extent):
@@ -147,12 +193,13 @@ class Control(Steps):
         return self._general(op, loop)
 
     def _scf_while(self, op: ir.OpView) -> Step:
-        before, after = self._body(op, 0), self._body(op, 1)
+        before, after = self._body(op, 0), self._iteration(op, 1)
 
         def loop(registers: Registers, *initial: Any) -> Sequence[Any]:
             goes_on, *values = before(registers, *initial)
-            while goes_on:
-                goes_on, *values = before(registers, *after(registers, *values))
+            with suppress(_Break):
+                while goes_on:
+                    goes_on, *values = before(registers, *after(registers, *values))
             return values
 
         return self._general(op, loop)

@@ -1,20 +1,20 @@
 """The reference interpreter. Only layouts and empty reductions come from the lowering."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from mlir import ir
 
 from tirbridge.ir.context import apply_passes, copy_module
-from tirbridge.ir.dtypes import DTYPES
+from tirbridge.ir.dtypes import DTYPES, FLOAT8S, NIBBLES
 from tirbridge.ir.signature import axis_read_by, declared_numbers, signature_of, strided_layout
-from tirbridge.ir.structure import body_of, collect, is_buffer, is_dense
+from tirbridge.ir.structure import body_of, buffer_attributes, is_buffer, is_dense
+from tirbridge.runtime import nibbles
 from tirbridge.runtime.arrays import Array, may_overlap_itself, view_as_numpy
 from tirbridge.runtime.calls import Parameter, Signature
-from tirbridge.script.program import Module, PrimFunc, to_laid_out
 from tirbridge.simulate.arguments import (
     Scattered,
     may_overlap,
@@ -24,20 +24,27 @@ from tirbridge.simulate.arguments import (
     write_back,
 )
 from tirbridge.simulate.closures import Registers, refuse
-from tirbridge.simulate.control import Control
+from tirbridge.simulate.control import Control, Return
+from tirbridge.simulate.foreign import ForeignCalls
 from tirbridge.simulate.memory import View
-from tirbridge.simulate.scalars import narrower
+from tirbridge.simulate.scalars import encode, narrower
 from tirbridge.simulate.vector_accesses import VectorAccesses
 
+_FINDING_IN_PLACE = "tir-choose-target-code, tir-lower-exits, tir-mark-in-place"
 
-class Program(VectorAccesses, Control):
+
+class Program(VectorAccesses, Control, ForeignCalls):
     """One function, ready to run."""
 
 
 def _is_passable(buffer: ir.Value) -> bool:
-    steps = declared_numbers(buffer)[buffer.type.rank :]
-    is_forward = all(not isinstance(step, int) or step >= 0 for step in steps)
-    return is_dense(buffer) or (strided_layout(buffer) is not None and is_forward)
+    return is_dense(buffer) or strided_layout(buffer) is not None
+
+
+def _is_same(a: Array, b: Array) -> bool:
+    steps = zip(a.shape, a.strides, b.strides)
+    is_alike = a.shape == b.shape and all(size == 1 or x == y for size, x, y in steps)
+    return is_alike and a.ctypes.data == b.ctypes.data
 
 
 def _spell(numbers: Sequence[Any]) -> str:
@@ -100,6 +107,9 @@ class Entry:
                 registers[self._slots[at]] = self._view(at, arrays[at])
             else:
                 number = self._signature.read_scalar(parameter, argument)
+                if parameter.dtype in FLOAT8S and isinstance(self._values[at].type, ir.IntegerType):
+                    # The lowering holds it as its bits.
+                    number = encode(FLOAT8S[parameter.dtype], number)
                 registers[self._slots[at]] = narrower(self._values[at].type)(number)
         self._settle_free_strides(arrays, registers)
         # The executor has checked the call, and its scratch may be empty.
@@ -113,6 +123,10 @@ class Entry:
 
         with np.errstate(all="ignore"), self._limiting_depth():
             self._run(arrays, registers)
+        for at, array in arrays.items():
+            if parameters[at].dtype in NIBBLES and parameters[at].is_written:
+                given, is_packed = self._find_nibbles(parameters[at], arguments[at])
+                given[...] = nibbles.pack(array).reshape(given.shape) if is_packed else array & 15
 
     def _run(self, arrays: dict[int, Array], registers: Registers) -> None:
         outputs = [at for at in arrays if self._signature.parameters[at].is_written]
@@ -121,10 +135,11 @@ class Entry:
             view = registers[self._slots[at]]
             if at in self._layouts:
                 span = span_of(view.shape, view.strides, view.offset)
-                view.data = Scattered(list(view.positions()), numbers, span)
+                view.data = Scattered(list(view.positions()), numbers, span, view.count_before())
             else:
                 view.data = numbers.copy() if at in outputs else numbers
-        self._program.run(registers)
+        with suppress(Return):
+            self._program.run(registers)
         for at in outputs:
             view = registers[self._slots[at]]
             after = [view.data[p] for p in view.positions()] if at in self._layouts else view.data
@@ -133,11 +148,28 @@ class Entry:
     def _refuse(self, parameter: Parameter, expected: str, got: str) -> ValueError:
         return ValueError(self._signature.refusal(parameter, expected, got))
 
+    def _find_nibbles(self, parameter: Parameter, value: Any) -> tuple[Array, bool]:
+        """The caller's bytes, and whether each holds two elements."""
+        array = nibbles.view_unpacked(value, parameter.dtype)
+        is_packed = array is None
+        array = self._signature.share(parameter, view_as_numpy, value) if array is None else array
+        if array.dtype != "uint8" or (is_packed and not array.ndim):
+            expected = f"have dtype {parameter.dtype}, or uint8 with two elements in each"
+            raise TypeError(self._signature.refusal(parameter, expected, str(array.dtype)))
+        self._signature.check_numpy(parameter._replace(dtype="uint8"), array)
+        return array, is_packed
+
     def _read_array(self, parameter: Parameter, value: Any, shape: Sequence[Any]) -> Array:
         if isinstance(value, np.generic) and not parameter.is_written:
             value = np.asarray(value)
-        array: Array = self._signature.share(parameter, view_as_numpy, value)
-        self._signature.check_numpy(parameter, array)
+        if parameter.dtype in NIBBLES:
+            array, is_packed = self._find_nibbles(parameter, value)
+            if is_packed:
+                array = nibbles.unpack(array, (*array.shape[:-1], 2 * array.shape[-1]))
+            array = np.array(nibbles.extend_sign(array), order="C")
+        else:
+            array = self._signature.share(parameter, view_as_numpy, value)
+            self._signature.check_numpy(parameter, array)
         wanted = f"shape {_spell(shape)}"
         if array.ndim != len(shape):
             got = f"rank {array.ndim} and shape {array.shape}"
@@ -158,9 +190,8 @@ class Entry:
         declared, offset = self._layouts[at]
         strides = [own if isinstance(own, int) else got for own, got in zip(declared, given)]
         for size, stride, got in zip(array.shape, strides, given) if array.size else ():
-            if size > 1 and (stride != got or got < 0):
-                wrong = f"element strides {_spell(declared)}"
-                expected = f"have {wrong if stride != got else 'no negative stride'}"
+            if size > 1 and stride != got:
+                expected = f"have element strides {_spell(declared)}"
                 raise self._refuse(parameter, expected, f"strides {given}")
         return View(parameter.name, [], array.shape, strides, offset)
 
@@ -186,6 +217,16 @@ class Entry:
                 parameter = self._signature.parameters[at]
                 raise self._refuse(parameter, f"have shape {wanted} in this call", str(array.shape))
 
+    @cached_property
+    def _in_place(self) -> list[list[int]]:
+        """For each parameter, the outputs that may be the same array."""
+        function, module = self._op, None
+        if self._program_type is Program:
+            module = apply_passes(copy_module(function.operation.parent), _FINDING_IN_PLACE)
+            function = ir.SymbolTable(module.operation)[function.attributes["sym_name"].value]
+        marks = (buffer_attributes(v).get("tir.in_place") for v in body_of(function).arguments)
+        return [list(mark or ()) for mark in marks]
+
     def _check_memory(self, arrays: dict[int, Array]) -> None:
         parameters = self._signature.parameters
         for at, array in arrays.items():
@@ -200,39 +241,8 @@ class Entry:
                 raise self._refuse(parameters[at], "not overlap itself, since it is written", got)
             for other in arrays if parameters[at].is_written else ():
                 if other != at and may_overlap(array, arrays[other]):
+                    if _is_same(array, arrays[other]) and at in self._in_place[other]:
+                        continue
                     expected = "not overlap another argument, since it is written"
                     got = f"memory that `{parameters[other].name}` also covers"
                     raise self._refuse(parameters[at], expected, got)
-
-
-def _with_empty_reductions(function: PrimFunc) -> PrimFunc:
-    """A reduction with no iterations still runs its init."""
-    if not collect(function._module.operation, "tir.init"):
-        return function
-    module = copy_module(function._module.operation)
-    return PrimFunc._own(apply_passes(module, "tir-init-empty-reductions"))
-
-
-class Interpreter:
-    """What `tb.interpret` gives. It is called, and indexed by name, as a kernel is."""
-
-    def __init__(self, module: Module) -> None:
-        self._module = module
-        self._prepare = cache(lambda name: Entry(_with_empty_reductions(module[name]).operation))
-
-    def __getitem__(self, name: str) -> Entry:
-        return self._prepare(name)
-
-    def __call__(self, *arguments: object) -> None:
-        if "main" not in self._module:
-            names = list(self._module)
-            raise TypeError(f'the module has the functions {names}; choose one, as in f["name"]')
-        self._prepare("main")(*arguments)
-
-
-def interpret(program: object) -> Interpreter:
-    """Run a `PrimFunc`, a `Module` or a `Schedule` serially, checking every access.
-
-    If it raises `SimulationError`, the arguments are as they were.
-    """
-    return Interpreter(to_laid_out(program, "interpret"))

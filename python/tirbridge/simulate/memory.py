@@ -62,11 +62,19 @@ class View:
             return None
         return replace(View.dense(self.name, shape, self.data), offset=self.offset)
 
+    def count_before(self) -> int:
+        """How far negative strides reach before position 0."""
+        reaches = ((size - 1) * min(stride, 0) for size, stride in zip(self.shape, self.strides))
+        return 0 if 0 in self.shape else int(max(-self.offset - sum(reaches), 0))
+
     def is_inside(self) -> bool:
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides)]
         low = self.offset + sum(reach for reach in reaches if reach < 0)
         high = self.offset + sum(reach for reach in reaches if reach > 0)
-        return 0 in self.shape or (low >= 0 and high < len(self.data))
+        before = getattr(self.data, "before", 0)
+        # A flat view of such memory has a size that says nothing, and each access is checked.
+        is_flat = before > 0 and list(self.strides) == [1]
+        return 0 in self.shape or is_flat or (low >= -before and high < len(self.data))
 
 
 class Retyped:

@@ -22,9 +22,18 @@ from tirbridge.ir.structure import name_of
 Formula = Callable[..., Any]
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d"}
-_FIELDS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
+_FIELDS = {
+    "f16": (5, 10),
+    "bf16": (8, 7),
+    "f32": (8, 23),
+    "f64": (11, 52),
+    "f8E4M3FN": (4, 3),
+    "f8E5M2": (5, 2),
+}
 """The bits of the exponent and of the fraction."""
-_SMALLEST_NORMAL = {"f16": 2.0**-14, "bf16": 2.0**-126, "f32": 2.0**-126, "f64": 2.0**-1022}
+_SMALLEST_NORMAL = {name: 2.0 ** (2 - 2 ** (bits - 1)) for name, (bits, _) in _FIELDS.items()}
+# The first pattern past the finite ones. `f8E4M3FN` has no infinity, so that is its NaN.
+_PAST_FINITE = {"f8E4M3FN": 0x7F, "f8E5M2": 0x7C}
 
 
 def is_scalar(kind: ir.Type) -> bool:
@@ -41,8 +50,31 @@ def _move_nan(bits: int, source: str, target: str) -> int:
     return (sign << new_exponent | (1 << new_exponent) - 1) << new_fraction | payload
 
 
+def _encode_byte(name: str, x: float) -> int:
+    fraction, least = _FIELDS[name][1], _SMALLEST_NORMAL[name]
+    bits = _PAST_FINITE[name]
+    if math.isfinite(x):
+        binade = math.frexp(max(abs(x), least))[1] - math.frexp(least)[1]
+        bits = min((binade << fraction) + round(abs(x) / least * 2.0 ** (fraction - binade)), bits)
+    return bits | (math.copysign(1, x) < 0) << 7
+
+
+def _decode_byte(name: str, bits: int) -> float:
+    if name == "f8E5M2":
+        return decode("f16", bits << 8)
+    binade, steps = divmod(bits & 0x7F, 8)
+    size = (
+        math.nan
+        if bits & 0x7F == 0x7F
+        else (steps + 8 * (binade > 0)) * 2.0 ** (max(binade, 1) - 10)
+    )
+    return math.copysign(size, -(bits & 0x80) or 1)
+
+
 def encode(name: str, x: float) -> int:
     """The bits of the float nearest to `x`."""
+    if name in _PAST_FINITE and (x == x or name == "f8E4M3FN"):
+        return _encode_byte(name, x)
     if x != x and name != "f64":
         return _move_nan(encode("f64", x), "f64", name)
     if name == "bf16":
@@ -55,6 +87,8 @@ def encode(name: str, x: float) -> int:
 
 
 def decode(name: str, bits: int) -> float:
+    if name in _PAST_FINITE:
+        return _decode_byte(name, bits)
     if name == "bf16":
         return decode("f32", (bits & 0xFFFF) << 16)
     size = struct.calcsize(_CODES[name])
@@ -67,7 +101,7 @@ def narrower(kind: ir.Type) -> Formula:
     name = str(kind)
     if name == "f64":
         return float
-    if name == "bf16":
+    if name == "bf16" or name in _PAST_FINITE:
         return lambda x: decode(name, encode(name, x))
     if name in _CODES:
         layout = struct.Struct("<" + _CODES[name])

@@ -22,6 +22,7 @@ from tirbridge.tuning.sampling import arguments_key
 from tirbridge.tuning.search import Search
 from tirbridge.tuning.space import Candidate, SearchSpace
 from tirbridge.tuning.trials import Proposal, Trial, rank_winners
+from tirbridge.tuning.user_space import ScheduleFunction, UserSpace
 from tirbridge.tuning.worker import Job, Reference
 from tirbridge.tuning.workload import Workload
 
@@ -50,7 +51,11 @@ class Run:
         hints: Hints,
         workloads: Sequence[Workload],
         store: Database,
+        schedule: ScheduleFunction | None = None,
     ) -> None:
+        """With a `schedule` function, its first schedule stands in for the rules' own."""
+        self._own = own = schedule and UserSpace(function, schedule)
+        self._rules_key = own.key if own else rules_key()
         self.function, self._store = function, store
         top = workloads[0]
         names = {*top.sizes, *(each.name for each in top.signature.parameters)}
@@ -58,10 +63,10 @@ class Run:
             tuple(each for each in hints.sizes if each[0] in names),
             tuple(name for name in hints.constants if name in names),
         )
-        arguments = arguments_key(workloads, hints)
+        arguments = arguments_key(workloads, hints) + (f" by {own.name}" if own else "")
         self._key = Key(function_key(function), target_key(target, threads), arguments)
-        self._space = SearchSpace(function, target, hints, [each.sizes for each in workloads])
-        self._rules = self._space.follow(Proposal())
+        space = SearchSpace(function, target, hints, [each.sizes for each in workloads])
+        self._space, self._rules = own or space, own.first if own else space.follow(Proposal())
         self._baseline = function_key(self._rules.sch.func)
         plain, ruled = pickle.dumps(function), pickle.dumps(self._rules.sch.func)
         self._job = Job(plain, ruled, target, threads, hints, workloads)
@@ -69,7 +74,8 @@ class Run:
         self.trials = [each for each in stored if each.baseline == self._baseline]
         """Those whose ratios are to today's rules."""
         older = [each for each in stored if each.baseline != self._baseline]
-        older = older or _find_release_trials(function, self._key, top, hints, store)
+        if not (older or own):
+            older = _find_release_trials(function, self._key, top, hints, store)
         older = [each for each in older if each.status == "confirmed"]
         self._inherited = rank_winners([t for t in older if t.baseline == older[-1].baseline])[:1]
         self.count = 0
@@ -91,8 +97,9 @@ class Run:
 
     def _describe(self, winner: Candidate, trial: Trial) -> str:
         whose = "the rules" if trial.baseline == self._baseline else "an earlier release's rules"
+        whose = f"the first schedule of `{self._own.name}`" if self._own else whose
         speed = f"measured at {1 / (trial.ratio or 1):.2f}x the speed of {whose}"
-        if winner.is_replayed:
+        if winner.is_replayed and not self._own:
             return f"{speed}; the rules no longer offer it, so its stored trace was replayed"
         changed = ", ".join(f"`{each.name}`" for each in winner.decisions if each.taken)
         return f"{speed}, with other options for {changed}" if changed else speed
@@ -101,7 +108,7 @@ class Run:
         trial.baseline = self._baseline
         trial.elapsed = self._elapsed + time.monotonic() - self._start
         if isinstance(source, Proposal):
-            trial.rules = rules_key()
+            trial.rules = self._rules_key
             if trial.status == "repeat":
                 same = (t.ratio for t in self.trials if t.program == trial.program and t.ratio)
                 trial.ratio = next(same, 1.0 if trial.program == self._baseline else None)
@@ -120,7 +127,7 @@ class Run:
         search = Search(seed)
         search.tell(Trial(self._rules.decisions, ratio=1.0))
         for trial in self.trials:
-            if trial.rules == rules_key():
+            if trial.rules == self._rules_key:
                 search.tell(trial)
         known = {each.program for each in self.trials}
         first: list[Proposal | Trial] = [] if self._baseline in known else [Proposal()]
@@ -161,6 +168,13 @@ class Run:
                 job = self._job if queue else None
                 if (source := queue.pop(0) if queue else search.ask()) is None:
                     return
+                if self._own and isinstance(source, Proposal):
+                    proposal, source = source, self._own.prepare(source)
+                    if isinstance(source, Trial):
+                        self._record(source, proposal, search)
+                        if time.monotonic() > end:
+                            return
+                        continue
                 submit(source, job)
 
         try:

@@ -1,6 +1,6 @@
 """The schedules that the rules' choices lead to, for one function."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from tirbridge.auto.choices import Choices
 from tirbridge.auto.hints import Hints
 from tirbridge.auto.rules import apply_rules
 from tirbridge.errors import ScheduleError
+from tirbridge.schedule.sampling import Chooser
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.schedule.trace import Trace
 from tirbridge.script.program import PrimFunc
@@ -25,6 +26,29 @@ class Candidate(NamedTuple):
     """Whether it came from a stored trace, and not from the rules."""
 
 
+def follow_proposal(
+    proposal: Proposal,
+    decisions: list[Decision],
+    estimate: Callable[[str], Sequence[float]] = lambda _: (),
+) -> Chooser:
+    """It adds each decision that it takes to `decisions`."""
+
+    def choose(name: str, options: list[str]) -> int:
+        wanted = proposal.options.get(name)
+        taken = options.index(wanted) if wanted in options else 0
+        if len(decisions) < len(proposal.prefix):
+            taken = min(proposal.prefix[len(decisions)], len(options) - 1)
+        decisions.append(Decision(name, options, taken, estimate(name)))
+        return taken
+
+    return choose
+
+
+def replay_trial(function: PrimFunc, trial: Trial) -> Candidate:
+    Trace.from_json(trial.trace).apply_to_schedule(sch := Schedule(function))
+    return Candidate(sch, trial.decisions, [], is_replayed=True)
+
+
 class SearchSpace:
     def __init__(
         self, function: PrimFunc, target: Target, hints: Hints, timed: Sequence[Mapping[str, int]]
@@ -33,17 +57,11 @@ class SearchSpace:
         self._plans: dict[Hashable, Any] = {}
 
     def follow(self, proposal: Proposal) -> Candidate:
-        decisions: list[Decision] = []
-
-        def choose(name: str, options: list[str]) -> int:
-            wanted = proposal.options.get(name)
-            taken = options.index(wanted) if wanted in options else 0
-            if len(decisions) < len(proposal.prefix):
-                taken = min(proposal.prefix[len(decisions)], len(options) - 1)
-            decisions.append(Decision(name, options, taken, choices.estimates.pop(name, ())))
-            return taken
-
-        choices, warnings = Choices(choose, self._timed, self._plans), list[str]()
+        if proposal.steps:
+            return replay_trial(self._function, proposal.steps)
+        decisions, warnings = list[Decision](), list[str]()
+        choose = follow_proposal(proposal, decisions, lambda name: choices.estimates.pop(name, ()))
+        choices: Choices = Choices(choose, self._timed, self._plans)
         sch = apply_rules(self._function, self._target, choices, self._hints, warnings)
         return Candidate(sch, decisions, warnings)
 
@@ -60,8 +78,7 @@ class SearchSpace:
 
         def replay() -> Candidate | None:
             with suppress(ScheduleError):
-                Trace.from_json(trial.trace).apply_to_schedule(sch := Schedule(self._function))
-                return Candidate(sch, trial.decisions, [], is_replayed=True)
+                return replay_trial(self._function, trial)
             return None
 
         if trial.rules == rules_key():

@@ -50,6 +50,8 @@ class Proposal:
     """The options for the first decisions."""
     options: Mapping[str, str] = field(default_factory=dict)
     """By name, the option for a later decision, if it is still on offer."""
+    steps: Trial | None = field(default=None, compare=False)
+    """The decisions and the trace, where a user's function has already been run."""
 
 
 def rank_winners(trials: Sequence[Trial]) -> list[Trial]:

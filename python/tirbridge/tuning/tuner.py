@@ -24,6 +24,7 @@ from tirbridge.tuning.plot import check_plot, write_plot
 from tirbridge.tuning.processes import check_hardware
 from tirbridge.tuning.run import Run
 from tirbridge.tuning.sampling import sample_workloads
+from tirbridge.tuning.user_space import ScheduleFunction
 from tirbridge.tuning.workload import Workload
 
 Path = str | os.PathLike[str]
@@ -40,6 +41,7 @@ def tune(
     database: Path | None = None,
     executor: Executor | None = None,
     *,
+    schedule: ScheduleFunction | None = None,
     trials: int | None = None,
     seed: int = 0,
     sizes: Sizes | None = None,
@@ -54,12 +56,15 @@ def tune(
     The result is the rules' own, unless a candidate gave the right result and was confirmed to be
     faster. A later run resumes from the `database`, and `seconds=0` only reads it.
 
+    With `schedule`, a function that takes steps on the `Schedule` that it is given, the search is
+    over that function's `sample_*` decisions instead.
+
     `sizes` and `constants` are as for `auto_schedule`. A size with a range, or with no hint, is
     timed at several values, and a winner is about as fast as the rules or faster at each.
     Candidates run on random values for parameters that `inputs` does not name. One that takes
     `timeout` seconds more than can be expected counts as hung.
     """
-    options = trials, seed, sizes, constants, inputs or {}, timeout, progress, plot
+    options = trials, seed, sizes, constants, inputs or {}, timeout, progress, plot, schedule
     return tune_functions(func, Target(target), seconds, database, executor, *options)[0]
 
 
@@ -104,6 +109,7 @@ def tune_functions(
     timeout: float = 10,
     progress: bool = True,
     plot: Path | None = None,
+    schedule: ScheduleFunction | None = None,
 ) -> tuple[Schedule, list[Run]]:
     """The functions of a module go in turn, each with an equal share of the time that is left."""
     start, functions = time.monotonic(), to_laid_out(func, "tune")
@@ -113,6 +119,8 @@ def tune_functions(
             raise Error(f"`{name}` must be at least 0, not {value}")
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(f"`executor` is a concurrent.futures.Executor, not {executor!r:.60}")
+    if schedule is not None and not callable(schedule):
+        raise TypeError(f"`schedule` is a function of a Schedule, not {schedule!r:.60}")
     if target.kind != "cpu":
         raise DeviceError(f"cannot time {str(target)!r:.80}: tune measures only on CPUs")
     if not functions:
@@ -131,7 +139,9 @@ def tune_functions(
     with ExitStack() as stack:
         store = stack.enter_context(closing(Database(database)))
         pairs = zip(functions.values(), workloads)
-        runs = [Run(function, target, threads, hints, each, store) for function, each in pairs]
+        runs = [
+            Run(function, target, threads, hints, each, store, schedule) for function, each in pairs
+        ]
         width = None
         if executor is None:
             width = min(count_host_cores(), _MOST_WORKERS)

@@ -59,10 +59,10 @@ func.func private @escapes(%n: index) -> memref<?xf32> {
 
 // -----
 
-func.func @nibbles() {
-  %T = tir.alloc() : memref<i4>
-  %one = arith.constant 1 : i4
-  // expected-error @below {{`memref.store` cannot access elements of type 'i4', which are narrower than a byte}}
-  memref.store %one, %T[] : memref<i4>
+func.func @two_bits() {
+  %T = tir.alloc() : memref<i2>
+  %one = arith.constant 1 : i2
+  // expected-error @below {{`memref.store` cannot access elements of type 'i2', which are narrower than a byte}}
+  memref.store %one, %T[] : memref<i2>
   return
 }

@@ -328,11 +328,9 @@ def test_launched_threads_share_memory():
 
 
 REFUSALS = [
-    ('A[0] = T.call_extern("float32", "mystery", A[1])', "external function `mystery`"),
-    ("T.evaluate(T.tvm_warp_activemask())", "intrinsic `tvm_warp_activemask`"),
-    ("for i in range(4):\n    T.evaluate(T.break_loop())", "break"),
+    ('T.evaluate(T.call_packed("mystery", A[1]))', "external function `mystery`"),
     ('with T.attr(0, "magic", 1):\n    A[0] = 1.0', "attribute statement `magic`"),
-    ('B = T.alloc_buffer((4,), "float8_e4m3fn")', "type float8_e4m3fn"),
+    ('B = T.alloc_buffer((4,), "float4_e2m1fn")', "type float4_e2m1fn"),
     ('B = T.decl_buffer((16,), "int8", data=A.data)', "reads the float32 of `A` as int8"),
     ('for i in T.thread_binding(4, thread="warpIdx"):\n    A[i] = 1.0', "thread tag 'warpIdx'"),
     ('with T.sblock("b"):\n    A[0] = T.Cast("float32", T.vscale())', "in block `b`.*`vscale`"),

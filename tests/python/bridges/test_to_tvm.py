@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
+from support import simt_programs
 from support.random_programs import Program
 from support.random_steps import take_steps
-from support.running import assert_same, script
+from support.running import assert_same, noise, script
 from support.scheduling import parameter_names, run_packed
 from support.seeds import each_seed
 
@@ -170,6 +171,44 @@ def test_a_module():
     tvm.compile(exported, "llvm")["fill"](a)
     assert a.numpy().tolist() == [2**64 - 2]
     check_matmul_relu(exported["product"])
+
+
+def test_exits_and_external_calls():
+    body = """
+        for i in range(9):
+            if X[i] < -0.5:
+                continue
+            if i == 7:
+                break
+            X[i] = T.call_extern("float32", "frexpf", X[i], T.access_ptr(N[i : i + 1], "w"))
+            X[i] += T.call_pure_extern("float32", "cbrtf", X[i])
+        """
+    function = script('X: T.Buffer(9), N: T.Buffer(9, "int32")', body)
+    check(function, noise(9) * 9, np.zeros(9, "int32"), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "split_k",
+        "shared_histogram",
+        "warp_scan",
+        "ranks_of_positives",
+        "block_sums",
+        "block_argmax",
+    ],
+)
+def test_a_simt_kernel_comes_back_with_its_result(name):
+    function, results = getattr(simt_programs, name)(), []
+    back = tb.from_tvm(tb.to_tvm(function))
+    for each in function, back:
+        arrays = [noise(*each.type.shape) * 4 for each in function.operation.arguments]
+        arrays = [
+            x if "float" in p.dtype else np.int32(abs(x)) for x, p in zip(arrays, function.params)
+        ]
+        tb.compile(each, "gpusim")(*arrays)
+        results.append(arrays[-1])
+    assert_same(*results, rtol=1e-5)
 
 
 def test_bindings_reach_tvms_gpu_lowering():

@@ -10,7 +10,7 @@ from tirbridge import script as T
 
 tvm = pytest.importorskip("tvm")
 
-from support.topi_operators import EXTERNAL, OPERATORS, assert_agree, build, run_in_tvm  # noqa: E402
+from support.topi_operators import OPERATORS, assert_agree, build, run_in_tvm  # noqa: E402
 
 # TVM's simplifier takes many seconds over the exported subscripts of these.
 SLOW_TO_EXPORT = ("deformable_conv2d", "grid_sample", "roi_", "strided_set", "crop_and_resize")
@@ -42,13 +42,6 @@ def test_an_operator_agrees_with_tvm_and_round_trips(name):
     assert tb.structural_equal(T.from_source(ours.script()), ours)
     if not name.startswith(SLOW_TO_EXPORT):
         assert_agree(run_in_tvm(tb.to_tvm(ours), inputs, zeros), wanted)
-
-
-@pytest.mark.parametrize("name", EXTERNAL)
-def test_an_operator_that_needs_the_runtime_of_tvm_is_refused_by_name(name):
-    operator, callee = EXTERNAL[name]
-    with pytest.raises(tb.ScriptError, match=f"external function `{callee}"):
-        tb.from_tvm(build(operator)[0])
 
 
 @pytest.mark.sampled(4)

@@ -12,12 +12,14 @@ from support.op_samples import SAMPLES, X, function_text
 from support.running import assert_round_trips
 from tirbridge.analysis.accesses import Analysis
 from tirbridge.analysis.regions import RegionModel
-from tirbridge.ir.ops import OPS, Role, look_up
+from tirbridge.ir.ops import OPS, Role, look_up, names_with
 from tirbridge.ir.structure import body_of, name_of, ops_in
 
 each_sample = pytest.mark.parametrize("name", SAMPLES)
 
 
+# None runs on every target, so each has tests of its own.
+TESTED_APART = {"tir.intrinsic", "tir.barrier", *names_with(Role.COLLECTIVE, Role.FOREIGN)}
 # What each target refuses to compile, and the name that it gives it.
 REFUSED = {
     "interpreter": {},
@@ -54,15 +56,14 @@ def expected(name):
 
 def test_the_samples_use_every_op_of_the_table_and_no_other():
     used = set().union(*map(names_in, SAMPLES))
-    # No intrinsic runs on every target, so each has tests of its own.
-    assert OPS.keys() - used == {"tir.intrinsic"}
+    assert OPS.keys() - used == TESTED_APART
     assert not [name for name in used if look_up(name).role is Role.UNKNOWN]
 
 
 def test_each_op_of_the_script_is_in_a_sample_that_prints():
     printable = (n for n in map(names_in, SAMPLES) if all(look_up(op).in_script for op in n))
     wanted = {name for name, op in OPS.items() if op.in_script}
-    assert wanted - set().union(*printable) == {"tir.intrinsic"}
+    assert wanted - set().union(*printable) == TESTED_APART
 
 
 @each_sample
@@ -102,7 +103,7 @@ def touched(analysis, accesses, must):
 
 @each_sample
 def test_the_analysis_finds_the_elements_that_are_touched(name):
-    function, y = module()[name].operation, expected(name)
+    function, y = tb.Schedule(module()[name]).func.operation, expected(name)
     analysis = Analysis(function)
     # Each element of `X` holds its own position, so `y` shows which were read.
     for buffer, actual in zip(body_of(function).arguments, [np.isin(X, y), y >= 0]):

@@ -22,7 +22,12 @@ PROGRAMS = sorted(
     for path in LIT.glob(f"{pattern}.mlir")
     if not path.stem.startswith(("substitute-intrinsics", "expand-", "approximate-in"))
 )
-MLIR_TYPES = {"i1": "bool", "index": "int64", "bf16": ml_dtypes.bfloat16}
+MLIR_TYPES = {
+    "i1": "bool",
+    "index": "int64",
+    "bf16": ml_dtypes.bfloat16,
+    "f8E5M2": ml_dtypes.float8_e5m2,
+}
 
 
 def make_arguments(function, rng):

@@ -141,8 +141,8 @@ def test_symbolic_strides(runner):
     for a in numbers(4, 3).T, np.broadcast_to(numbers(4), (3, 4)), numbers(9, 9)[::3, 1::2]:
         run(a, b)
         np.testing.assert_array_equal(b, 2 * a)
-    with pytest.raises(ValueError, match=r"`A` must have no negative stride.*\(-4, 1\)"):
-        run(numbers(3, 4)[::-1], b)
+    run(numbers(3, 4)[::-1], b)
+    np.testing.assert_array_equal(b, 2 * numbers(3, 4)[::-1])
     folded = np.lib.stride_tricks.as_strided(b, (3, 4), (8, 4))
     with pytest.raises(ValueError, match=r"`B` must not overlap itself.*\(2, 1\)"):
         run(numbers(3, 4), folded)
@@ -187,7 +187,7 @@ def test_views_are_refused_exactly_when_they_share_an_element(runner, width):
         x = numbers(9, width)
         outcomes.add(meets := bool(np.intersect1d(places[first], places[second]).size))
         expected = x.copy()
-        if meets:
+        if meets and first != second:
             with pytest.raises(ValueError, match="`B` must not overlap another"):
                 run(x[first], x[second])
         else:
@@ -329,8 +329,9 @@ def test_mlir_types():
             runner(parsed(layout))(a, 1.0)
             assert a.tolist() == [[0, 0, 0], [0, 1, 0]]
     for runner in RUNNERS.values():
-        with pytest.raises((tb.CompileError, tb.SimulationError), match="a caller cannot pass"):
-            runner(parsed("strided<[-3, 1], offset: 3>"))(a, 1.0)
+        a = np.zeros((2, 3), "float32")
+        runner(parsed("strided<[-3, 1], offset: 3>"))(a[::-1], 1.0)
+        assert a.tolist() == [[0, 1, 0], [0, 0, 0]]
 
 
 def with_options(options):

@@ -136,9 +136,8 @@ def test_the_passes_are_listed_in_order(heading, options):
 
 
 def test_every_step_is_listed():
-    cells = [
-        first_cells(DOCS / "schedules.md", each) for each in ("Handles and queries", "Primitives")
-    ]
+    headings = "Handles and queries", "Primitives", "Sampling"
+    cells = [first_cells(DOCS / "schedules.md", each) for each in headings]
     listed = {call.partition("(")[0] for calls in cells for call in calls}
     methods = {name for name in dir(tb.Schedule) if not name.startswith("_")}
     assert listed == methods - {"func", "mod", "trace", "copy", "show", "work_on", "explain"}

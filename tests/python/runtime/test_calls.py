@@ -173,7 +173,7 @@ BAD_CALLS = [
     (2, lambda c: 10**30, ValueError, "`by` must fit in int8"),
     (3, lambda c: frozen(c.view()), ValueError, "`C` must be writable.* a read-only array"),
     (3, lambda c: Exporter(frozen(c.view())), ValueError, "`C` must be writable"),
-    (0, lambda c: c, ValueError, "`C` must not overlap .* `A`"),
+    (0, lambda c: c.base[1:4], ValueError, "`C` must not overlap .* `A`"),
     (1, lambda c: torch.from_numpy(c.base[2:5]), ValueError, "`C` must not overlap .* `B`"),
     (1, lambda c: frozen(c.base[1:4]), ValueError, "`C` must not overlap .* `B`"),
 ]

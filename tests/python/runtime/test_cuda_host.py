@@ -161,7 +161,7 @@ def test_bad_arguments_launch_nothing():
     kernel, (a, scale, b) = tb.compile(two_steps, "cuda"), arguments()
     A, B = on_device(a, b)
     odd = np.zeros(a.nbytes + 1, "uint8")[1:].view("float32").reshape(a.shape)
-    frozen = np.broadcast_to(a, a.shape)
+    frozen, both = np.broadcast_to(a, a.shape), np.concatenate([a, b])
     for given, kind, message in [
         ((A, scale), TypeError, r"two_steps\(A, scale, B\) takes 3 arguments, but got 2"),
         ((a, scale, B), ValueError, "`A` must be on a CUDA device, but got an array in CPU"),
@@ -171,7 +171,11 @@ def test_bad_arguments_launch_nothing():
         ((A, scale, DeviceArray(b[:2])), ValueError, r"`B` must have shape .*\(3, 32\)"),
         ((A, scale, DeviceArray(np.asfortranarray(b))), ValueError, "`B` must be contiguous"),
         ((A, scale, DeviceArray(odd)), ValueError, "`B` must be aligned"),
-        ((A, scale, A), ValueError, "`B` must not overlap"),
+        (
+            (DeviceArray(both[:3]), scale, DeviceArray(both[1:4])),
+            ValueError,
+            "`B` must not overlap",
+        ),
         ((A, "two", B), TypeError, "`scale` must be a scalar of type float32"),
         ((A, scale, None), TypeError, "`B` must be an array of float32, but got None"),
     ]:

@@ -143,8 +143,8 @@ def test_a_pad_value_must_not_become_infinite(pad_value):
 
 
 def test_a_type_that_the_script_lacks_has_no_pad_value():
-    sch = tb.Schedule(tb.parse(str(two_stages(6, 7, "int16")).replace("i16", "i4")))
-    with refused(sch, "type i4 cannot have a pad_value"):
+    sch = tb.Schedule(tb.parse(str(two_stages(6, 7, "int16")).replace("i16", "i24")))
+    with refused(sch, "type i24 cannot have a pad_value"):
         sch.transform_layout("B", "B", tiles, 0)
 
 

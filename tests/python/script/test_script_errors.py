@@ -78,7 +78,7 @@ BAD_BODIES = [
     ("B = T.alloc_buffer((4, 4), align=[(1, 8, 0)])", "an axis other than the last"),
     ("B = T.alloc_buffer(('m',))", "no parameter has `m` alone as a size"),
     ("B = T.match_buffer(A, (8,))", "needs a T.handle or a slice"),
-    (LOOP + "break", "no `break`"),
+    ("break", "must lie in a loop"),
     (LOOP + "v = T.axis.spatial(8, i)", "directly inside a `with T.block"),
     (LOOP + "x = A[i]\nA[0] = x", "`x` is not defined here"),
     (LOOP + "A = (A, i)", "cannot be changed inside a loop"),

@@ -110,7 +110,7 @@ def main():
         ("import math\ndef f(): x = math.pi", ":2: `math` cannot be used"),
         ("def f(n: T.int32): x = [i for i in range(n)]", "not constant"),
         ("def f(): x = tuple(range(10**12))", "too long to unroll"),
-        ("def f(): T.attr({})", "no `T.attr`: put hints"),
+        ("def f(): T.allocate(4)", "no `T.allocate`: buffers are made by"),
     ],
 )
 def test_bad_parts(text, cause):

@@ -281,6 +281,32 @@ SAMPLES = {
             "%Y: M, %X: M, %i: index",
         ).replace("func.func", "func.func private"),
     ),
+    "exits": Sample(
+        """tir.for serial %i from %c0 extent %c9 step %c1 {
+          %is_last = arith.cmpi sge, %i, %c3 : index
+          scf.if %is_last { tir.break }
+          %is_skipped = arith.cmpi eq, %i, %c1 : index
+          scf.if %is_skipped { tir.continue }
+          copy i, c0 -> i, c0
+        }
+        %has_ptx = tir.has_ptx
+        scf.if %has_ptx { tir.return }
+        %is_done = arith.cmpi slt, %c1, %c3 : index
+        scf.if %is_done { tir.return }
+        copy c3, c3 -> c3, c3""",
+        ([0, 2], [0, 0]),
+        [0, 12],
+        is_exact=False,
+    ),
+    "swapped": Sample(
+        """%v = memref.load %X[%c1, %c2] : M
+        %blank = arith.constant -1 : i32
+        %old = tir.atomic_cas %blank, %v, %Y[%c3, %c1] : M
+        %was = memref.atomic_rmw maxs %v, %Y[%c3, %c2] : (i32, M) -> i32
+        tir.print [""]""",
+        at[3, 1:3],
+        8,
+    ),
     "chosen": Sample(
         """%S = tir.alloc() : M
         %v = memref.load %X[%c0, %c3] : M

@@ -1,5 +1,6 @@
 """Runs a function in every way that must agree."""
 
+import re
 import textwrap
 
 import ml_dtypes
@@ -55,3 +56,24 @@ def check(function, *inputs, gives, rtol=0.0):
     assert_round_trips(function)
     for arguments in run_both(function, *inputs, np.zeros_like(gives)):
         assert_same(arguments[-1], gives, rtol)
+
+
+def run_everywhere(function, *arguments, targets=("cpu",)):
+    """As `run_both`, on each target. The function must also round-trip, as script and as MLIR.
+
+    On a CPU, bound loops become serial ones.
+    """
+    assert_round_trips(function)
+    assert tb.structural_equal(tb.parse(str(function))["main"], function)
+    serial = re.sub(r'T.thread_binding\((.*), thread="[\w.]+"\)', r"range(\1)", function.script())
+    kernels = (
+        tb.compile(T.from_source(serial) if each == "cpu" else function, each) for each in targets
+    )
+    for runner in tb.interpret(function), *kernels:
+        copies = [a.copy() if isinstance(a, np.ndarray) else a for a in arguments]
+        runner(*copies)
+        yield copies
+
+
+def noise(*shape, dtype="float32", seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(numpy_type(dtype))

@@ -402,23 +402,9 @@ OPERATORS = {
     "multibox_transform_loc": lambda x: vision.multibox_transform_loc(
         x(1, 3, 2), x(1, 8), x(1, 2, 4), (0.1, 0.1, 0.2, 0.2), True, 0.2
     ),
-}
-
-# Each calls a function of TVM's runtime, whose name follows it.
-EXTERNAL = {
-    "sort": (lambda x: topi.sort(x(2, 5)), "tvm.contrib.sort.sort"),
-    "argsort": (lambda x: topi.argsort(x(2, 5)), "tvm.contrib.sort.argsort"),
-    "topk": (lambda x: topi.topk(x(2, 5), 2), "tvm.contrib.sort.topk"),
-    "non_max_suppression": (
-        lambda x: vision.non_max_suppression(
-            x.given(BOXES, F32), x.given([3]), x.given([[0, 1, 2, 3]])
-        ),
-        "tvm.contrib.sort.argsort",
-    ),
-    "all_class_non_max_suppression": (
-        lambda x: vision.all_class_non_max_suppression(x(1, 4, 4), x(1, 2, 4), 2, 0.5, 0.1),
-        "tvm.contrib.sort",
-    ),
+    "sort": lambda x: topi.sort(x(2, 5)),
+    "argsort": lambda x: topi.argsort(x(2, 5)),
+    "topk": lambda x: topi.topk(x(2, 5), 2),
 }
 
 

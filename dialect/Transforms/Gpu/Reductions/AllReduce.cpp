@@ -38,6 +38,30 @@ Value emitBits(OpBuilder &builder, Location loc, Value value) {
              : arith::BitcastOp::create(builder, loc, bits, value);
 }
 
+Value moveInWords(OpBuilder &builder, Location loc, Value value,
+                  function_ref<Value(Value)> move) {
+  Type type = value.getType(), word = builder.getI32Type();
+  if (type.isF32())
+    return move(value);
+  auto resize = [&](Value from, Type to) {
+    return convertScalarToDtype(builder, loc, from, to, true);
+  };
+  Value bits = emitBits(builder, loc, value);
+  Type whole = bits.getType();
+  Value moved = resize(move(resize(bits, word)), whole);
+  for (unsigned done = 32; done < getElementBits(type); done += 32) {
+    Value shift = createInteger(builder, loc, whole, done);
+    Value part = move(
+        resize(builder.createOrFold<arith::ShRUIOp>(loc, bits, shift), word));
+    moved = builder.createOrFold<arith::OrIOp>(
+        loc, moved,
+        builder.createOrFold<arith::ShLIOp>(loc, resize(part, whole), shift));
+  }
+  if (type.isIndex())
+    return arith::IndexCastOp::create(builder, loc, type, moved);
+  return builder.createOrFold<arith::BitcastOp>(loc, type, moved);
+}
+
 namespace {
 
 /// Index arithmetic that folds, so that one formula serves constant and
@@ -138,9 +162,9 @@ protected:
                          count, like.getType().getElementType());
   }
 
-  /// The `value` of another lane. Hardware moves 32 bits at a time.
+  /// The `value` of another lane.
   Value shuffle(gpu::ShuffleMode mode, Value value, Value offset) {
-    Type type = value.getType(), word = builder.getI32Type();
+    Type word = builder.getI32Type();
     auto move = [&](Value part) -> Value {
       return gpu::ShuffleOp::create(
                  builder, loc, part,
@@ -149,23 +173,7 @@ protected:
                  mode)
           .getShuffleResult();
     };
-    if (type.isF32())
-      return move(value);
-    auto resize = [&](Value from, Type to) {
-      return convertScalarToDtype(builder, loc, from, to, true);
-    };
-    Value bits = emitBits(builder, loc, value);
-    Type whole = bits.getType();
-    Value moved = resize(move(resize(bits, word)), whole);
-    for (unsigned done = 32; done < getElementBits(type); done += 32) {
-      Value shift = createInteger(builder, loc, whole, done);
-      Value part = move(resize(fold<arith::ShRUIOp>(bits, shift), word));
-      moved = fold<arith::OrIOp>(
-          moved, fold<arith::ShLIOp>(resize(part, whole), shift));
-    }
-    if (type.isIndex())
-      return arith::IndexCastOp::create(builder, loc, type, moved);
-    return builder.createOrFold<arith::BitcastOp>(loc, type, moved);
+    return moveInWords(builder, loc, value, move);
   }
 
   NestLoop kernel;

@@ -376,9 +376,41 @@ void keepThreadsAlive(BlockOp block) {
   }
 }
 
+LogicalResult lowerAllReduce(RewriterBase &rewriter, AllReduceOp op) {
+  Location loc = op.getLoc();
+  Partials partials{nullptr, op.getKind(), {}, /*isForAll=*/true};
+  for (StringRef tag : op.getAcross().getAsValueRange<StringAttr>())
+    partials.isAcross[tag.back() - 'x'] = true;
+  rewriter.setInsertionPoint(getKernel(op));
+  Value own = partials.buffer =
+      createScratch(rewriter, loc, "part", "local", 1, op.getType());
+  Value zero = arith::ConstantIndexOp::create(rewriter, loc, 0);
+  Value identity = emitIdentity(rewriter, loc, op.getKind(), op.getType());
+  rewriter.setInsertionPoint(op);
+  auto share = memref::StoreOp::create(rewriter, loc, op.getValue(), own, zero);
+  rewriter.replaceOpWithNewOp<memref::LoadOp>(op, own, zero);
+  Operation *statement = makeConvergent(rewriter, share);
+  if (!statement)
+    return failure();
+  rewriter.setInsertionPoint(statement);
+  memref::StoreOp::create(rewriter, loc, identity, own, zero);
+  rewriter.setInsertionPointAfter(statement);
+  emitAllReduce(rewriter, loc, partials);
+  return success();
+}
+
 struct LowerThreadReductions
     : impl::LowerThreadReductionsPassBase<LowerThreadReductions> {
   void runOnOperation() override {
+    IRRewriter rewriter(&getContext());
+    SmallVector<AllReduceOp> written;
+    getOperation()->walk([&](AllReduceOp op) { written.push_back(op); });
+    for (AllReduceOp op : written) {
+      forwardIterators(getKernel(op));
+      if (failed(lowerAllReduce(rewriter, op)))
+        return signalPassFailure();
+    }
+
     SmallVector<Operation *> blocks;
     SetVector<Operation *> kernels;
     getOperation()->walk([&](BlockOp block) {

@@ -83,7 +83,7 @@ def tile_contraction(device: Gpu, subject: Subject) -> Outcome:
         raise DeclinedError(f"it uses the elements of an input fewer than {_LEAST_REUSE} times")
     if _is_small(nest) and sum(map(_is_small, subject.others)) > _FEW:
         raise DeclinedError("it is one of many small products, which are not worth the steps")
-    if any(use.width < nest.outputs[0].width for use in nest.inputs):
+    if any(use.width < 4 for use in nest.inputs):
         try:
             intrinsic = choose_instruction(device.read(nest.block), None, device.target)
             instructions.insert(0, warp_instruction(intrinsic))

@@ -11,12 +11,12 @@ import sympy
 import torch
 
 from tirbridge.bridges.torch.sizes import plain
-from tirbridge.ir.dtypes import DTYPES
+from tirbridge.ir.dtypes import MODEL_DTYPES
 from tirbridge.runtime.arrays import numpy_type
 
 DType = Any
 INDEX: DType = "index"
-TYPES: dict[DType, str] = {getattr(torch, name): text for name, text in DTYPES.items()}
+TYPES: dict[DType, str] = {getattr(torch, name): text for name, text in MODEL_DTYPES.items()}
 TYPES[INDEX] = "index"
 UNSIGNED = (torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 

@@ -23,12 +23,11 @@ from tirbridge.schedule.nests import (
     statements,
 )
 from tirbridge.schedule.rewrite import (
+    add_iterators,
     before,
     move_here,
     prune_predicate,
     rebind,
-    rebuild,
-    substitute,
 )
 from tirbridge.schedule.scratch import hoist
 from tirbridge.schedule.step import Step, label
@@ -148,25 +147,7 @@ def _close(step: Step, outer: tir.BlockOp) -> tir.BlockOp:
     """Give `outer` an iterator for each loop around it whose variable it still uses."""
     used = captured(outer)
     loops = [loop for loop in loops_around(outer) if loop.induction_variable in used]
-    if not loops:
-        return outer
-    with before(outer):
-        iterators, integer = outer.iterators, ir.IndexType.get()
-        for loop in loops:
-            values = (
-                emit.cast(v, integer) for v in (loop.min, loop.extent, loop.induction_variable)
-            )
-            iterators.append(tir.Iterator("opaque", f"v{loop.var_name.value}", *values))
-        new = rebuild(step, outer, iterators, outer.predicate)
-    arguments = list(new.body.arguments)
-    for old, argument in zip(outer.body.arguments, arguments):
-        old.replace_all_uses_with(argument)
-    step.tidy()
-    with ir.InsertionPoint.at_block_begin(new.body):
-        for loop, argument in zip(loops, arguments[-len(loops) :]):
-            substitute(loop.induction_variable, argument, within=new)
-    step.tidy()
-    return new
+    return add_iterators(step, outer, loops, "opaque") if loops else outer
 
 
 def lift_init(step: Step, outer: tir.BlockOp, inner: tir.BlockOp) -> None:

@@ -36,15 +36,23 @@ from tirbridge.ir.structure import (
 from tirbridge.schedule import emit
 from tirbridge.schedule.buffers import BufferRef, find_buffer
 from tirbridge.schedule.handles import Block
-from tirbridge.schedule.nests import child_in, is_visible, path_in_version
-from tirbridge.schedule.rewrite import after, before, box_block, redirect, sweep, use_iterators
+from tirbridge.schedule.nests import child_in, is_visible, loops_around, path_in_version
+from tirbridge.schedule.rewrite import (
+    add_iterators,
+    after,
+    before,
+    box_block,
+    redirect,
+    sweep,
+    use_iterators,
+)
 from tirbridge.schedule.scratch import allocate, allocate_as, check_scope, keep_independent
 from tirbridge.schedule.step import Step, label
 from tirbridge.schedule.subexpressions import Subexpression, find_largest, read_subexpression
 
 
 @dataclass
-class _Cache:
+class Cache:
     """Scratch that stands in for `buffer` around the statement `anchor`."""
 
     step: Step
@@ -58,12 +66,13 @@ class _Cache:
     element_at: Callable[[Sequence[Expr]], Sequence[Expr]]
     """What a point of the scratch stands for."""
     is_plain: bool = True
-    computes: ir.Value | None = None
-    """The value that the scratch holds instead of elements of `buffer`."""
+    holds: tuple[ir.Type, bool] | None = None
+    """The type of a value that it holds instead of elements of `buffer`, and if it is unsigned."""
     compute_at: Callable[[Sequence[Expr]], ir.Value] | None = None
     """Emits that value for a point of the scratch."""
 
     def __post_init__(self) -> None:
+        self.copies: list[tir.BlockOp] = []
         self.frame = self.step.analysis.site_of(self.anchor)
         self._model = RegionModel(self.step.analysis, self.frame, self.anchor)
 
@@ -101,15 +110,15 @@ class _Cache:
         """
         require_plain(inputs + outputs)
         copies = self._regions(inputs, outputs)
-        step, made = self.step, []
+        step, made = self.step, self.copies
         if not any(copies):
             step.refuse("the block never touches it")
         with before(self.anchor):
             name = step.buffer_name(self.name.replace(".", "_"))
-            if (value := self.computes) is None:
+            if self.holds is None:
                 cache = allocate(self.buffer, self.shape, name, self.scope)
             else:
-                cache = allocate_as(value.type, self.shape, name, self.scope, _is_unsigned(value))
+                cache = allocate_as(self.holds[0], self.shape, name, self.scope, self.holds[1])
             if copies[0]:
                 suffix = "_in" if copies[1] else ""
                 made.append(self._copy(cache, copies[0], self.name + suffix, is_inward=True))
@@ -168,21 +177,21 @@ def _place_for_reads(step: Step, blocks: Sequence[tir.BlockOp], loads: list[Acce
     step.refuse(f"a copy would be out of date: {conflict}")
 
 
-def _place_for_writes(step: Step, block: tir.BlockOp, buffer: ir.Value) -> ir.OpView:
+def place_for_writes(step: Step, block: tir.BlockOp, buffer: ir.Value) -> ir.OpView:
     """The outermost statement in which only `block` touches `buffer`."""
     others = [a.op for a in step.analysis.accesses_to(buffer) if not contains(block, a.op)]
     candidates = _candidates(step, [block], buffer)
     return next(op for op in candidates if not any(contains(op, other) for other in others))
 
 
-def _exposed(accesses: list[Access], frame: Site) -> list[Access]:
+def find_exposed(accesses: list[Access], frame: Site) -> list[Access]:
     return [load for load in reads(accesses) if not is_covered(load, writes(accesses), frame)]
 
 
-def _plain_stage(step: Step, buffer: ir.Value, anchor: ir.OpView, scope: object) -> _Cache:
+def plain_stage(step: Step, buffer: ir.Value, anchor: ir.OpView, scope: object) -> Cache:
     scope = check_scope(step, scope)
     name, shape = f"{value_name(buffer)}_{scope}", step.analysis.reader.shape(buffer)
-    return _Cache(step, buffer, anchor, name, scope, shape, lambda a: a.indices, lambda p: p)
+    return Cache(step, buffer, anchor, name, scope, shape, lambda a: a.indices, lambda p: p)
 
 
 def _loads_of(
@@ -198,7 +207,7 @@ def _loads_of(
     return blocks, list(dict.fromkeys(loads))
 
 
-def _use_cache(accesses: list[Access], cache: ir.Value) -> None:
+def use_cache(accesses: list[Access], cache: ir.Value) -> None:
     require_plain(accesses)
     for access in accesses:
         access.op.operands[int(access.is_write)] = cache
@@ -220,8 +229,8 @@ def cache_read(
     buffer, _ = find_buffer(step, reader, read_buffer_index, "read")
     step.action = f"cache `{value_name(buffer)}` for {label(reader)}"
     blocks, loads = _loads_of(step, consumer_blocks or [block], buffer)
-    stage = _plain_stage(step, buffer, _place_for_reads(step, blocks, loads), storage_scope)
-    return stage.install(loads, [], partial(_use_cache, loads))
+    stage = plain_stage(step, buffer, _place_for_reads(step, blocks, loads), storage_scope)
+    return stage.install(loads, [], partial(use_cache, loads))
 
 
 def cache_write(
@@ -242,7 +251,7 @@ def cache_write(
     analysis, own = step.analysis, step.analysis.accesses_in(writer, buffer)
     if not writes(own):
         step.refuse("the block does not write it")
-    stage = _plain_stage(step, buffer, _place_for_writes(step, writer, buffer), storage_scope)
+    stage = plain_stage(step, buffer, place_for_writes(step, writer, buffer), storage_scope)
 
     _, loads = _loads_of(step, consumer_blocks or [], buffer)
     loads, start = [load for load in loads if load not in own], analysis.position(stage.anchor)
@@ -255,7 +264,9 @@ def cache_write(
     rivals = [rival for rival in rivals if rival.site.lies_in(stage.frame)]
     step.refuse_any(find_conflicts(rivals, loads, stage.frame))
 
-    return stage.install(_exposed(own, stage.frame), writes(own), partial(_use_cache, own + loads))
+    return stage.install(
+        find_exposed(own, stage.frame), writes(own), partial(use_cache, own + loads)
+    )
 
 
 def _are_visible(step: Step, atoms: Iterable[Atom], anchor: ir.OpView) -> bool:
@@ -263,7 +274,7 @@ def _are_visible(step: Step, atoms: Iterable[Atom], anchor: ir.OpView) -> bool:
     return all(is_visible(a.source, body, anchor) for a in atoms if a.kind in ("loop", "data"))
 
 
-def _iterator_axes(
+def iterator_axes(
     step: Step, block: tir.BlockOp, used: list[int], anchor: ir.OpView
 ) -> tuple[list[Expr], list[Expr], list[Expr]]:
     """For scratch with an axis for each iterator `used`: its origin, shape, and current point."""
@@ -298,6 +309,20 @@ def reindex(
     user = step.block(block)
     use_iterators(step, user)
     target, side = find_buffer(step, user, buffer, "read")
+    name = f"{value_name(target)}_reindex"
+    return reindex_as(step, block, target, side, subscript, name, scope_of(target))
+
+
+def reindex_as(
+    step: Step,
+    block: Block | str,
+    target: ir.Value,
+    side: str,
+    subscript: int | None,
+    name: str,
+    scope: str,
+) -> Block:
+    user = step.block(block)
     step.action = f"reindex `{value_name(target)}` in {label(user)}"
     analysis, local = step.analysis, Analysis(step.function, inside=user)
     own = analysis.accesses_in(user, target)
@@ -317,12 +342,17 @@ def reindex(
     if side == "read":
         anchor = _place_for_reads(step, [user], own)
     else:
-        anchor = _place_for_writes(step, user, target)
+        anchor = place_for_writes(step, user, target)
     frame = analysis.site_of(anchor)
 
-    if not _are_visible(step, [atom for atom in atoms if atom not in iterators], anchor):
+    hidden = [a for a in atoms if a not in iterators and not _are_visible(step, [a], anchor)]
+    loops = [op for op in loops_around(user) if analysis.variable(op).atom in hidden]
+    if set(hidden) - {analysis.variable(op).atom for op in loops}:
         step.refuse("its subscript depends on more than the block's iterators", own[0].op)
-    mins, shape, point = _iterator_axes(step, user, used, anchor)
+    if loops:
+        add_iterators(step, user, loops, "spatial")
+        return reindex_as(step, block, target, side, subscript, name, scope)
+    mins, shape, point = iterator_axes(step, user, used, anchor)
 
     def differ(source: Instance, sink: Instance) -> Condition:
         return ~all_equal(source.at(point), sink.at(point))
@@ -340,9 +370,8 @@ def reindex(
             with before(access.op):
                 redirect(access.op, cache, list(map(emit.index, offsets)))
 
-    name, scope = f"{value_name(target)}_reindex", scope_of(target)
-    stage = _Cache(step, target, anchor, name, scope, shape, lambda _: point, element_at, False)
-    return stage.install(_exposed(own, frame), writes(own), use)
+    stage = Cache(step, target, anchor, name, scope, shape, lambda _: point, element_at, False)
+    return stage.install(find_exposed(own, frame), writes(own), use)
 
 
 def cache_expression(
@@ -403,7 +432,7 @@ def stage_expression(
         shape, point, readers = analysis.reader.shape(first.buffer), [*first.indices], loads
     else:
         used = [at for at, iterator in enumerate(iterators) if iterator in leaves]
-        mins, shape, point = _iterator_axes(step, user, used, anchor)
+        mins, shape, point = iterator_axes(step, user, used, anchor)
         readers = [Access(owner_of(value), first.buffer, False, analysis)]
 
     def compute_at(place: Sequence[Expr]) -> ir.Value:
@@ -424,6 +453,7 @@ def stage_expression(
         step.tidy()
         sweep(user)
 
-    stage = _Cache(step, first.buffer, anchor, name, scope, shape, lambda _: point, tuple)
-    stage.is_plain, stage.computes, stage.compute_at = is_elementwise, value, compute_at
+    stage = Cache(step, first.buffer, anchor, name, scope, shape, lambda _: point, tuple)
+    stage.is_plain, stage.compute_at = is_elementwise, compute_at
+    stage.holds = value.type, _is_unsigned(value)
     return stage.install(readers, [], use)

@@ -4,6 +4,7 @@ from mlir import ir
 
 from tirbridge.analysis.kernels import find_bad_extent, find_block_conflicts, find_lost_iterations
 from tirbridge.analysis.thread_bindings import TAGS, find_kernels, is_launched
+from tirbridge.schedule.atomics import make_atomic
 from tirbridge.schedule.handles import Loop
 from tirbridge.schedule.primitives.annotation import read_annotations, write_annotations
 from tirbridge.schedule.scratch import find_race
@@ -13,11 +14,15 @@ VOUCHED = "independent"
 """The annotation that has the lowering take a loop's iterations to be independent."""
 
 
-def _check_or_vouch(step: Step, loop: ir.OpView, unchecked: bool) -> None:
+def _check_or_vouch(step: Step, loop: ir.OpView, unchecked: bool, has_threads: bool = True) -> None:
     if unchecked:
         write_annotations(loop, read_annotations(loop) | {VOUCHED: ir.BoolAttr.get(True)})
-    else:
-        step.refuse_any([find_race(step, loop)])
+        return
+    while race := find_race(step, loop):
+        if not (
+            has_threads and step.takes_atomics and make_atomic(step, loop, race.later.access.buffer)
+        ):
+            step.refuse(race)
 
 
 def _mark(step: Step, handle: Loop, kind: str, action: str, unchecked: bool = False) -> None:
@@ -26,14 +31,15 @@ def _mark(step: Step, handle: Loop, kind: str, action: str, unchecked: bool = Fa
     if loop.thread is not None:
         step.refuse(f"it is bound to {loop.thread.value}")
     if kind != "unrolled":
-        _check_or_vouch(step, loop, unchecked)
+        _check_or_vouch(step, loop, unchecked, kind == "parallel")
     loop.kind = kind
 
 
 def parallel(step: Step, loop: Loop, *, unchecked: bool = False) -> None:
     """Run the iterations on several threads. None may depend on another.
 
-    Scratch that each iteration writes before it reads becomes private to the iteration.
+    Scratch that each iteration writes before it reads becomes private to the iteration. Updates
+    by one reducer of elements that data chooses, as in a histogram, become atomics.
     With `unchecked`, the loop gets the annotation `independent`, which the lowering trusts.
     """
     _mark(step, loop, "parallel", "make * parallel", unchecked)
@@ -52,9 +58,9 @@ def unroll(step: Step, loop: Loop) -> None:
 def bind(step: Step, loop: Loop, thread_axis: str, *, unchecked: bool = False) -> None:
     """Run each iteration at one index of a thread tag, such as `"blockIdx.x"`.
 
-    No iteration may depend on another, except in a reduction across `threadIdx`. Within a kernel,
-    the loops of one tag must have one extent, and one may lie in another only to fill shared
-    memory that the outer one does not affect.
+    No iteration may depend on another, except in a reduction across `threadIdx`, or by updates
+    that become atomics as for `parallel`. Within a kernel, the loops of one tag must have one
+    extent, and one may lie in another only to fill shared memory that the outer does not affect.
     """
     op = step.loop(loop)
     tag = "vthread.x" if thread_axis == "vthread" else thread_axis
@@ -62,7 +68,7 @@ def bind(step: Step, loop: Loop, thread_axis: str, *, unchecked: bool = False) -
     if tag not in TAGS:
         step.refuse("a tag is blockIdx, threadIdx or vthread, followed by .x, .y or .z")
     op.kind, op.attributes["thread"] = "thread_binding", ir.StringAttr.get(tag)
-    _check_or_vouch(step, op, unchecked)
+    _check_or_vouch(step, op, unchecked, not tag.startswith("vthread"))
 
 
 def check_kernels(step: Step, changed: ir.OpView, unchecked: bool) -> None:

@@ -20,6 +20,7 @@ from tirbridge.schedule.nests import (
     sources,
     statements,
 )
+from tirbridge.schedule.primitives.inlining import compute_inline
 from tirbridge.schedule.rewrite import before, end_of, loop_nest, rebind, use_iterators
 from tirbridge.schedule.scratch import hoist, is_scratch, keep_independent, settle
 from tirbridge.schedule.step import Step, label
@@ -28,7 +29,7 @@ from tirbridge.schedule.step import Step, label
 def compute_at(
     step: Step,
     block: Block | str,
-    loop: Loop,
+    loop: Loop | str,
     preserve_unit_loops: bool = False,
     index: int = -1,
     *,
@@ -44,9 +45,15 @@ def compute_at(
 
     Every read, and every output, must keep its last writer. `index` counts the statements of the
     loop: -1 is the last place that can work, and -2 the first. A producer of `shared` scratch
-    covers what all the threads around the loop read.
+    covers what all the threads around the loop read. In place of a loop, `"root"` leaves the block
+    where it is, and `"inline"` inlines it.
     """
-    _move(step, step.block(block), step.loop(loop), preserve_unit_loops, index, unchecked, False)
+    if loop == "inline":
+        compute_inline(step, block, unchecked=unchecked)
+    elif loop != "root":
+        _move(
+            step, step.block(block), step.loop(loop), preserve_unit_loops, index, unchecked, False
+        )
 
 
 def reverse_compute_at(

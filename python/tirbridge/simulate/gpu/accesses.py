@@ -61,7 +61,10 @@ def _locate(
     indices = [threads.use(index, op) for index in operands]
     elements = _element(view, indices)
     limits = list(zip(indices, view.shape))
-    if not indices or elements is not indices[0] or view.shape[0] > len(view.data):
+    if before := view.data.before:
+        # Only the whole has bounds that a flat index keeps to.
+        limits = [(elements + before, len(view.data) + before)]
+    elif not indices or elements is not indices[0] or view.shape[0] > len(view.data):
         limits.append((elements, len(view.data)))
     for index, size in limits:
         if not 0 <= (index.item() if len(index) == 1 else index.view(np.uint64).max()) < size:
@@ -149,14 +152,30 @@ def _scalar_store(code: DeviceFunction, op: ir.OpView) -> Step:
     return code.simple(op, _aligned(op, "write", 1, run))
 
 
-@RULES.add("memref.atomic_rmw")
-def _atomic(code: DeviceFunction, op: ir.OpView) -> Step:
-    combine = BINARY[name] if (name := update_of(op)) else lambda _, new: new
+def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
+    bits = f"u{old.itemsize}"
+    return np.where(old.view(bits) == expected.view(bits), new, old)
 
-    def run(threads: Threads, value: Scalar, view: View, *indices: Scalar) -> Array:
+
+def orders_memory(atomic: ir.OpView) -> bool:
+    """Whether it acquires and releases, as `--tir-lower-atomics` has it."""
+    is_update = name_of(atomic) == "memref.atomic_rmw" and update_of(atomic) is not None
+    return not is_update or bool(list(atomic.result.uses))
+
+
+@RULES.add("memref.atomic_rmw", "tir.atomic_cas")
+def _atomic(code: DeviceFunction, op: ir.OpView) -> Step:
+    count, orders = 1 + (name_of(op) == "tir.atomic_cas"), orders_memory(op)
+    combine: Callable[..., Array] = _compare_and_swap
+    if count == 1:
+        combine = BINARY[name] if (name := update_of(op)) else lambda _, new: new
+
+    def run(threads: Threads, *operands: Any) -> Array:
+        view, *indices = operands[count:]
         buffer: DeviceBuffer = view.data
         elements = _locate(op, "write", view, indices, threads)
-        return buffer.update(op, elements, threads.use(value, op), combine, threads)
+        values = [threads.use(each, op) for each in operands[:count]]
+        return buffer.update(op, elements, values, combine, threads, orders)
 
     return code.simple(op, run)
 

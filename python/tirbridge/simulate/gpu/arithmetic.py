@@ -10,6 +10,7 @@ from mlir import ir
 
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import name_of
+from tirbridge.runtime.nibbles import extend_sign
 from tirbridge.simulate.closures import Registers, numbers_in, refuse
 from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
 from tirbridge.simulate.gpu.threads import Threads
@@ -179,6 +180,14 @@ def _cast(name: str, result: DType) -> Formula | None:
 
 def _array_formula(op: ir.OpView) -> Formula | None:
     name, source, result = name_of(op), numpy_type(op.operands[0].type), numpy_type(op.result.type)
+    takes_nibbles, gives_nibbles = (
+        str(getattr(value.type, "element_type", value.type)) == "i4"
+        for value in (op.operands[0], op.result)
+    )
+    if takes_nibbles and name in ("arith.extui", "arith.index_castui", "arith.uitofp"):
+        return lambda x: (x & 15).astype(result)
+    if gives_nibbles:
+        return (lambda x: extend_sign(x.astype(np.uint8))) if name == "arith.trunci" else None
     if name in _SAME_TYPE and (source.kind != "b" or name in (*_LOGIC, "arith.xori")):
         return _SAME_TYPE[name]
     if name in ("arith.cmpi", "arith.cmpf"):
@@ -189,7 +198,7 @@ def _array_formula(op: ir.OpView) -> Formula | None:
     return _cast(name, result)
 
 
-def _one_by_one(formula: Formula, kind: ir.Type) -> Formula:
+def one_by_one(formula: Formula, kind: ir.Type) -> Formula:
     fit, dtype = narrower(getattr(kind, "element_type", kind)), numpy_type(kind)
 
     def apply(*operands: Array) -> Array:
@@ -223,11 +232,11 @@ def elementwise(code: DeviceFunction, op: ir.OpView) -> Step:
             refuse(op, f"the simulator cannot run this `{name}`")
         if len(op.results) > 1:
             parts = [
-                partial(compute, _one_by_one(partial(_pick, exact, at), result.type))
+                partial(compute, one_by_one(partial(_pick, exact, at), result.type))
                 for at, result in enumerate(op.results)
             ]
             return code.step(op, lambda _, __, *xs: [componentwise(f, *xs) for f in parts])
-        formula = _one_by_one(exact, op.result.type)
+        formula = one_by_one(exact, op.result.type)
     plain = formula
     careful = partial(_logic, plain, _LOGIC[name]) if name in _LOGIC else partial(compute, plain)
     if len(op.operands) != 2:

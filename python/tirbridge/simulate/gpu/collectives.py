@@ -78,6 +78,7 @@ def _barrier(code: DeviceFunction, op: ir.OpView) -> Step:
                 (op, "barrier"),
             )
         batch.barriers[arrivals != 0] = threads.launch.now
+        threads.note_handover()
 
     return code.simple(op, run)
 
@@ -111,21 +112,32 @@ def _shuffle(code: DeviceFunction, op: ir.OpView) -> Step:
 
     def run(_: Registers, threads: Threads, value: Any, *operands: Scalar) -> Sequence[Any]:
         offset, width = (spread(threads.use(each, op), threads.count) for each in operands)
-        positions = np.full(threads.batch.lane_count, -1)
-        positions[threads.lanes] = np.arange(threads.count)
-        _check_arrivals(op, width, positions, threads)
+        _check_arrivals(op, width, _positions_of(threads), threads)
         lane = threads.numbers % WARP
         source = find_source(lane, offset.astype(np.int64))
         is_valid = (source >= 0) & (source < width)
-        exists = is_valid & (threads.numbers - lane + source < threads.geometry.block_size)
-        moved = take(value, positions[threads.lanes + (source - lane) * exists])
-        if exists.all():
-            return moved, is_valid
-        causes = threads.blame(op, "shuffle", _explain_shuffle, source.clip(-1, WARP) % (WARP + 1))
-
-        def mark(each: Scalar) -> Scalar:
-            return spoil(numbers_of(each), np.where(exists, causes_of(each), causes))
-
-        return componentwise(mark, moved), is_valid
+        return read_lanes(op, value, source, is_valid, threads), is_valid
 
     return code.step(op, run)
+
+
+def read_lanes(op: ir.OpView, value: Any, source: Array, is_valid: Array, threads: Threads) -> Any:
+    """`value` in the lane `source` of each thread's warp. It is garbage unless that takes part."""
+    lane = threads.numbers % WARP
+    exists = is_valid & (threads.numbers - lane + source < threads.geometry.block_size)
+    moved = take(value, _positions_of(threads)[threads.lanes + (source - lane) * exists])
+    if exists.all():
+        return moved
+    causes = threads.blame(op, "shuffle", _explain_shuffle, source.clip(-1, WARP) % (WARP + 1))
+
+    def mark(each: Scalar) -> Scalar:
+        return spoil(numbers_of(each), np.where(exists, causes_of(each), causes))
+
+    return componentwise(mark, moved)
+
+
+def _positions_of(threads: Threads) -> Array:
+    """For each lane of the batch, its place among `threads`, or -1."""
+    positions = np.full(threads.batch.lane_count, -1)
+    positions[threads.lanes] = np.arange(threads.count)
+    return positions

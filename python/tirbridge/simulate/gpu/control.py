@@ -94,18 +94,30 @@ def _for(code: DeviceFunction, op: ir.OpView) -> Step:
 
 @RULES.add("scf.while")
 def _while(code: DeviceFunction, op: ir.OpView) -> Step:
-    before, after = code.body(op, 0), code.body(op, 1)
+    before, after, is_plain = code.body(op, 0), code.body(op, 1), not op.operands
+
+    def check_progress(changes: int, test: Array, threads: Threads) -> None:
+        if is_plain and changes == threads.launch.changes and test.all():
+            fail(
+                f"{threads.spell(0)} would wait here forever, since the simulator runs threads in "
+                "step; take a lock, use it and release it within one iteration of the loop",
+                (op, "loop"),
+            )
 
     def run(registers: Registers, threads: Threads, *initial: Any) -> Sequence[Any]:
         test, *values = before.run(registers, threads, *initial)
         while (test := threads.use(test, op)).all():
+            changes = threads.launch.changes
             test, *values = before.run(registers, threads, *after.run(registers, threads, *values))
+            check_progress(changes, threads.use(test, op), threads)
         chosen = test.nonzero()[0]
         while len(chosen):
+            changes = threads.launch.changes
             carried = after.run_some(chosen, registers, threads, *values)
             widened = _merge(op, None, chosen, carried, threads)
             test, *part = before.run_some(chosen, registers, threads, *widened)
             values = _merge(op, values, chosen, part, threads)
+            check_progress(changes, threads.use(test, op), threads.only(chosen))
             chosen = chosen[spread(threads.use(test, op), len(chosen))]
         return values
 

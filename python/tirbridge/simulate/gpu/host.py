@@ -80,7 +80,12 @@ class _Host(Program):
         return self._general(op, run)
 
     def _memref_extract_aligned_pointer_as_index(self, op: ir.OpView) -> Step:
-        return self._general(op, lambda _, view: (view.data.memory.address,))
+        return self._general(
+            op,
+            lambda _, view: (
+                view.data.memory.address + view.data.before * view.data.dtype.itemsize,
+            ),
+        )
 
     def _gpu_launch_func(self, op: ir.OpView) -> Step:
         segments = list(op.attributes["operandSegmentSizes"])
@@ -114,14 +119,17 @@ class _Simulation(Entry):
         for at, array in arrays.items():
             name, _, _, is_written = self._signature.parameters[at]
             view, bits = registers[self._slots[at]], array.view(f"u{array.itemsize}")
-            whole = bits
+            whole, before = bits, view.count_before()
             if at in self._layouts:
-                whole = np.zeros(span_of(view.shape, view.strides, view.offset), bits.dtype)
+                whole = np.zeros(
+                    before + span_of(view.shape, view.strides, view.offset), bits.dtype
+                )
                 _elements(whole, view)[...] = bits
             memory = Memory.of_argument(whole, is_written)
-            memory.address = array.ctypes.data - view.offset * array.itemsize
+            memory.address = array.ctypes.data - (before + view.offset) * array.itemsize
             dtype = numpy_type(self._values[at].type)
-            view.data = DeviceBuffer(Label(name, "global", whole.shape), memory, dtype, whole.size)
+            label = Label(name, "global", whole.shape)
+            view.data = DeviceBuffer(label, memory, dtype, whole.size - before, before, before)
             outputs += [(bits, view)] if is_written else []
         token = _CALL.set(CallState(self._arch))
         try:
@@ -134,7 +142,8 @@ class _Simulation(Entry):
 
 def _elements(memory: Array, view: View) -> Array:
     steps = [stride * memory.itemsize for stride in view.strides]
-    return np.lib.stride_tricks.as_strided(memory[view.offset :], tuple(view.shape), steps)
+    first = view.count_before() + view.offset
+    return np.lib.stride_tricks.as_strided(memory[first:], tuple(view.shape), steps)
 
 
 def simulate(

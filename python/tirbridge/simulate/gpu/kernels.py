@@ -15,9 +15,11 @@ from tirbridge.simulate.gpu import (
     arithmetic,
     collectives,
     control,
+    foreign,
     tensor_cores,
     vectors,
     views,
+    warps,
 )
 from tirbridge.simulate.gpu.code import DeviceFunction
 from tirbridge.simulate.gpu.races import Shadow
@@ -25,7 +27,17 @@ from tirbridge.simulate.gpu.threads import MOST_BLOCKS, MOST_LANES, Batch, Launc
 from tirbridge.simulate.gpu.values import numpy_type, uniform
 from tirbridge.target.hardware import gpu_limits
 
-_FAMILIES = (accesses, arithmetic, collectives, control, tensor_cores, vectors, views)
+_FAMILIES = (
+    accesses,
+    arithmetic,
+    collectives,
+    control,
+    foreign,
+    tensor_cores,
+    vectors,
+    views,
+    warps,
+)
 _RULES = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
 
 _MOST_STATIC_BYTES = 48 * 1024
@@ -81,6 +93,9 @@ class DeviceKernel:
         """For each parameter, whether the kernel may write it."""
         self._has_copies = bool(collect(function, "nvgpu.device_async_copy"))
         """With those, even one thread can race."""
+        atomics = collect(function, "memref.atomic_rmw", "tir.atomic_cas")
+        self._has_locks = any(map(accesses.orders_memory, atomics))
+        self._allows_equal_stores = "tir.equal_stores" in attributes
         self._attributions = [
             (value, known[at] if at < len(known) else {}, scope)
             for scope, key, group in (
@@ -125,6 +140,7 @@ class DeviceKernel:
         if min(geometry.grid + geometry.block) <= 0:
             return
         self._check_limits(op, launch)
+        launch.has_locks, launch.allows_equal_stores = self._has_locks, self._allows_equal_stores
         arguments = [
             operand if is_buffer(value) else uniform(operand, numpy_type(value.type))
             for operand, value in zip(operands, self._parameters)

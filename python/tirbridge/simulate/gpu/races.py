@@ -1,13 +1,14 @@
 """Finding data races by happens-before.
 
 An access happens before another if one thread makes both, or if their block passes a barrier in
-between. Nothing orders two blocks of a launch, and a shuffle orders no memory.
+between. Only atomics order two blocks of a launch, and a shuffle orders no memory.
 """
 
 from typing import NoReturn, Protocol
 
 import numpy as np
 
+from tirbridge.simulate.gpu.ordering import is_handed_over
 from tirbridge.simulate.gpu.threads import NAME_MASK, THREAD_BITS, Threads, fail
 from tirbridge.simulate.gpu.values import Array, first_true
 
@@ -45,8 +46,12 @@ class Shadow:
         latest = earlier.max()
         if latest <= (0 if self._is_global else threads.batch.barriers.min()):
             return
-        if (races := self._unordered(earlier, threads)).any():
-            report(at := first_true(races), int(earlier[at]), kind)
+        ordered = set()
+        for at in np.flatnonzero(self._unordered(earlier, threads)).tolist():
+            pair = int(earlier[at]), int(threads.names[at])
+            if pair not in ordered and not is_handed_over(threads.launch, *pair):
+                report(at, pair[0], kind)
+            ordered.add(pair)
 
     def check_unchanged(self, cells: Array, stamps: Array, report: Report) -> None:
         """The reads with these stamps have lasted until now."""
@@ -77,11 +82,17 @@ class Shadow:
             for each in (earlier, stamps):
                 _note(record, cells, each, ((each ^ kept) & _BLOCK_MASK != 0) & (each != 0))
 
-    def write(self, cells: Array, stamps: Array, threads: Threads, report: Report) -> None:
+    def write(
+        self, cells: Array, stamps: Array, threads: Threads, report: Report, bits: Array | None
+    ) -> None:
+        """Given the `bits` that each thread stores, those that agree do not race."""
         self._check_all(cells, "write", threads, report)
         self.writes[cells] = stamps
         kept = self.writes[cells]
-        if (lost := kept != stamps).any():
+        lost = kept != stamps
+        if bits is not None:
+            lost &= bits != bits[np.searchsorted(stamps, kept)]
+        if lost.any():
             report(at := first_true(lost), int(kept[at]), "write")
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -80,9 +79,16 @@ class DeviceBuffer:
     """Elements of one type in a `Memory`. Its methods take an element for each thread."""
 
     def __init__(
-        self, label: Label, memory: Memory, dtype: DType, count: int, start: int = 0
+        self,
+        label: Label,
+        memory: Memory,
+        dtype: DType,
+        count: int,
+        start: int = 0,
+        before: int = 0,
     ) -> None:
-        """`count` and `start` are in elements."""
+        """All count elements. With a negative stride, `before` of them lie before `start`."""
+        self.before = before
         self.label, self.memory, self.dtype = label, memory, dtype
         self._count, self._start = count, start
         self._data = memory.bytes.view(dtype)
@@ -111,7 +117,13 @@ class DeviceBuffer:
         return report
 
     def _track(
-        self, op: ir.OpView, kind: str, elements: Array, positions: Array, threads: Threads
+        self,
+        op: ir.OpView,
+        kind: str,
+        elements: Array,
+        positions: Array,
+        threads: Threads,
+        bits: Array | None = None,
     ) -> None:
         if (shadow := self.memory.shadow) is None:
             return
@@ -123,8 +135,10 @@ class DeviceBuffer:
                 at = first_true(is_flying)
                 reason = "by an asynchronous copy that it has not waited for"
                 report(at, int(shadow.writes[cells[at]]), "write", reason)
-            track = shadow.write if kind == "write" else partial(shadow.share, kind)
-            track(cells, stamps, threads, report)
+            if kind == "write":
+                shadow.write(cells, stamps, threads, report, bits)
+            else:
+                shadow.share(kind, cells, stamps, threads, report)
 
     def load(self, op: ir.OpView, elements: Array, threads: Threads) -> Scalar:
         positions = self._positions(elements, threads)
@@ -144,8 +158,12 @@ class DeviceBuffer:
 
     def store(self, op: ir.OpView, elements: Array, value: Scalar, threads: Threads) -> None:
         positions = spread(self._positions(elements, threads), threads.count)
-        self._track(op, "write", elements, positions, threads)
+        bits = None
+        if threads.launch.allows_equal_stores:
+            bits = spread(numbers_of(value), threads.count).view(f"u{self.dtype.itemsize}")
+        self._track(op, "write", elements, positions, threads, bits)
         self._check_writable(op)
+        threads.launch.changes += 1
         if self.memory.states is None:
             self._data[positions] = threads.use(value, op)
         else:
@@ -160,11 +178,15 @@ class DeviceBuffer:
         self,
         op: ir.OpView,
         elements: Array,
-        values: Array,
-        combine: Callable[[Array, Array], Array],
+        operands: Sequence[Array],
+        combine: Callable[..., Array],
         threads: Threads,
+        orders: bool,
     ) -> Array:
-        """Atomic updates, in the order of the threads. Gives what each thread found."""
+        """Atomic updates, in the order of the threads. Gives what each thread found.
+
+        With `orders`, they acquire and release.
+        """
         positions = spread(self._positions(elements, threads), threads.count)
         self._track(op, "atomically update", elements, positions, threads)
         self._check_writable(op)
@@ -172,10 +194,14 @@ class DeviceBuffer:
         # The nth thread of every element takes its turn at once.
         order = np.argsort(positions, kind="stable")
         turns = np.arange(len(order)) - np.searchsorted(positions[order], positions[order])
-        order, values = order[np.argsort(turns, kind="stable")], spread(values, threads.count)
+        order = order[np.argsort(turns, kind="stable")]
+        columns = [spread(each, threads.count) for each in operands]
         for chosen in np.split(order, np.cumsum(np.bincount(turns))[:-1]):
             found[chosen] = old = self._data[positions[chosen]]
-            self._data[positions[chosen]] = combine(old, values[chosen])
+            self._data[positions[chosen]] = new = combine(old, *(each[chosen] for each in columns))
+            threads.launch.changes += new.tobytes() != old.tobytes()
+        if orders:
+            threads.note_handover(self.memory, positions)
         return found
 
     def _mark(self, positions: Array, state: Array | int, threads: Threads) -> None:

@@ -17,6 +17,7 @@ from tirbridge.simulate.gpu.values import (
     causes_of,
     first_true,
     numbers_of,
+    numpy_type,
     spoil,
     spread,
     take,
@@ -25,6 +26,7 @@ from tirbridge.simulate.memory import View
 
 RULES = Rules()
 
+_PRODUCTS = (("f16", "f32"), ("bf16", "f32"), ("f16", "f16"))
 _SIDE = 8
 _GROUP, _MEMBER = np.divmod(np.arange(WARP)[:, None], 4)
 _AT = np.arange(8)
@@ -103,8 +105,9 @@ def _assemble(columns: Sequence[Array], place: Place, count: int) -> Array:
 def _multiply(code: DeviceFunction, op: ir.OpView) -> Step:
     shape = [size.value for size in op.attributes["mmaShape"]]
     inputs, sums = (str(op.operands[at].type.element_type) for at in (0, 2))
-    if shape != [16, 8, 16] or inputs not in ("f16", "bf16") or sums != "f32":
-        refuse(op, "the simulator runs `mma.sync` only as m16n8k16, from f16 or bf16 into f32")
+    if shape != [16, 8, 16] or (inputs, sums) not in _PRODUCTS:
+        refuse(op, "the simulator runs `mma.sync` only as m16n8k16, on f16 or bf16")
+    dtype = numpy_type(op.result.type)
 
     def run(threads: Threads, *fragments: Sequence[Scalar]) -> tuple[Scalar, ...]:
         _check_arrivals(op, threads)
@@ -114,7 +117,7 @@ def _multiply(code: DeviceFunction, op: ir.OpView) -> Step:
             for each, place in pairs
         )
         # PTX leaves the order and the rounding of the sum open. This rounds once.
-        numbers = (np.einsum("wik,wkj->wij", a, b) + c).astype(np.float32)[:, _C[0], _C[1]]
+        numbers = (np.einsum("wik,wkj->wij", a, b) + c).astype(dtype)[:, _C[0], _C[1]]
         if not _has_garbage(*fragments):
             return _by_element(numbers, None)
         a, b, c = (

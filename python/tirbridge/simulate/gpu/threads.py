@@ -74,6 +74,16 @@ class CallState:
     """Garbage in device scratch outlives its kernel."""
 
 
+@dataclass(frozen=True)
+class Handover:
+    """A barrier, or an atomic that acquires and releases the `cells` of a memory."""
+
+    time: int
+    names: Array
+    memory: object = None
+    cells: Array | None = None
+
+
 @dataclass
 class Launch:
     geometry: Geometry
@@ -81,6 +91,13 @@ class Launch:
     call: CallState
     accesses: list[ir.OpView] = field(default_factory=list)
     """The op that ran at each time, from 1."""
+    allows_equal_stores: bool = False
+    """Whether threads that store the same bits in one step are spared from racing."""
+    has_locks: bool = False
+    """Whether the kernel has atomics that order other accesses. Only then are `handovers` kept."""
+    handovers: list[Handover] = field(default_factory=list)
+    changes: int = 0
+    """Rises whenever memory may have changed."""
 
     def op_of(self, stamp: int) -> ir.OpView:
         return self.accesses[(stamp >> NAME_BITS) - 1]
@@ -138,6 +155,10 @@ class Threads:
         """Notes that these threads access memory through `op`."""
         self.launch.accesses.append(op)
         return self.names | len(self.launch.accesses) << NAME_BITS
+
+    def note_handover(self, memory: object = None, cells: Array | None = None) -> None:
+        if (launch := self.launch).has_locks:
+            launch.handovers.append(Handover(len(launch.accesses), self.names, memory, cells))
 
     def blame(
         self, op: ir.OpView, label: str, explain: Explanation, elements: Array | int = 0

@@ -21,6 +21,8 @@ DType = np.dtype[Any]
 DTYPES: dict[str, DType] = {
     "i1": np.dtype(bool),
     "index": np.dtype("i8"),
+    # Its sign is extended.
+    "i4": np.dtype("i1"),
     "bf16": np.dtype(ml_dtypes.bfloat16),
     **{f"{sign}i{8 * size}": np.dtype(f"i{size}") for sign in "su" for size in (1, 2, 4, 8)},
     **{f"i{8 * size}": np.dtype(f"i{size}") for size in (1, 2, 4, 8)},

@@ -169,6 +169,8 @@ class ExprExporter:
             if op.attributes["value"].is_splat:
                 return constant(numbers[0], dtype)
             return join([constant(n, dtype_for(op, op.result.type.element_type)) for n in numbers])
+        if name == "tir.has_ptx":
+            return constant(0, dtype)
         if name == "memref.dim":
             shape, axis = self.get(op.operands[0]).shape, constant_of(op.operands[1])
             if axis not in range(len(shape)):

@@ -110,6 +110,7 @@ def _build(function: ir.OpView, statements: StatementExporter) -> Node:
     }
     # Here it is a hint, but TVM would need a `Target`, and would prefer it to its caller's.
     attributes.pop("target", None)
+    attributes.pop("tvm_threads", None)
     return tirx.PrimFunc(parameters, statements.root(function)).with_attr(attributes)
 
 

@@ -17,6 +17,7 @@ from tirbridge.bridges.tvm.exporter.arithmetic import (
     split,
     type_of,
 )
+from tirbridge.bridges.tvm.exporter.effects import export_all_reduce, export_effect
 from tirbridge.bridges.tvm.exporter.expressions import (
     ExprExporter,
     dtype_for,
@@ -48,6 +49,8 @@ _LARGEST_INLINED = 64
 _BEYOND_VECTORIZER = (
     "cf.assert",
     "scf.while",
+    "memref.atomic_rmw",
+    "tir.call_extern",
     "vector.load",
     "vector.store",
     "vector.broadcast",
@@ -79,6 +82,10 @@ def _span(low: Node, extent: Node) -> Node:
 def _check(test: Node, message: str) -> Node:
     # The test comes first, whatever TVM's Python signature says.
     return tirx.AssertStmt(test, tvm.ir.StringImm("RuntimeError"), [tvm.ir.StringImm(message)])
+
+
+def _promised(branch: ir.OpView, test: Node) -> Node:
+    return tirx.op.tvm_thread_invariant(test) if "tir.uniform" in branch.attributes else test
 
 
 def _may_need_scalars(loop: ir.OpView) -> bool:
@@ -146,9 +153,7 @@ class StatementExporter:
         for value in values:
             expression = self.expressions.get(value, False)
             if self.expressions.size(value) > _LARGEST_INLINED:
-                cell = self._cell(type_of(expression))
-                yield from (tirx.AllocBuffer(cell), tirx.BufferStore(cell, expression, []))
-                self.expressions.name(value, tirx.BufferLoad(cell, []))
+                yield from self._keep(value, expression)
 
     def _statement(self, op: ir.OpView) -> Iterator[Node]:
         if not self._inlining.is_expression(op):
@@ -156,6 +161,29 @@ class StatementExporter:
             yield from (getattr(self, "_" + name.replace(".", "_"), None) or self._unknown)(op)
         elif not self._can_float(op):
             yield self._bind(op.result)
+
+    def _effect(self, op: ir.OpView) -> Iterator[Node]:
+        call = export_effect(op, self.expressions)
+        if not any(list(result.uses) for result in op.results):
+            yield tirx.Evaluate(call)
+            return
+        yield from self._keep(op.result, call)
+
+    _memref_atomic_rmw = _tir_atomic_cas = _tir_barrier = _tir_call_extern = _tir_print = _effect
+    _tir_warp_shuffle = _tir_warp_ballot = _effect
+
+    def _keep(self, value: ir.Value, expression: Node) -> Iterator[Node]:
+        """In memory, since TVM may repeat or drop what a mere local stands for."""
+        cell = self._cell(type_of(expression))
+        yield from (tirx.AllocBuffer(cell), tirx.BufferStore(cell, expression, []))
+        self.expressions.name(value, tirx.BufferLoad(cell, []))
+
+    def _tir_all_reduce(self, op: ir.OpView) -> Iterator[Node]:
+        kind = op.attributes["reducer"].value
+        value = self.expressions.get(op.operands[0], kind in ("minu", "maxu"))
+        cell = tirx.decl_buffer([1], type_of(value), "total", scope="local", layout=None)
+        yield from (tirx.AllocBuffer(cell), export_all_reduce(op, value, cell, self.expressions))
+        self.expressions.name(op.result, tirx.BufferLoad(cell, [index(0)]))
 
     def _unknown(self, op: ir.OpView) -> Iterator[Node]:
         refuse(op, f"`{name_of(op)}`")
@@ -370,7 +398,7 @@ class StatementExporter:
         return cell
 
     def _scf_if(self, op: ir.OpView) -> Iterator[Node]:
-        test = self.expressions.get(op.operands[0])
+        test = _promised(op, self.expressions.get(op.operands[0]))
         cells = [self._cell(dtype_for(op, result.type)) for result in op.results]
         suites = []
         for block in (block for region in op.regions for block in region):
@@ -394,4 +422,4 @@ class StatementExporter:
             if number_in(goes_on):
                 refuse(op, "a loop that never ends")
             return
-        yield tirx.While(goes_on, body)
+        yield tirx.While(_promised(op, goes_on), body)

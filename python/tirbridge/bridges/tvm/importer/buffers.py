@@ -7,12 +7,11 @@ from mlir import ir
 
 from tirbridge.bridges.tvm.importer.expressions import ExprImporter, Variable, counter
 from tirbridge.bridges.tvm.importer.nodes import Node, kind_of, read_type, refuse
-from tirbridge.bridges.tvm.importer.views import BufferView, Pointer, alias, strides_of
-from tirbridge.dialects import tir
+from tirbridge.bridges.tvm.importer.views import BufferView, alias
 from tirbridge.ir.dtypes import INTEGERS, split_lanes
 from tirbridge.ir.structure import is_argument, is_dense, owner_of
 from tirbridge.script.arithmetic import dense_strides, plus, times
-from tirbridge.script.buffers import Buffer, BufferType
+from tirbridge.script.buffers import Buffer, BufferType, strides_of
 from tirbridge.script.conversions import convert
 from tirbridge.script.diagnostics import fail
 from tirbridge.script.emitter import Emitter
@@ -107,14 +106,7 @@ class BufferImporter:
         numbers = (*home.shape, *(home.placement.strides or ()), home.placement.offset)
         if home.placement.strides is not None and not all(isinstance(n, int) for n in numbers):
             refuse(f"`{name}`, which is scratch with both strides and symbolic sizes,")
-        emitter.known[home.memory] = tir.AllocOp(
-            [size if isinstance(size, int) else emitter.emit(size) for size in home.shape],
-            emitter.type_of(home.dtype),
-            name,
-            memory_scope=read_scope(declared),
-            is_unsigned=home.dtype.startswith("u"),
-            layout=home.placement.layout(),
-        ).result
+        emitter.allocate(home, read_scope(declared))
         self._define(buffer, home)
 
     def declare(self, buffer: Node, data: Node) -> None:
@@ -122,7 +114,7 @@ class BufferImporter:
         start = self._expressions.pointer(data)
         self._bind_free([buffer.ty.elem_offset], [0])
         declared = self._describe(buffer, self.fix)
-        start = Pointer(start.home, plus(start.offset, declared.options["elem_offset"]))
+        start = start.moved(declared.options["elem_offset"])
         strides = declared.options["strides"] or dense_strides(declared.shape)
         lanes = split_lanes(read_type(buffer.ty.dtype))[1]
         self._expressions.define(buffer, alias(buffer.name, start, declared.dtype, lanes, strides))
@@ -141,7 +133,7 @@ class BufferImporter:
                 self._bind_free([size], [self.fix(extent)])
         if not whole.lanes:
             self._bind_free(kind.strides, window.strides)
-            offset = plus(whole.address(origin).offset, whole.home.placement.offset)
+            offset = plus(whole.address(origin).position, whole.home.placement.offset)
             self._bind_free([kind.elem_offset], [offset])
         self._expressions.define(buffer, window)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import tirbridge.script.vectors as vectors
-from tirbridge.bridges.tvm.importer.intrinsics import INTRINSICS
+from tirbridge.bridges.tvm.importer.intrinsics import ACTIONS, INTRINSICS
 from tirbridge.bridges.tvm.importer.nodes import (
     Node,
     callee_of,
@@ -20,10 +20,10 @@ from tirbridge.bridges.tvm.importer.nodes import (
     refuse,
     refuse_call,
 )
-from tirbridge.bridges.tvm.importer.views import BufferView, Pointer
+from tirbridge.bridges.tvm.importer.views import BufferView
 from tirbridge.ir.dtypes import join_lanes, split_lanes
 from tirbridge.script.arithmetic import binary, invert, logical, plus, select, times
-from tirbridge.script.buffers import ElementAccess
+from tirbridge.script.buffers import Address, ElementAccess
 from tirbridge.script.conversions import conform, convert
 from tirbridge.script.diagnostics import fail
 from tirbridge.script.expressions import (
@@ -37,6 +37,7 @@ from tirbridge.script.expressions import (
     is_unsigned,
     same,
 )
+from tirbridge.script.foreign import FOREIGN
 from tirbridge.script.functions import FUNCTIONS, reinterpret
 
 _LINEAR = {"Add": "+", "Sub": "-", "Mul": "*"}
@@ -58,7 +59,7 @@ _RELATIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">
 _ON_ONE_BIT = {"+": "^", "-": "^", "*": "&"}
 _WIDE = ("int32", "int64")
 # These only advise TVM's own passes about their operand.
-_TRANSPARENT = ("likely", "ignore_loop_partition", "tvm_thread_invariant")
+_TRANSPARENT = ("likely", "ignore_loop_partition")
 
 
 class Variable(NamedTuple):
@@ -66,7 +67,7 @@ class Variable(NamedTuple):
     as_index: Index | None = None
 
 
-Meaning = Variable | BufferView | Pointer
+Meaning = Variable | BufferView | Address
 
 
 def counter(index: Index, node: Node) -> Variable:
@@ -112,6 +113,10 @@ class ExprImporter:
     def is_defined(self, variable: Node) -> bool:
         return identity_of(variable) in self._meanings
 
+    def forget(self) -> None:
+        """TVM may share a node that has an effect between statements, each of which runs it."""
+        self._values, self._indices = {}, {}
+
     def define(self, variable: Node, meaning: Meaning) -> None:
         key = identity_of(variable)
         self._hidden.append((variable, self._meanings.get(key)))
@@ -144,16 +149,37 @@ class ExprImporter:
         view: BufferView = self._meaning(buffer, BufferView)
         return view
 
-    def pointer(self, node: Node) -> Pointer:
+    def pointer(self, node: Node) -> Address:
         if kind_of(node) != "Call":
-            pointer: Pointer = self._meaning(node, Pointer)
+            pointer: Address = self._meaning(node, Address)
             return pointer
         name, arguments = callee_of(node), node.args
         if name == "buffer_data":
             return self.view(arguments[0]).data
         if name == "address_of" and kind_of(load := arguments[0]) == "TensorLoad":
             return self.view(load.source).address([self.index(each) for each in load.indices])
+        if name == "tvm_access_ptr":
+            start = self.pointer(arguments[1]).moved(self.index(arguments[2]))
+            if read_type(arguments[0].ty) != start.buffer.dtype:
+                refuse(f"a pointer of another type into `{start.buffer.name}`")
+            return start.allowing(self.index(arguments[4]))
         refuse_call(node)
+
+    def argument(self, node: Node) -> Any:
+        """An operand of a call, which may be text or an address."""
+        if kind_of(node) == "StringImm":
+            return str(node.value)
+        is_number = kind_of(node.ty) == "PrimType" and str(node.ty.dtype) != "handle"
+        return self.value(node) if is_number else self.pointer(node)
+
+    def act(self, call: Node) -> Any:
+        """A call that has an effect, or None for any other."""
+        name = callee_of(call)
+        if name in ("call_extern", "call_pure_extern"):
+            is_void = kind_of(call.ty) != "PrimType" or str(call.ty.dtype) in ("", "void")
+            dtype = "void" if is_void else read_type(call.ty)
+            return FOREIGN[name](dtype, *map(self.argument, call.args))
+        return ACTIONS[name](*map(self.argument, call.args)) if name in ACTIONS else None
 
     def variable(self, node: Node) -> Variable:
         """What a name for the expression `node` means."""
@@ -316,6 +342,8 @@ class ExprImporter:
 
             callee = str(llvm_get_intrinsic_name(arguments[0].value))
             return vectors.intrinsic(read_type(node.ty), callee, *map(self.value, arguments[1:]))
+        if (acted := self.act(node)) is not None:
+            return acted if isinstance(acted, Value) else refuse(f"the value of `{name}`")
         if name not in INTRINSICS:
             refuse_call(node)
         return INTRINSICS[name](*map(self.value, arguments))

@@ -1,4 +1,4 @@
-"""TVM's pure intrinsics, on values that have their types already."""
+"""TVM's intrinsics, on values that have their types already."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +8,15 @@ from tirbridge.script.arithmetic import binary, select
 from tirbridge.script.conversions import convert
 from tirbridge.script.expressions import Value, constant
 from tirbridge.script.functions import FUNCTIONS, reinterpret
+from tirbridge.script.names import CUDA, NAMES
+from tirbridge.script.warps import WARPS
 
 _AS_IN_THE_SCRIPT = (
     *("exp", "exp2", "exp10", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "erf", "sigmoid"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh"),
     *("acosh", "atanh", "floor", "ceil", "trunc", "round", "nearbyint", "fabs", "fmod", "pow"),
     *("fma", "copysign", "hypot", "isnan", "isinf", "isfinite", "popcount", "clz"),
-    *("vectorlow", "vectorhigh", "vectorcombine"),
+    *("vectorlow", "vectorhigh", "vectorcombine", "tvm_thread_invariant"),
 )
 
 
@@ -69,3 +71,13 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "q_multiply_shift_per_axis": _q_multiply_shift_per_axis,
     "dp4a": _dp4a,
 }
+
+_ACTING = (
+    *("break_loop", "continue_loop", "thread_return", "atomic_add", "tvm_storage_sync"),
+    *("tvm_thread_allreduce", *(name for name in WARPS if name.startswith("tvm_"))),
+)
+ACTIONS: dict[str, Any] = {
+    **{name: NAMES[name] for name in _ACTING},
+    **{f"cuda.{name}": function for name, function in vars(CUDA).items()},
+}
+"""Those that have effects. They also take text and addresses."""

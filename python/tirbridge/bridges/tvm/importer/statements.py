@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from mlir import ir
@@ -9,22 +10,29 @@ from mlir import ir
 from tirbridge.bridges.tvm.importer.buffers import BufferImporter
 from tirbridge.bridges.tvm.importer.expressions import ExprImporter, Variable, counter, recast
 from tirbridge.bridges.tvm.importer.nodes import Node, callee_of, kind_of, read_annotation, refuse
-from tirbridge.bridges.tvm.importer.views import Pointer
+from tirbridge.bridges.tvm.importer.sorts import import_sort, is_sort
 from tirbridge.dialects import tir
 from tirbridge.errors import ScriptError
 from tirbridge.ir.context import create_context, reported_as
-from tirbridge.script.emitter import Emitter
-from tirbridge.script.expressions import INDEX, Value
-from tirbridge.script.forms import read_tag
+from tirbridge.ir.meanings import is_simt
+from tirbridge.ir.structure import collect
+from tirbridge.script.collectives import (
+    Reducer,
+    ThreadReduction,
+    bound_loops_here,
+    reduce_across_threads,
+)
+from tirbridge.script.effects import Command
+from tirbridge.script.emitter import Emitter, mark_uniform
+from tirbridge.script.expressions import INDEX, Value, find_parts
+from tirbridge.script.forms import HINTS, read_tag
 from tirbridge.script.program import PrimFunc
 
 # By TVM's numbers. Its other iterators promise nothing.
 _ITERATOR_KINDS = {0: "spatial", 2: "reduce"}
 # These say how to read the function, and what it is called.
 _SPENT_ATTRIBUTES = ("global_symbol", "s_tir")
-_HINTS = ("pragma_", "extern_scope", "compute_scope", "double_buffer_scope", "hand_threaded")
-# A program means what it computes serially, and the lowering places the barriers for that.
-_IDLE_CALLS = ("assume", "tvm_storage_sync", "prefetch")
+_IDLE_CALLS = ("assume", "prefetch")
 
 
 def import_function(function: Node, name: str) -> PrimFunc:
@@ -38,7 +46,15 @@ def import_function(function: Node, name: str) -> PrimFunc:
             cause = error if isinstance(error, ScriptError) else "it is nested too deeply"
             where = f", in block `{importer.blocks[-1]}`" if importer.blocks else ""
             raise ScriptError(f"cannot import `{name}`{where}: {cause}") from None
-        return PrimFunc._own(module)
+    return _with_its_meaning(PrimFunc._own(module))
+
+
+def _with_its_meaning(function: PrimFunc) -> PrimFunc:
+    """TVM runs bound loops as threads. Where that differs from their serial meaning, say so."""
+    if not any("threadIdx" in str(op.thread) for op in collect(function.operation, "tir.for")):
+        return function
+    marked = function.with_attr("tvm_threads", True)
+    return marked if is_simt(marked._module) and not is_simt(function._module) else function
 
 
 def _is_true(node: Node) -> bool:
@@ -55,6 +71,7 @@ class _Importer:
     def __init__(self) -> None:
         self._emitter, self._expressions = Emitter(), ExprImporter()
         self._buffers = BufferImporter(self._expressions, self._emitter)
+        self._reducer: Reducer | None = None
         self.blocks: list[str] = []
         """The names of the open blocks, for errors."""
 
@@ -92,6 +109,7 @@ class _Importer:
         kind = kind_of(node)
         read = getattr(self, f"_read_{kind.lower()}", None) or refuse(f"the statement `{kind}`")
         self._emitter.forget()
+        self._expressions.forget()
         read(node)
 
     def _read_seqstmt(self, node: Node) -> None:
@@ -99,25 +117,50 @@ class _Importer:
             self._statement(each)
 
     def _read_evaluate(self, node: Node) -> None:
-        value = node.value
-        if kind_of(value) != "Call" or callee_of(value) not in _IDLE_CALLS:
-            # Whatever has an effect is refused by this.
-            self._expressions.value(value)
+        value, emitter = node.value, self._emitter
+        is_call = kind_of(value) == "Call"
+        if is_call and callee_of(value) in _IDLE_CALLS:
+            return
+        if is_call and is_sort(value):
+            import_sort(value, self._expressions, emitter)
+            return
+        made = self._expressions.act(value) if is_call else None
+        made = self._expressions.value(value) if made is None else made
+        if isinstance(made, ThreadReduction):
+            made.threads = list(
+                map(self._expressions.index, value.args[2 * len(made.values) + 2 :])
+            )
+            reduce_across_threads(emitter, made, self._reducer)
+        elif isinstance(made, Command):
+            if made.op != "tir.barrier" or bound_loops_here():
+                emitter.perform(made)
+        elif any(part.is_effect for part in find_parts(made)):
+            emitter.emit(made)
+
+    def _read_break(self, node: Node) -> None:
+        ir.Operation.create("tir.break")
+
+    def _read_continue(self, node: Node) -> None:
+        ir.Operation.create("tir.continue")
+
+    def _read_return(self, node: Node) -> None:
+        # TVM's function gives 0 if it ends well.
+        if node.value is not None and (kind_of(node.value) != "IntImm" or node.value.value):
+            refuse("a function that returns a value")
+        ir.Operation.create("tir.return")
 
     def _read_bufferstore(self, node: Node) -> None:
         access = self._expressions.access(node.buffer, node.indices)
         value = recast(self._expressions.value(node.value), access.buffer.dtype)
-        # Everything is loaded before the first lane is stored.
-        emit = self._emitter.emit
-        for name, values in [(op, list(map(emit, each))) for op, each in access.stores(value)]:
-            ir.Operation.create(name, operands=values)
+        self._emitter.store(access, value)
 
     def _read_bind(self, node: Node) -> None:
         expressions, pin, name = self._expressions, self._emitter.pin, str(node.var.name)
         if kind_of(node.var.ty) == "PointerType":
             pointer = expressions.pointer(node.value)
-            offset = pin(pointer.offset) if isinstance(pointer.offset, Value) else pointer.offset
-            expressions.define(node.var, Pointer(pointer.home, offset))
+            numbers = (*pointer.indices, pointer.offset)
+            *indices, offset = (pin(each) if isinstance(each, Value) else each for each in numbers)
+            expressions.define(node.var, replace(pointer, indices=indices, offset=offset))
             return
         value, index = expressions.variable(node.value)
         if index is None or value.loads:
@@ -144,6 +187,7 @@ class _Importer:
 
     def _read_ifthenelse(self, node: Node) -> None:
         op = ir.Operation.create("scf.if", operands=[self._test(node.condition)], regions=2)
+        mark_uniform(op, self._expressions.value(node.condition))
         for region, body in zip(op.regions, (node.then_case, node.else_case)):
             if body is not None:
                 with self._inside(ir.Block.create_at_start(region)):
@@ -155,6 +199,7 @@ class _Importer:
         before, after = map(ir.Block.create_at_start, op.regions)
         with self._inside(before):
             ir.Operation.create("scf.condition", operands=[self._test(node.condition)])
+            mark_uniform(op, self._expressions.value(node.condition))
         with self._inside(after):
             self._statement(node.body)
             ir.Operation.create("scf.yield")
@@ -181,11 +226,16 @@ class _Importer:
     def _read_attrstmt(self, node: Node) -> None:
         key, target = str(node.attr_key), node.node
         is_launch = key in ("thread_extent", "virtual_thread") and kind_of(target) == "IterVar"
+        if key == "reduce_scope" and kind_of(target) == "CommReducer":
+            outer, self._reducer = self._reducer, self._read_reducer(target)
+            self._statement(node.body)
+            self._reducer = outer
+            return
         op: Any
         if is_launch:
             tag = read_tag(str(target.thread_tag))
             op = tir.LaunchThreadOp(tag, self._index(node.value), str(target.var.name))
-        elif key.startswith(_HINTS) and not key.startswith("pragma_import"):
+        elif key.startswith(HINTS) and not key.startswith("pragma_import"):
             op = tir.ForOp(0, 1, name="once")
             self._annotate(op, {key: read_annotation(node.value)})
         else:
@@ -194,6 +244,19 @@ class _Importer:
             if is_launch:
                 self._count(target.var, op.induction_variable)
             self._statement(node.body)
+        if not is_launch and collect(op, "tir.break", "tir.continue"):
+            refuse(f"a `break` or a `continue` under the attribute statement `{key}`")
+
+    def _read_reducer(self, node: Node) -> Reducer:
+        expressions = self._expressions
+
+        def combine(*values: Value) -> list[Value]:
+            with expressions.scope():
+                for variable, value in zip((*node.lhs, *node.rhs), values):
+                    expressions.define(variable, Variable(value))
+                return list(map(expressions.value, node.result))
+
+        return Reducer(combine, list(map(expressions.value, node.identity_element)))
 
     def _read_sblockrealize(self, node: Node) -> None:
         block = node.block

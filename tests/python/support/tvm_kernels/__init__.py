@@ -1,0 +1,1 @@
+"""The kernels that TVM installs, with inputs and references for them."""
