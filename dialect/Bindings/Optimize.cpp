@@ -8,15 +8,20 @@
 #include "llvm/Analysis/AliasAnalysis.h"
 #include "llvm/Analysis/InstructionSimplify.h"
 #include "llvm/Analysis/LoopIterator.h"
+#include "llvm/Analysis/ScalarEvolution.h"
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/KnownBits.h"
 #include "llvm/Transforms/Scalar/SimpleLoopUnswitch.h"
 #include "llvm/Transforms/Utils/CodeExtractor.h"
 #include "llvm/Transforms/Utils/LoopUtils.h"
+
+#include <mutex>
 
 /// Says what the llvm dialect has no good place for.
 static void annotate(llvm::Module &module) {
@@ -214,8 +219,54 @@ struct KeepVectorLoopsRolled : llvm::PassInfoMixin<KeepVectorLoopsRolled> {
   }
 };
 
+/// LLVM turns the sum of a flat index into `or`s, and may then forget that they
+/// are sums, since it no longer sees the loops' ranges. The access becomes a
+/// gather.
+struct RecallDisjointTerms : llvm::PassInfoMixin<RecallDisjointTerms> {
+  static llvm::KnownBits getBits(llvm::Value *value,
+                                 llvm::ScalarEvolution &ranges, int depth) {
+    auto *step = llvm::dyn_cast<llvm::BinaryOperator>(value);
+    auto of = [&](unsigned at) {
+      return getBits(step->getOperand(at), ranges, depth - 1);
+    };
+    switch (step && depth > 0 ? step->getOpcode() : 0) {
+    case llvm::Instruction::Add:
+      return llvm::KnownBits::add(of(0), of(1));
+    case llvm::Instruction::Shl:
+      return llvm::KnownBits::shl(of(0), of(1));
+    case llvm::Instruction::And:
+      return of(0) & of(1);
+    case llvm::Instruction::Or:
+      return of(0) | of(1);
+    default:
+      return ranges.getUnsignedRange(ranges.getSCEV(value)).toKnownBits();
+    }
+  }
+
+  static llvm::PreservedAnalyses run(llvm::Function &function,
+                                     llvm::FunctionAnalysisManager &analyses) {
+    constexpr int kDepth = 8;
+    auto &ranges = analyses.getResult<llvm::ScalarEvolutionAnalysis>(function);
+    bool isChanged = false;
+    for (llvm::Instruction &step : llvm::instructions(function)) {
+      auto *join = llvm::dyn_cast<llvm::PossiblyDisjointInst>(&step);
+      if (!join || join->isDisjoint() || !join->getType()->isIntegerTy(64))
+        continue;
+      auto *term = llvm::dyn_cast<llvm::ConstantInt>(join->getOperand(1));
+      if (term && term->getValue().isSubsetOf(
+                      getBits(join->getOperand(0), ranges, kDepth).Zero)) {
+        join->setIsDisjoint(true);
+        isChanged = true;
+      }
+    }
+    return isChanged ? llvm::PreservedAnalyses::none()
+                     : llvm::PreservedAnalyses::all();
+  }
+};
+
 /// The loop vectorizer computes both sides of every branch. So one that goes
-/// the same way in all iterations, around costly code, first leaves its loop.
+/// the same way in all iterations, around costly code or a store, first leaves
+/// its loop.
 struct UnswitchCostlyBranches : llvm::PassInfoMixin<UnswitchCostlyBranches> {
   static bool isWorthwhile(llvm::Loop &loop, llvm::DominatorTree &dominators) {
     constexpr unsigned kCostly = 16;
@@ -232,10 +283,10 @@ struct UnswitchCostlyBranches : llvm::PassInfoMixin<UnswitchCostlyBranches> {
         // The vectorizer leaves such a loop alone.
         if (step.getType()->isVectorTy())
           return false;
-        bool isCall = llvm::isa<llvm::CallInst>(step) ||
-                      step.getOpcode() == llvm::Instruction::FRem;
+        bool isCostly = llvm::isa<llvm::CallInst, llvm::StoreInst>(step) ||
+                        step.getOpcode() == llvm::Instruction::FRem;
         if (isGuarded)
-          cost += isCall ? kCostly : 1;
+          cost += isCostly ? kCostly : 1;
       }
     }
     return cost >= kCostly;
@@ -245,7 +296,7 @@ struct UnswitchCostlyBranches : llvm::PassInfoMixin<UnswitchCostlyBranches> {
                                      llvm::LoopAnalysisManager &analyses,
                                      llvm::LoopStandardAnalysisResults &results,
                                      llvm::LPMUpdater &updater) {
-    constexpr unsigned kMostBlocks = 24;
+    constexpr unsigned kMostBlocks = 64;
     if (!loop.isInnermost() || !loop.getLoopLatch() ||
         loop.getNumBlocks() > kMostBlocks || !isWorthwhile(loop, results.DT))
       return llvm::PreservedAnalyses::all();
@@ -273,6 +324,16 @@ static bool roundsToHalves(llvm::Module &module) {
   return false;
 }
 
+/// The terms of a sum may be computed in lanes, and then added in their order.
+/// LLVM does that by itself only on Arm, and has no other switch for it.
+static void allowOrderedSums() {
+  constexpr llvm::StringLiteral kName = "force-ordered-reductions";
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    llvm::cl::getRegisteredOptions().at(kName)->addOccurrence(0, kName, "true");
+  });
+}
+
 static void runPipeline(llvm::Module &module, llvm::TargetMachine &machine,
                         const tirbridge::Cancellation &cancellation) {
   // This pass compares the same pairs as the vectorizer, and heeds no metadata.
@@ -293,11 +354,17 @@ static void runPipeline(llvm::Module &module, llvm::TargetMachine &machine,
   // A GPU's only vector arithmetic is on pairs of halves.
   tuning.SLPVectorization = !isGpu || roundsToHalves(module);
   llvm::PassBuilder builder(&machine, tuning, std::nullopt, &callbacks);
+  builder.registerLateLoopOptimizationsEPCallback(
+      [&](llvm::LoopPassManager &passes, llvm::OptimizationLevel) {
+        if (!isGpu)
+          passes.addPass(UnswitchCostlyBranches());
+      });
   builder.registerVectorizerStartEPCallback(
       [&](llvm::FunctionPassManager &passes, llvm::OptimizationLevel) {
         if (!isGpu) {
           passes.addPass(
               llvm::createFunctionToLoopPassAdaptor(UnswitchCostlyBranches()));
+          passes.addPass(RecallDisjointTerms());
           passes.addPass(KeepVectorLoopsRolled());
         }
         passes.addPass(SpareTangledLoops{{}, &hasTangledLoop});
@@ -315,6 +382,7 @@ static void runPipeline(llvm::Module &module, llvm::TargetMachine &machine,
 
 void tirbridge::optimize(llvm::Module &module, llvm::TargetMachine &machine,
                          const Cancellation &cancellation) {
+  allowOrderedSums();
   if (machine.getTargetTriple().isNVPTX()) {
     prepareSharedMemory(module);
     return runPipeline(module, machine, cancellation);

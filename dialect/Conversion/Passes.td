@@ -279,11 +279,15 @@ def LowerExternalOpsPass
   }];
 }
 
-def AllowBackwardStridesPass
-    : TirPass<"tir-allow-backward-strides", "ModuleOp", ["LLVM::LLVMDialect"]> {
-  let summary = "Let an element lie before the first of its buffer";
+def AnnotatePointersPass
+    : TirPass<"tir-annotate-pointers", "ModuleOp", ["LLVM::LLVMDialect"]> {
+  let summary = "Say which pointers are distinct, and which may move backward";
   let details = [{
-    Upstream marks each address as one that only moves forward. Where a caller
-    may pass a negative stride, this drops that mark.
+    The pointer of each buffer that overlaps no other becomes `noalias`. Where a
+    caller may pass a negative stride, addresses lose their mark `nuw`.
+  }];
+  let whyNotUpstream = [{
+    Upstream drops a buffer's attributes as it expands its descriptor, and takes
+    every address to move forward.
   }];
 }

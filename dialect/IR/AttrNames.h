@@ -81,6 +81,9 @@ constexpr StringLiteral kEqualStoresAttr = "tir.equal_stores";
 /// On a parameter that is only read: the positions of the outputs that may be
 /// the same array.
 constexpr StringLiteral kInPlaceAttr = "tir.in_place";
+/// On a function: the positions of its `noalias` pointers, once each buffer has
+/// been expanded into the fields of its descriptor.
+constexpr StringLiteral kDistinctAttr = "tir.distinct";
 /// On a module: a caller may pass an array with a negative stride.
 constexpr StringLiteral kBackwardAttr = "tir.backward";
 /// On a function: all of its code runs on the host.

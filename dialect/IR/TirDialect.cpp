@@ -80,7 +80,7 @@ LogicalResult TirDialect::verifyOperationAttribute(Operation *op,
     return expect<DictionaryAttr>(op, attribute, "a dictionary");
   if (name == kIdAttr)
     return expect<IntegerAttr>(op, attribute, "an integer");
-  if (name == kShapeAttr || name == kExecutorAttr)
+  if (name == kShapeAttr || name == kExecutorAttr || name == kDistinctAttr)
     return expect<DenseI64ArrayAttr>(op, attribute, "an array of i64");
   if (llvm::is_contained<StringRef>(
           {kLaunchAttr, kExplicitAttr, kSynchronizedAttr, kAsyncAttr, kHostAttr,

@@ -304,7 +304,7 @@ static void buildToLLVM(OpPassManager &passes, const LLVMOptions &options) {
   passes.addPass(createConvertFuncToLLVMPass());
   passes.addPass(createConvertControlFlowToLLVMPass());
   passes.addPass(createUBToLLVMConversionPass());
-  passes.addPass(createAllowBackwardStridesPass());
+  passes.addPass(createAnnotatePointersPass());
   passes.addPass(createReconcileUnrealizedCastsPass());
 }
 

@@ -123,12 +123,23 @@ void requestTiles(func::FuncOp function, SymbolTable &symbols) {
               {});
 }
 
-/// Unlike the passes, LLVM may move a load past a store to another buffer.
-void admitInPlace(func::FuncOp function) {
-  for (BlockArgument parameter : function.getArguments())
-    if (mayBeInPlace(parameter))
-      function.removeArgAttr(parameter.getArgNumber(),
-                             LLVM::LLVMDialect::getNoAliasAttrName());
+/// Unlike the passes, LLVM may move a load past a store to another buffer, or
+/// past an atomic that guards it.
+void listDistinctPointers(func::FuncOp function) {
+  if (holdsOp(function, isAtomic))
+    return;
+  SmallVector<int64_t> positions;
+  int64_t next = 0;
+  for (BlockArgument parameter : function.getArguments()) {
+    auto type = dyn_cast<MemRefType>(parameter.getType());
+    if (type && isDistinctBuffer(parameter) && !mayBeInPlace(parameter))
+      positions.push_back(next + 1);
+    next += type ? 3 + 2 * type.getRank()
+                 : 1 + isa<UnrankedMemRefType>(parameter.getType());
+  }
+  if (!positions.empty())
+    function->setAttr(kDistinctAttr,
+                      Builder(function).getDenseI64ArrayAttr(positions));
 }
 
 struct FuseWherePossible : OpRewritePattern<math::FmaOp> {
@@ -164,7 +175,7 @@ struct LowerToRuntime : impl::LowerToRuntimePassBase<LowerToRuntime> {
     RewritePatternSet patterns(context);
     patterns.add<FailCall>(context, symbols).add<FuseWherePossible>(context);
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
-      admitInPlace(function);
+      listDistinctPointers(function);
       addPolls(function, symbols);
       requestTiles(function, symbols);
     }

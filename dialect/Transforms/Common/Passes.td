@@ -92,6 +92,9 @@ def SplitTailsPass : TirPass<"tir-split-tails"> {
     without the comparison. A serial loop is cut into consecutive loops; any
     other tests once in each iteration. In a unified kernel, the tests are the
     same for all threads of a block.
+
+    On a CPU, an innermost loop is also copied for each way of a long branch
+    that no iteration changes.
   }];
   let whyNotUpstream = [{
     `scf` peeling cuts off the last partial step of a loop, and does not look at

@@ -17,7 +17,7 @@ namespace {
 /// grow exponentially with the depth.
 constexpr size_t kMostAtomsInBounds = 24;
 
-constexpr int64_t kLargeKernel = 2000;
+constexpr int64_t kLargeKernel = 2000, kCostlyBranch = 64;
 constexpr double kLeastGuardedShare = 0.2;
 
 /// A comparison that has a known value in the iterations where `margin >= 0`.
@@ -124,6 +124,8 @@ private:
     if (loop.getKind() == ForKind::Vectorized ||
         loop.getKind() == ForKind::Unrolled)
       return false;
+    if (unswitch(loop))
+      return true;
     IndexAnalysis analysis;
     SmallVector<Guard> guards = findGuards(analysis, loop);
     if (guards.empty())
@@ -140,6 +142,40 @@ private:
       return cutRange(analysis, loop, guards);
     branchInside(analysis, loop, guards);
     return false;
+  }
+
+  /// Copies an innermost loop of a CPU for each way of a costly branch that is
+  /// the same in all iterations. LLVM gives up on that in a long function.
+  bool unswitch(ForOp loop) {
+    if (loop.getKind() != ForKind::Serial || getKernel(loop))
+      return false;
+    Value condition;
+    for (Operation &op : *loop.getBody()) {
+      if (holdsOp(&op, llvm::IsaPred<LoopLikeOpInterface>))
+        return false;
+      if (auto branch = dyn_cast<scf::IfOp>(op);
+          branch && branch.elseBlock() &&
+          isDefinedOutside(branch.getCondition(), loop) &&
+          !getConstantIntValue(branch.getCondition()) &&
+          getUnrolledSize(branch) >= kCostlyBranch)
+        condition = branch.getCondition();
+    }
+    if (!condition || !spend(getUnrolledSize(loop)))
+      return false;
+    rewriter.setInsertionPoint(loop);
+    auto choice = scf::IfOp::create(rewriter, loop.getLoc(), condition,
+                                    /*withElseRegion=*/true);
+    for (bool value : {true, false}) {
+      rewriter.setInsertionPoint(value ? choice.thenYield()
+                                       : choice.elseYield());
+      IRMapping mapping;
+      mapping.map(condition, arith::ConstantIntOp::create(
+                                 rewriter, loop.getLoc(), value, 1));
+      rewriter.clone(*loop, mapping);
+    }
+    rewriter.eraseOp(loop);
+    visit(choice);
+    return true;
   }
 
   bool spend(int64_t ops) {
