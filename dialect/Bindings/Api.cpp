@@ -97,8 +97,6 @@ tirbridge::getIdentity(const std::string &reducer, MlirType element) {
   for (auto [name, kind] : tir::kReducers) {
     if (name != reducer || !type.isIntOrIndexOrFloat())
       continue;
-    if (isa<FloatType>(type))
-      type = Float64Type::get(type.getContext());
     TypedAttr identity = tir::getIdentity(kind, type);
     if (auto real = dyn_cast<FloatAttr>(identity))
       return {real.getValueAsDouble(), ""};

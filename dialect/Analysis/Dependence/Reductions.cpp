@@ -12,7 +12,8 @@ TypedAttr tir::getIdentity(Reducer reducer, Type type) {
   OpBuilder builder(type.getContext());
   TypedAttr identity = arith::getIdentityValueAttr(
       reducer, type.isIndex() ? builder.getI64Type() : type, builder,
-      builder.getUnknownLoc());
+      builder.getUnknownLoc(),
+      /*useOnlyFiniteValue=*/isa<Float8E4M3FNType>(type));
   if (type.isIndex())
     return builder.getIndexAttr(cast<IntegerAttr>(identity).getInt());
   return identity;

@@ -62,6 +62,8 @@ class SimulatedCode(Code):
 class SimulatedKernel(Kernel):
     """The simulator checks and explains its own arguments."""
 
+    _uses_dlpack = False
+
     def __call__(self, /, *arguments: object, **named: object) -> None:
         if named or self._signature is None:
             return self._call_by_name(arguments, named) if named else self._entry()

@@ -279,6 +279,8 @@ def _is_from_runtime(error: Exception) -> bool:
 class Function(Caller):
     """A packed entry point, which the first call loads."""
 
+    _uses_dlpack = True
+
     def __init__(self, signature: Signature | None, load: Callable[[], Entry]) -> None:
         self._signature, self._load = signature, load
         self._parameters = signature.parameters if signature else ()
@@ -326,7 +328,10 @@ class Function(Caller):
 
     def _entry(self, *arguments: object) -> None:
         """Load the entry point, which hides this method from later calls."""
-        self._entry = self._load()  # type: ignore[method-assign, assignment]
+        entry = self._load()
+        if self._uses_dlpack and any(each.dtype == "uint4" for each in self._parameters):
+            entry = partial(_call_if_packed, entry)
+        self._entry = entry  # type: ignore[method-assign, assignment]
         self._is_loaded = True
         self._entry(*arguments)
 
@@ -349,6 +354,13 @@ class Function(Caller):
         for parameter, copy in zip(parameters, adapted):
             if isinstance(copy, _PackedCopy) and parameter.is_written:
                 copy.write_back()
+
+
+def _call_if_packed(entry: Entry, *arguments: object) -> object:
+    """torch's DLPack describes `uint4` as bytes, which the runtime would take to be packed."""
+    if any(str(getattr(each, "dtype", "")) == "torch.uint4" for each in arguments):
+        raise TypeError("a tensor of torch.uint4 can only be passed for a buffer of uint4")
+    return entry(*arguments)
 
 
 def _adapt(signature: Signature, parameter: Parameter, value: Any) -> object:

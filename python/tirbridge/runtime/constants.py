@@ -70,6 +70,8 @@ def add_constants(
             raise TypeError(f"{signature.name}({', '.join(free)}) has no parameter {name!r:.60}")
         if free[name].is_written:
             raise ValueError(f"{signature.name}: `{name}` is an output, so it cannot be a constant")
+        if free[name].is_buffer and free[name].dtype.endswith("int4"):
+            raise TypeError(f"{signature.name}: `{name}` has 4 bits, so it cannot be a constant")
     constants = dict(earlier)
     # Scalars come first, since a shape or a stride may use them.
     for name in sorted(values, key=lambda name: free[name].is_buffer):

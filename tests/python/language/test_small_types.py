@@ -152,3 +152,22 @@ def test_a_product_with_half_sums_uses_tensor_cores():
     a, b = (noise(64, 64, dtype="float16", seed=seed) for seed in (1, 2))
     tb.compile(tb.auto_schedule(function, "gpusim"), "gpusim")(a, b, c := a.copy())
     np.testing.assert_allclose(c, a.astype("f") @ b.astype("f"), atol=0.1)
+
+
+def test_a_maximum_of_a_type_with_no_infinity():
+    buffers = {"X": ((100,), "float8_e4m3fn"), "Y": ((1,), "float8_e4m3fn")}
+    sch = tb.Schedule(single("Y[u] = T.max(Y[u], X[k])", buffers, {"u": 1}, {"k": 100}))
+    sch.rfactor(sch.split(sch.get_loops("Y")[1], [None, 4])[0], 0)
+    x = noise(100).astype("float8_e4m3fn")
+    tb.compile(sch)(x, y := x[:1].copy())
+    assert y[0] == x.astype("float32").max()
+
+
+def test_unpacked_nibbles_are_never_read_as_packed():
+    buffers = 'X: T.Buffer("n", "uint4"), Y: T.Buffer(1, "int32")'
+    compiled = tb.compile(script(buffers, "for i in range(n):\n    Y[0] += T.int32(X[i]) + 100"))
+    x, y = np.uint8([1, 2, 3, 4]), np.zeros(1, "int32")
+    compiled(torch.from_numpy(x).view(torch.uint4), y)
+    assert y[0] == 410
+    with pytest.raises(TypeError, match="cannot be a constant"):
+        compiled.with_constants(X=x.view("uint4"))
