@@ -62,7 +62,7 @@ tir_compile_together(Conversion "Conversion|Pipelines")
 add_library(Tirbridge SHARED
   Bindings/Api.cpp Bindings/MachineCode.cpp Bindings/Optimize.cpp Bindings/Snapshot.cpp
   Bindings/NarrowAccesses.cpp Bindings/NibbleTables.cpp Bindings/Scalings.cpp Bindings/OldCpus.cpp
-  Bindings/TileRegisters.cpp)
+  Bindings/LoopVectorizer.cpp Bindings/TileRegisters.cpp)
 set_target_properties(Tirbridge PROPERTIES UNITY_BUILD ON)
 target_link_libraries(Tirbridge PRIVATE TirObjects "${MLIR_PYTHON_CAPI}" "${LLVM_SHARED}")
 target_link_options(Tirbridge PRIVATE LINKER:--no-undefined)

@@ -7,6 +7,12 @@ bool tir::holdsBinding(Operation *op) {
   return holdsOp(op, [](Operation *nested) { return !getTag(nested).empty(); });
 }
 
+bool tir::needsHost(Operation *op) {
+  return holdsOp(op, [](Operation *nested) {
+    return !getTag(nested).empty() || isa<func::CallOp>(nested);
+  });
+}
+
 bool tir::isConvergent(Operation *op) {
   return holdsOp(op, [](Operation *nested) {
     StringRef name = nested->getName().getStringRef();

@@ -17,6 +17,15 @@ inline bool bindsThreads(Operation *op) {
 /// Whether `op` is a binding, or has one inside.
 bool holdsBinding(Operation *op);
 
+/// Whether `op` holds something that only the host can do.
+bool needsHost(Operation *op);
+
+/// Whether `--tir-keep-host-variables` made `buffer`.
+inline bool isHostVariable(Value buffer) {
+  Operation *alloc = buffer.getDefiningOp();
+  return alloc && alloc->hasAttr(kHostAttr);
+}
+
 /// Whether `op` is or holds a barrier or a shuffle, which threads must reach
 /// together.
 bool isConvergent(Operation *op);

@@ -86,7 +86,8 @@ constexpr StringLiteral kInPlaceAttr = "tir.in_place";
 constexpr StringLiteral kDistinctAttr = "tir.distinct";
 /// On a module: a caller may pass an array with a negative stride.
 constexpr StringLiteral kBackwardAttr = "tir.backward";
-/// On a function: all of its code runs on the host.
+/// On a function: all of its code runs on the host. On a variable: only
+/// the host uses it.
 constexpr StringLiteral kHostAttr = "tir.host";
 /// On a planned function or its buffer: what `tirbridge_execute` takes as
 /// `devices`, or the flags to add to the buffer's layout.

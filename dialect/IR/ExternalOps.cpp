@@ -3,6 +3,7 @@
 #include "IR/Tir.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 using namespace mlir::tir;
@@ -129,5 +130,19 @@ LogicalResult PrintOp::verify() {
   for (Type type : getValues().getTypes())
     if (getElementBits(type) > 64)
       return emitError() << "cannot print a value of type " << type;
+  if (!getFormats())
+    return success();
+  if (getFormats()->size() != getValues().size())
+    return emitOpError("needs one format for each value");
+  for (auto [format, type] :
+       llvm::zip(getFormats()->getAsValueRange<StringAttr>(),
+                 getValues().getTypes())) {
+    StringRef letters = isa<FloatType>(type) ? "eEfgG" : "cdiouxX";
+    llvm::Regex field(
+        ("^%[-+ #0]*[0-9]{0,3}([.][0-9]{0,3})?[" + letters + "]$").str());
+    if (!field.match(format))
+      return emitError() << "`" << format << "` cannot print a value of type "
+                         << type;
+  }
   return success();
 }

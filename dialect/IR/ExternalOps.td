@@ -46,14 +46,16 @@ def Tir_PrintOp : Tir_Op<"print", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes numbers and text to the standard output";
   let description = [{
     A value goes between each two `texts`. `unsigned_values` lists the positions
-    of the integers that have no sign.
+    of the integers that have no sign. `formats` may give each value a field of
+    C's `printf` with no length, such as `%5.2f`.
 
     ```mlir
     tir.print ["x = ", "\n"] (%x : f32)
     ```
   }];
   let arguments = (ins StrArrayAttr:$texts, Variadic<Tir_Number>:$values,
-                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$unsigned_values);
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$unsigned_values,
+                       OptionalAttr<StrArrayAttr>:$formats);
   let assemblyFormat = "$texts (` ` `(` $values^ `:` type($values) `)`)? attr-dict";
   let hasVerifier = 1;
 }

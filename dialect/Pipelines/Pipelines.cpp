@@ -92,6 +92,8 @@ static void prepare(OpPassManager &passes, const ResolveRacesPassOptions &races,
   passes.addPass(
       createChooseTargetCodePass({races.isGpu && !races.isSimulated}));
   passes.addPass(createLowerExitsPass());
+  if (races.isGpu)
+    passes.addPass(createKeepHostVariablesPass());
   passes.addPass(createIsolateWrappingPass());
   passes.addPass(createApplyLayoutTransformsPass());
   passes.addPass(createSplitVectorAccessesPass());

@@ -358,6 +358,8 @@ Linear StatementInstance::readSize(Value buffer, unsigned axis) {
   unsigned at = type.getDynamicDimIndex(axis);
   if (auto alloc = buffer.getDefiningOp<AllocOp>())
     return read(alloc.getSizes()[at]);
+  if (auto window = buffer.getDefiningOp<memref::SubViewOp>())
+    return read(window.getSizes()[at]);
   Linear own = vary({Unknown::Input,
                      {buffer.getAsOpaquePointer(), asKey(axis + 1)},
                      {},

@@ -145,13 +145,19 @@ void lowerPrint(PrintOp op, SymbolTable &symbols) {
     bool isFloat = isa<FloatType>(value.getType());
     bool isUnsigned = bits == 1 || llvm::is_contained(op.getUnsignedValues(),
                                                       static_cast<int64_t>(at));
-    format += !isFloat    ? isUnsigned ? "%llu" : "%lld"
-              : bits > 32 ? "%.16g"
-                          : "%.7g";
-    values.push_back(convertScalarToDtype(builder, loc, value,
-                                          isFloat ? Type(builder.getF64Type())
-                                                  : builder.getI64Type(),
-                                          isUnsigned));
+    StringRef field = !isFloat    ? isUnsigned ? "%u" : "%d"
+                      : bits > 32 ? "%.16g"
+                                  : "%.7g";
+    if (op.getFormats())
+      field = cast<StringAttr>((*op.getFormats())[at]).getValue();
+    bool isLetter = field.back() == 'c';
+    format += (field.drop_back() + (isFloat || isLetter ? "" : "ll") +
+               field.take_back())
+                  .str();
+    Type passed = isFloat ? Type(builder.getF64Type())
+                          : builder.getIntegerType(isLetter ? 32 : 64);
+    values.push_back(
+        convertScalarToDtype(builder, loc, value, passed, isUnsigned));
   }
   if (isa<gpu::GPUModuleOp>(symbols.getOp())) {
     gpu::PrintfOp::create(builder, loc, format, values);

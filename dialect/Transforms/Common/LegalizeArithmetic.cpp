@@ -1,6 +1,7 @@
 // Gives arithmetic one result on every CPU, scalar or vector.
 
 #include "Transforms/Common/Constants.h"
+#include "Transforms/Common/LoopRewrites.h"
 #include "Transforms/Common/MathBuilder.h"
 #include "Transforms/Common/Passes.h"
 
@@ -17,6 +18,20 @@ bool isHalf(Type type) {
 
 Type withSingleElements(Type type) {
   return withElements(type, Float32Type::get(type.getContext()));
+}
+
+LogicalResult expandNarrowAtomic(memref::AtomicRMWOp op,
+                                 PatternRewriter &rewriter) {
+  if (!isNarrowFloat(op.getType()) ||
+      op.getKind() == arith::AtomicRMWKind::assign)
+    return rewriter.notifyMatchFailure(op, "no arithmetic on 8-bit floats");
+  rewriter.replaceOp(op, emitSwapLoop(rewriter, op.getLoc(), op.getMemref(),
+                                      op.getIndices(), [&](Value old) {
+                                        return arith::getReductionOp(
+                                            op.getKind(), rewriter, op.getLoc(),
+                                            old, op.getValue());
+                                      }));
+  return success();
 }
 
 LogicalResult splitSincos(math::SincosOp op, PatternRewriter &rewriter) {
@@ -191,7 +206,7 @@ struct LegalizeArithmetic
     : impl::LegalizeArithmeticPassBase<LegalizeArithmetic> {
   // The results match the patterns again, so each set gets one walk.
   void runOnOperation() override {
-    walkWith(getOperation(), splitSincos);
+    walkWith(getOperation(), splitSincos, expandNarrowAtomic);
     walkWith(getOperation(), expandClamp, expandIsNaN,
              expandFloatTest<math::IsInfOp, arith::CmpFPredicate::OEQ>,
              expandFloatTest<math::IsFiniteOp, arith::CmpFPredicate::OLT>);

@@ -59,3 +59,33 @@ int64_t tir::getUnrolledSize(Operation *op,
   }
   return std::min(size, kCap) + 1;
 }
+
+Value tir::emitSwapLoop(OpBuilder &builder, Location loc, Value buffer,
+                        ValueRange indices, function_ref<Value(Value)> update) {
+  Type type = getElementTypeOrSelf(buffer);
+  Type bits = builder.getIntegerType(getElementBits(type));
+  auto as = [&](Type wanted, Value value) {
+    return value.getType() == wanted
+               ? value
+               : arith::BitcastOp::create(builder, loc, wanted, value);
+  };
+  auto attempt = [&](OpBuilder &, Location, ValueRange seen) {
+    Value expected = as(type, seen[0]);
+    Value old =
+        as(bits, AtomicCasOp::create(builder, loc, type, expected,
+                                     update(expected), buffer, indices));
+    scf::ConditionOp::create(builder, loc,
+                             arith::CmpIOp::create(builder, loc,
+                                                   arith::CmpIPredicate::ne,
+                                                   old, seen[0]),
+                             old);
+  };
+  auto retry = [&](OpBuilder &, Location, ValueRange seen) {
+    scf::YieldOp::create(builder, loc, seen);
+  };
+  // A guess, since a plain load would race with the other updates.
+  Value guess = arith::ConstantIntOp::create(builder, loc, bits, 0);
+  return as(type,
+            scf::WhileOp::create(builder, loc, bits, guess, attempt, retry)
+                .getResult(0));
+}

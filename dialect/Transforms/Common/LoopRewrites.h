@@ -22,6 +22,11 @@ void guardWith(RewriterBase &rewriter, Operation *op, Value condition);
 /// The `arith.andi` of all `conditions`, which is true if there are none.
 Value conjoin(OpBuilder &builder, Location loc, ValueRange conditions);
 
+/// Replaces an element atomically with what `update` makes of it, by a loop of
+/// `tir.atomic_cas`. Gives what the element held.
+Value emitSwapLoop(OpBuilder &builder, Location loc, Value buffer,
+                   ValueRange indices, function_ref<Value(Value)> update);
+
 /// The number of ops in `op` once its loops are unrolled, up to 2^40.
 /// Without `getCopies`, a loop whose extent varies counts once.
 int64_t getUnrolledSize(Operation *op,

@@ -128,9 +128,7 @@ LogicalResult widenPrinted(PrintOp op, PatternRewriter &rewriter) {
 }
 
 WalkResult checkOnlyMoved(Operation *op) {
-  auto atomic = dyn_cast<memref::AtomicRMWOp>(op);
   bool computes =
-      (atomic && atomic.getKind() != arith::AtomicRMWKind::assign) ||
       isa<vector::ReductionOp, vector::FMAOp, vector::ContractionOp>(op);
   if (!computes || llvm::none_of(op->getOperandTypes(), isNarrowFloat))
     return WalkResult::advance();

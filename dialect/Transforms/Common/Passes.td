@@ -170,7 +170,8 @@ def LegalizeArithmeticPass : TirPass<"tir-legalize-arithmetic"> {
     Computes `f16` and `bf16` in `f32`, rounding after each op. Makes casts
     from floats saturate, with NaN giving 0, and makes a shift by the width or
     more shift everything out. Splits `sincos` into `sin` and `cos`, and
-    turns `clampf` and the tests for kinds of floats into `arith` ops.
+    turns `clampf` and the tests for kinds of floats into `arith` ops. An atomic
+    on an 8-bit float becomes a loop of compare-and-swap.
   }];
 }
 

@@ -3,6 +3,7 @@
 #include "Analysis/Buffers.h"
 #include "Analysis/Dependence/Dependences.h"
 #include "Analysis/Dependence/Reductions.h"
+#include "Transforms/Common/IndexBuilder.h"
 #include "Transforms/Common/LoopRewrites.h"
 #include "Transforms/Cpu/Passes.h"
 
@@ -41,10 +42,10 @@ Histograms findHistograms(ForOp loop) {
   return found;
 }
 
-class Privatizer {
+class Privatizer : IndexBuilder {
 public:
   Privatizer(ForOp loop, RewriterBase &rewriter)
-      : loop(loop), rewriter(rewriter), loc(loop.getLoc()) {}
+      : IndexBuilder(rewriter, loop.getLoc()), loop(loop), rewriter(rewriter) {}
 
   void run(const Histograms &histograms) {
     rewriter.setInsertionPoint(loop);
@@ -52,10 +53,10 @@ public:
     for (auto &[buffer, atomics] : histograms) {
       Value size = number(1);
       for (Value extent : getExtents(buffer))
-        size = fold<arith::MulIOp>(size, extent);
-      elements = fold<arith::AddIOp>(elements, size);
+        size = mul(size, extent);
+      elements = add(elements, size);
       for (Operation *atomic : atomics)
-        updates = fold<arith::AddIOp>(updates, estimateRuns(atomic));
+        updates = add(updates, estimateRuns(atomic));
     }
     Value each = fold<FloorDivOp>(updates, elements);
     Value pays =
@@ -65,8 +66,8 @@ public:
       return;
     Value tasks = fold<FloorDivOp>(each, number(kAmpleUpdates));
     tasks = fold<arith::MaxSIOp>(tasks, number(kFewestTasks));
-    tasks = fold<arith::MinSIOp>(tasks, number(kMostTasks));
-    tasks = fold<arith::MinSIOp>(tasks, loop.getExtent());
+    tasks = min(tasks, number(kMostTasks));
+    tasks = min(tasks, loop.getExtent());
     if (!getConstantIntValue(pays)) {
       auto versions = scf::IfOp::create(rewriter, loc, pays, true);
       versions.getElseBodyBuilder().clone(*loop);
@@ -79,17 +80,6 @@ public:
   }
 
 private:
-  Value number(int64_t value) {
-    return arith::ConstantIndexOp::create(rewriter, loc, value);
-  }
-  template <typename Op>
-  Value fold(Value lhs, Value rhs) {
-    return rewriter.createOrFold<Op>(loc, lhs, rhs);
-  }
-  Value atMost(Value lhs, Value rhs) {
-    return rewriter.createOrFold<arith::CmpIOp>(loc, arith::CmpIPredicate::sle,
-                                                lhs, rhs);
-  }
   SmallVector<Value> getExtents(Value buffer) {
     return getValueOrCreateConstantIndexOp(
         rewriter, loc, memref::getMixedSizes(rewriter, loc, buffer));
@@ -102,7 +92,7 @@ private:
       if (auto outer = dyn_cast<ForOp>(op = op->getParentOp());
           outer && outer.isNormalized() &&
           isDefinedOutside(outer.getExtent(), loop))
-        runs = fold<arith::MulIOp>(runs, outer.getExtent());
+        runs = mul(runs, outer.getExtent());
     return runs;
   }
 
@@ -115,13 +105,10 @@ private:
 
   void divideAmong(Value tasks) {
     Value extent = loop.getExtent();
-    Value share = fold<FloorDivOp>(
-        fold<arith::SubIOp>(fold<arith::AddIOp>(extent, tasks), number(1)),
-        tasks);
+    Value share = fold<FloorDivOp>(sub(add(extent, tasks), number(1)), tasks);
     Value task = enterLoop(tasks, ForKind::Parallel, "task");
-    Value first = fold<arith::MulIOp>(task, share);
-    Value count =
-        fold<arith::MinSIOp>(share, fold<arith::SubIOp>(extent, first));
+    Value first = mul(task, share);
+    Value count = min(share, sub(extent, first));
     Block *body = rewriter.getInsertionBlock();
     rewriter.moveOpBefore(loop, body, body->end());
     loop.setKind(ForKind::Serial);
@@ -176,7 +163,6 @@ private:
 
   ForOp loop;
   RewriterBase &rewriter;
-  Location loc;
 };
 
 struct PrivatizeAtomics : impl::PrivatizeAtomicsPassBase<PrivatizeAtomics> {

@@ -10,20 +10,16 @@ namespace mlir::tir {
 
 namespace {
 
-/// Whether `op` holds something that only the host can do.
-bool needsHost(Operation *op) {
-  return holdsOp(op, [](Operation *nested) {
-    return !getTag(nested).empty() || isa<func::CallOp>(nested);
-  });
-}
-
 /// Whether `op` touches memory, or uses what one of `statements` gives.
 bool needsDevice(Operation *op, const SetVector<Operation *> &statements) {
   auto isLoaded = [&](Value value) {
     return statements.contains(value.getDefiningOp());
   };
+  auto isOnDevice = [](Effect effect) {
+    return !isHostVariable(effect.buffer);
+  };
   return holdsOp(op, [&](Operation *nested) {
-    return !getEffects(nested).empty() || isExternal(nested) ||
+    return llvm::any_of(getEffects(nested), isOnDevice) || isExternal(nested) ||
            llvm::any_of(nested->getOperands(), isLoaded);
   });
 }

@@ -1,5 +1,14 @@
 include "Transforms/PassBase.td"
 
+def KeepHostVariablesPass : TirPass<"tir-keep-host-variables"> {
+  let summary = "Keep variables that only sizes and scalars decide on the host";
+  let details = [{
+    Such a variable may then end a loop around kernels, or give the size of a
+    launch. It becomes a `memref.alloca` that is marked `tir.host`, and each
+    kernel that reads it gets its value.
+  }];
+}
+
 def PrepareKernelsPass : TirPass<"tir-prepare-kernels", "ModuleOp", ["gpu::GPUDialect"]> {
   let summary = "Check the thread bindings, before anything can hide a mismatch";
   let details = [{

@@ -25,7 +25,7 @@ template <typename Op>
 LogicalResult adoptAllocation(Op op, PatternRewriter &rewriter) {
   MemRefType type = op.getType();
   if (!type.getLayout().isIdentity() || type.getMemorySpace() ||
-      !type.getElementType().isIntOrIndexOrFloat())
+      !type.getElementType().isIntOrIndexOrFloat() || isHostVariable(op))
     return rewriter.notifyMatchFailure(op, "not a plain buffer of numbers");
   rewriter.replaceOpWithNewOp<AllocOp>(op, type, op->getOperands(),
                                        rewriter.getStringAttr("buffer"),

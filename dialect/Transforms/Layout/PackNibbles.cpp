@@ -4,6 +4,7 @@
 #include "Analysis/Dependence/Dependences.h"
 #include "Analysis/Threads.h"
 #include "Transforms/Common/Constants.h"
+#include "Transforms/Common/LoopRewrites.h"
 #include "Transforms/Layout/Passes.h"
 
 namespace mlir::tir {
@@ -22,12 +23,13 @@ WalkResult checkNibbleUse(Operation *op) {
     return WalkResult::advance();
   auto view = dyn_cast<memref::ReinterpretCastOp>(op);
   bool isPlain =
-      isa<memref::LoadOp, memref::StoreOp>(op)
-          ? getAccessIndices(op)->size() <= 1 &&
-                cast<MemRefType>(
-                    op->getOperand(isa<memref::StoreOp>(op)).getType())
-                    .getLayout()
-                    .isIdentity()
+      isa<memref::LoadOp, memref::StoreOp, memref::AtomicRMWOp, AtomicCasOp>(op)
+          ? llvm::all_of(op->getOperandTypes(),
+                         [](Type type) {
+                           auto buffer = dyn_cast<MemRefType>(type);
+                           return !buffer || (buffer.getRank() <= 1 &&
+                                              buffer.getLayout().isIdentity());
+                         })
           : isa<AllocOp, memref::DimOp, MatchShapeOp, func::CallOp,
                 UnrealizedConversionCastOp>(op) ||
                 (view && view.getType().getLayout().isIdentity());
@@ -54,6 +56,23 @@ struct NibblePlace {
         builder, half, createInteger(builder, builder.getLoc(), byte, 4));
   }
 
+  Value extract(ImplicitLocOpBuilder &builder, Value byte) const {
+    return arith::TruncIOp::create(
+        builder, builder.getI4Type(),
+        arith::ShRUIOp::create(builder, byte, shift));
+  }
+  /// The bits of the byte's other half.
+  Value getOthers(ImplicitLocOpBuilder &builder) const {
+    return arith::ShRUIOp::create(
+        builder, createInteger(builder, builder.getLoc(), shift.getType(), -16),
+        shift);
+  }
+  Value widen(ImplicitLocOpBuilder &builder, Value nibble) const {
+    return arith::ShLIOp::create(
+        builder, arith::ExtUIOp::create(builder, shift.getType(), nibble),
+        shift);
+  }
+
   SmallVector<Value, 1> at;
   Value shift;
 };
@@ -62,12 +81,40 @@ void unpackLoad(memref::LoadOp load) {
   ImplicitLocOpBuilder builder(load.getLoc(), load);
   NibblePlace place(builder, load.getIndices());
   Value byte = memref::LoadOp::create(builder, load.getMemref(), place.at);
-  load.replaceAllUsesWith(
-      arith::TruncIOp::create(
-          builder, load.getType(),
-          arith::ShRUIOp::create(builder, byte, place.shift))
-          .getResult());
+  load.replaceAllUsesWith(place.extract(builder, byte));
   load.erase();
+}
+
+Value combine(ImplicitLocOpBuilder &builder, memref::AtomicRMWOp op,
+              Value old) {
+  if (op.getKind() == arith::AtomicRMWKind::assign)
+    return op.getValue();
+  return arith::getReductionOp(op.getKind(), builder, op.getLoc(), old,
+                               op.getValue());
+}
+
+Value combine(ImplicitLocOpBuilder &builder, AtomicCasOp op, Value old) {
+  Value isExpected = arith::CmpIOp::create(builder, arith::CmpIPredicate::eq,
+                                           old, op.getExpected());
+  return arith::SelectOp::create(builder, isExpected, op.getValue(), old);
+}
+
+template <typename Atomic>
+void packAtomic(Atomic op) {
+  if (!isNibble(op.getType()))
+    return;
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  NibblePlace place(builder, op.getIndices());
+  Value old = emitSwapLoop(
+      builder, op.getLoc(), op.getMemref(), place.at, [&](Value byte) -> Value {
+        Value kept =
+            arith::AndIOp::create(builder, byte, place.getOthers(builder));
+        Value nibble = combine(builder, op, place.extract(builder, byte));
+        return arith::OrIOp::create(builder, kept,
+                                    place.widen(builder, nibble));
+      });
+  op.replaceAllUsesWith(place.extract(builder, old));
+  op.erase();
 }
 
 /// A byte keeps the bits `kept`, and gains the bits `added`.
@@ -80,12 +127,8 @@ struct ByteUpdate {
 ByteUpdate packStore(memref::StoreOp store) {
   ImplicitLocOpBuilder builder(store.getLoc(), store);
   NibblePlace place(builder, store.getIndices());
-  Type byte = builder.getI8Type();
-  Value kept = arith::ShRUIOp::create(
-      builder, createInteger(builder, store.getLoc(), byte, -16), place.shift);
-  Value added = arith::ShLIOp::create(
-      builder, arith::ExtUIOp::create(builder, byte, store.getValue()),
-      place.shift);
+  Value kept = place.getOthers(builder);
+  Value added = place.widen(builder, store.getValue());
   auto load = memref::LoadOp::create(builder, store.getMemref(), place.at);
   Value merged = arith::OrIOp::create(
       builder, arith::AndIOp::create(builder, load, kept), added);
@@ -153,6 +196,8 @@ struct PackNibbles : impl::PackNibblesPassBase<PackNibbles> {
   }
 
   static void packAccesses(func::FuncOp function) {
+    function.walk(packAtomic<AtomicCasOp>);
+    function.walk(packAtomic<memref::AtomicRMWOp>);
     SmallVector<ByteUpdate> updates;
     function.walk([&](Operation *op) {
       if (auto load = dyn_cast<memref::LoadOp>(op);

@@ -134,6 +134,19 @@ LogicalResult Resolver::share(AllocOp alloc, ForOp loop) {
   return resolveBinding(loop, alloc);
 }
 
+/// Whether a variable outside all kernels will be in one kernel of one thread.
+static bool isInOneThread(AllocOp alloc) {
+  if (!isLocal(alloc) || alloc.getType().getRank() != 0)
+    return false;
+  Operation *end = alloc;
+  while (end && !needsHost(end))
+    end = end->getNextNode();
+  return !end || llvm::all_of(alloc->getUsers(), [&](Operation *user) {
+    return alloc->getBlock()->findAncestorOpInBlock(*user)->isBeforeInBlock(
+        end);
+  });
+}
+
 void Resolver::widenScope(AllocOp alloc) {
   AccessList accesses = dependences->find(alloc, function);
   SetVector<Operation *> kernels;
@@ -144,6 +157,8 @@ void Resolver::widenScope(AllocOp alloc) {
       }))
     return;
   Operation *kernel = kernels.front();
+  if (kernels.size() == 1 && !kernel && isInOneThread(alloc))
+    return;
   if (kernels.size() > 1 || !kernel) {
     widenTo(alloc, "global") << "it is not used within one kernel";
     return;

@@ -206,12 +206,13 @@ class _PackedCopy(_RetypedArray):
 class ExportedArray:
     """A NumPy array that many calls pass, and that DLPack therefore describes only once."""
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    def __init__(self, array: Any, storage: Any = None) -> None:
+        """`storage` holds the elements in their packed form, if they have one."""
+        self._array, self._storage = array, array if storage is None else storage
         self.capsule = self._export()
 
     def _export(self) -> object:
-        return export_alias(self._array, self._array.ctypes.data, self._array)
+        return export_alias(self._array, self._storage.ctypes.data, self._storage)
 
     @cached_property
     def tensor(self) -> object:

@@ -8,10 +8,19 @@ from typing import Any, Protocol
 import numpy as np
 
 from tirbridge._calls import call_bound
-from tirbridge.runtime.arrays import Array, allocate, evaluate, fill, symbols_of, view_as_numpy
+from tirbridge.runtime.arrays import (
+    Array,
+    allocate,
+    evaluate,
+    fill,
+    numpy_type,
+    symbols_of,
+    view_as_numpy,
+)
 from tirbridge.runtime.calls import Entry, ExportedArray, Parameter, Signature, Size, describe
 from tirbridge.runtime.code import Code, GpuChoice
 from tirbridge.runtime.device_arrays import upload
+from tirbridge.runtime.nibbles import storage_of, unpack
 from tirbridge.runtime.streams import gpu_of
 from tirbridge.runtime.torch_tensors import find_flaw, is_tensor
 
@@ -36,7 +45,7 @@ class ConstantArgument:
     def on_host(self) -> object:
         """In the form that is the quickest to pass to machine code."""
         if isinstance(self.value, np.ndarray):
-            return ExportedArray(self.value)
+            return ExportedArray(self.value, storage_of(self.value))
         # tvm-ffi's integers are signed, so the upper half of uint64 travels as a pointer.
         is_wide = isinstance(self.value, int) and self.value >= 2**63
         return ctypes.c_void_p(int(self.value)) if is_wide else self.value
@@ -70,8 +79,6 @@ def add_constants(
             raise TypeError(f"{signature.name}({', '.join(free)}) has no parameter {name!r:.60}")
         if free[name].is_written:
             raise ValueError(f"{signature.name}: `{name}` is an output, so it cannot be a constant")
-        if free[name].is_buffer and free[name].dtype.endswith("int4"):
-            raise TypeError(f"{signature.name}: `{name}` has 4 bits, so it cannot be a constant")
     constants = dict(earlier)
     # Scalars come first, since a shape or a stride may use them.
     for name in sorted(values, key=lambda name: free[name].is_buffer):
@@ -119,6 +126,9 @@ def _read_array(
         raise ValueError(
             f"{signature.name}: cannot read `{parameter.name}`: {reason:.160}"
         ) from None
+    if parameter.dtype.endswith("int4") and array.dtype == np.uint8 and array.ndim:
+        shape = (*array.shape[:-1], 2 * array.shape[-1])
+        array = unpack(array, shape).view(numpy_type(parameter.dtype))
     if str(array.dtype) != parameter.dtype:
         expected = f"have dtype {parameter.dtype}"
         raise TypeError(signature.refusal(parameter, expected, str(array.dtype)))

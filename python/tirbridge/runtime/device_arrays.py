@@ -13,6 +13,7 @@ from tirbridge.errors import DeviceError
 from tirbridge.runtime.arrays import Array, numpy_type
 from tirbridge.runtime.calls import export_alias
 from tirbridge.runtime.driver import driver_for
+from tirbridge.runtime.nibbles import storage_of
 
 _RELAXED_CAPTURE, _NON_BLOCKING_STREAM = 2, 1
 
@@ -66,7 +67,8 @@ def upload(array: Array, ordinal: int) -> Any:
     """A tensor of tvm-ffi that owns the copy. The copy has ended, so any stream may read it."""
     import tvm_ffi
 
-    first, end = np.lib.array_utils.byte_bounds(array)
+    storage = storage_of(array)
+    first, end = np.lib.array_utils.byte_bounds(storage)
     size = end - first if array.size else 0
     with _outside_capture(ordinal):
         memory, stream = _DeviceMemory(size, ordinal), _upload_stream(ordinal)

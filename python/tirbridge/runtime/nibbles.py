@@ -26,6 +26,11 @@ def pack(elements: Array) -> Array:
     return packed
 
 
+def storage_of(array: Array) -> Array:
+    """The memory that a kernel reads for `array`."""
+    return pack(array) if str(array.dtype).endswith("int4") else array
+
+
 def unpack(packed: Array, shape: Sequence[int]) -> Array:
     """The low half of each byte of the result holds an element."""
     flat = packed.reshape(-1)

@@ -6,7 +6,6 @@ from typing import Any
 
 from mlir.dialects import arith
 
-from tirbridge.ir.dtypes import bits_of
 from tirbridge.script.conversions import conform
 from tirbridge.script.diagnostics import fail
 from tirbridge.script.effects import effect
@@ -32,7 +31,7 @@ def kind_of_reducer(name: str, dtype: str) -> str:
 
 def _operands(target: object, *values: object) -> tuple[str, list[Value]]:
     buffer, indices = read_element(target, "an atomic")
-    if bits_of(dtype := buffer.dtype) < 8 or dtype.startswith("float8"):
+    if (dtype := buffer.dtype) == "bool":
         fail(f"an atomic cannot update `{buffer.name}`, which holds {dtype}")
     numbers = [conform(read_operand(value), dtype) for value in values]
     return dtype, [*numbers, buffer.memory, *indices]

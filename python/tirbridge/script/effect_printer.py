@@ -8,6 +8,7 @@ from mlir.dialects import arith
 from tirbridge.ir.attributes import case_of, fill_in, window_of
 from tirbridge.ir.equality import significant_attributes
 from tirbridge.ir.ops import Role, names_with
+from tirbridge.ir.printing import printf_format
 from tirbridge.ir.structure import constant_of, declared_access, name_of, owner_of
 from tirbridge.script.atomics import REDUCERS
 from tirbridge.script.expr_printer import (
@@ -28,7 +29,7 @@ EFFECTS = (
 )
 _OWN_ATTRIBUTES = {
     *("kind", "mode", "width", "reducer", "across", "callee", "access", "is_pure", "texts"),
-    "unsigned_values",
+    *("unsigned_values", "formats"),
 }
 
 
@@ -93,6 +94,10 @@ class EffectPrinter(ExprPrinter):
         return call_text("T.all_reduce", value.dtype, [value, *tags], quoted(name))
 
     def _print(self, op: ir.OpView) -> ExprText:
+        if "formats" in op.attributes:
+            unsigned = list(op.attributes.get("unsigned_values") or ())
+            values = [self.typed(value, at in unsigned) for at, value in enumerate(op.operands)]
+            return call_text("T.cuda.printf", "", values, quoted(printf_format(op)))
         texts = [_plain(quoted(text.value)) for text in op.attributes["texts"]]
         unsigned, parts = list(op.attributes.get("unsigned_values") or ()), texts[:1]
         for at, value in enumerate(op.operands):

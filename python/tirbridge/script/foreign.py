@@ -26,7 +26,7 @@ from tirbridge.script.pointers import address_of, pass_address
 from tirbridge.script.vectors import pick
 
 _POINTERS = (Address, Buffer, Region)
-_PRINTF_FIELD = re.compile(r"%[-+ #0-9.]*[hlz]*([a-zA-Z%])")
+_PRINTF_FIELD = re.compile(r"(%[-+ #0-9.*]*)([hlz]*[a-zA-Z%])")
 
 
 def to_scalar(value: object) -> Value:
@@ -106,30 +106,50 @@ def _spell_out(item: object) -> Iterator[Any]:
         fail(f"T.print takes text and numbers, but got {describe(item)}; print its elements")
 
 
-def print_values(*items: object, sep: object = " ", end: object = "\n") -> Command:
+def _print(text: Text, formats: Sequence[str] = ()) -> Command:
     texts, values = [""], list[Value]()
-    spaced = [each for item in items for each in (read_text(sep, "`sep`"), item)][1:]
-    for part in _spell_out(Text((*spaced, read_text(end, "`end`")))):
+    for part in _spell_out(text):
         if isinstance(part, str):
             texts[-1] += part
         else:
             values.append(part)
             texts.append("")
     attributes: dict[str, Any] = {"texts": texts}
+    attributes |= {"formats": list(formats)} if formats else {}
     if unsigned := tuple(at for at, value in enumerate(values) if is_unsigned(value.dtype)):
         attributes["unsigned_values"] = unsigned
     return Command("tir.print", tuple(values), attributes)
 
 
+def print_values(*items: object, sep: object = " ", end: object = "\n") -> Command:
+    spaced = [each for item in items for each in (read_text(sep, "`sep`"), item)][1:]
+    return _print(Text((*spaced, read_text(end, "`end`"))))
+
+
+def _fit_to_field(flags: str, letters: str, item: object) -> Value:
+    value, letter = to_scalar(item), letters[-1]
+    is_fit = letter in ("eEfgG" if "float" in value.dtype else "cdiouxX")
+    if value.lanes or "*" in flags or not is_fit:
+        fail(f"`{flags}{letters}` cannot print {describe(value)}")
+    if letter in "eEfgG":
+        return value
+    # An integer keeps all its bits, and the letter says whether they have a sign.
+    return convert(value, "u" * (letter not in "di") + f"int{max(bits_of(value.dtype), 32)}")
+
+
 def printf(template: object, *values: object) -> Command:
-    """Each value is printed by its own type, whatever its field says."""
-    pieces, waiting = _PRINTF_FIELD.split(read_text(template, "the format")), list(values)
-    if (count := sum(field != "%" for field in pieces[1::2])) != len(values):
+    first, *pieces = _PRINTF_FIELD.split(read_text(template, "the format"))
+    if (count := sum(letters != "%" for letters in pieces[1::3])) != len(values):
         fail(f"the format has {count} fields, but {len(values)} values follow it")
-    parts = [
-        each if not at % 2 or each == "%" else waiting.pop(0) for at, each in enumerate(pieces)
-    ]
-    return print_values(*parts, sep="", end="")
+    parts, formats, waiting = [first], [], iter(values)
+    for flags, letters, text in zip(*[iter(pieces)] * 3):
+        item = "%" if letters == "%" else next(waiting)
+        if isinstance(item, str) and letters in "%s" and "*" not in flags and len(flags) < 10:
+            parts += [f"{flags}s" % item, text]
+            continue
+        parts += [_fit_to_field(flags, letters, item), text]
+        formats.append(flags + letters[-1])
+    return _print(Text(tuple(parts)), formats)
 
 
 FOREIGN: dict[str, Callable[..., Any]] = {

@@ -5,12 +5,14 @@ import ctypes.util
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 from mlir import ir
 
 from tirbridge.ir.dtypes import bits_of, to_dtype
+from tirbridge.ir.printing import list_fields, printf_format
 from tirbridge.ir.structure import declared_access
 from tirbridge.runtime.arrays import numpy_type
 from tirbridge.simulate.arguments import to_numbers, write_back
@@ -18,6 +20,8 @@ from tirbridge.simulate.closures import Registers, Step, Steps, refuse
 from tirbridge.simulate.memory import View
 from tirbridge.simulate.scalars import narrower
 
+# A precision has up to three digits, and a float64 up to 309 before its point.
+_LONGEST_FIELD = 1320
 _C_TYPES: dict[str, Any] = {
     "f32": ctypes.c_float,
     "f64": ctypes.c_double,
@@ -27,19 +31,21 @@ _C_TYPES: dict[str, Any] = {
 
 def printer_of(op: ir.OpView) -> Callable[..., None]:
     """Takes the numbers of a `tir.print`."""
-    texts, fields = [text.value for text in op.attributes["texts"]], []
+    template, fields = printf_format(op, "ll").encode(), list_fields(op)
     unsigned = list(op.attributes.get("unsigned_values") or ())
-    for at, value in enumerate(op.operands):
-        bits = bits_of(value.type)
-        if isinstance(value.type, ir.FloatType):
-            fields.append(f"{{:.{16 if bits == 64 else 7}g}}".format)
-        else:
-            mask = 2**bits - 1 if at in unsigned or bits == 1 else -1
-            fields.append(lambda number, mask=mask: str(number & mask))  # type: ignore[misc, arg-type]
+    widths = [bits_of(value.type) for value in op.operands]
+    room = len(template) + _LONGEST_FIELD * len(fields) + 1
+
+    def pass_number(at: int, number: Any) -> object:
+        if fields[at][-1] in "eEfgG":
+            return ctypes.c_double(number)
+        is_unsigned = at in unsigned or widths[at] == 1
+        return ctypes.c_int64(int(number) % 2 ** widths[at] if is_unsigned else int(number))
 
     def show(*numbers: Any) -> None:
-        parts = (spell(x) + text for spell, x, text in zip(fields, numbers, texts[1:]))
-        sys.stdout.write(texts[0] + "".join(parts))
+        text, passed = ctypes.create_string_buffer(room), starmap(pass_number, enumerate(numbers))
+        ctypes.CDLL(None).snprintf(text, ctypes.c_size_t(room), template, *passed)
+        sys.stdout.write(text.value.decode(errors="replace"))
 
     return show
 

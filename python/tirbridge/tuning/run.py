@@ -89,11 +89,16 @@ class Run:
     def best(self) -> Candidate:
         for trial in rank_winners(self.trials) if self.trials else self._inherited:
             if winner := self._space.restore(trial):
-                detail = self._describe(winner, trial)
-                verdict = Verdict(self.function.name, "the whole function", "tuning", True, detail)
-                winner.sch._verdicts.append(verdict)
-                return winner
+                return self._explain(winner, self._describe(winner, trial))
+        if self._own:
+            detail = f"nothing that was measured beat the first schedule of `{self._own.name}`"
+            return self._explain(self._rules, detail)
         return self._rules
+
+    def _explain(self, winner: Candidate, detail: str) -> Candidate:
+        verdict = Verdict(self.function.name, "the whole function", "tuning", True, detail)
+        winner.sch._verdicts.append(verdict)
+        return winner
 
     def _describe(self, winner: Candidate, trial: Trial) -> str:
         whose = "the rules" if trial.baseline == self._baseline else "an earlier release's rules"

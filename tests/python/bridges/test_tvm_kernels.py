@@ -169,7 +169,9 @@ def test_non_maximum_suppression_for_all_classes():
     )
     theirs = list(map(tvm.runtime.tensor, arrays))
     build_with_tvm(function)(*theirs)
-    tb.compile(tb.from_tvm(function))(*arrays)
+    # One of its parallel loops scatters by offsets that an earlier stage computed.
+    with pytest.warns(UserWarning, match="runs in order"):
+        tb.compile(tb.from_tvm(function))(*arrays)
     (count,) = theirs[-1].numpy()
     assert arrays[-1] == count > 6
     np.testing.assert_array_equal(arrays[2][:count], theirs[2].numpy()[:count])

@@ -48,10 +48,11 @@ def test_an_update_gives_numpys_result(name, dtype, target, tmp_path):
 
 @pytest.mark.parametrize(("loop", "target"), [("T.parallel", "cpu"), ("TX", "gpusim")])
 def test_a_counter_hands_out_each_slot_once(loop, target):
+    vouch = ', annotations={"independent": True}' * (target == "cpu")
     function = kernel(
         'X: T.Buffer(900), C: T.Buffer(1, "int32"), Y: T.Buffer(900)',
         f"""
-        for i in {loop}(900):
+        for i in {loop}(900{vouch}):
             if X[i] > 0:
                 Y[T.atomic_add(T.address_of(C[0]), 1)] = X[i]
         """,
@@ -190,3 +191,40 @@ def test_a_scatter_whose_order_matters_is_refused(update):
     with pytest.raises(tb.ScheduleError, match=r"Y\["):
         sch.parallel(sch.get_loops("Y")[0])
     assert "atomic" not in sch.func.script()
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("add", "int4"), ("max", "int4"), ("min", "uint4"), ("max", "float8_e4m3fn")],
+)
+@pytest.mark.parametrize(("loop", "target"), [("T.parallel", "cpu"), ("TX", "gpusim")])
+def test_an_update_of_a_narrow_type(name, dtype, loop, target, tmp_path):
+    function = kernel(
+        f'X: T.Buffer(24, "{dtype}"), N: T.Buffer(24, "int32"), Y: T.Buffer(7, "{dtype}")',
+        f"for t in {loop}(24):\n    T.atomic_{name}(Y[N[t]], X[t])",
+    )
+    wide = "int8" if "int" in dtype else "float32"
+    x, y = ((noise(n) * 5).astype(wide).astype(dtype) for n in (24, 7))
+    UPDATES[name].at(expected := y.astype(wide), LABELS[:24], x.astype(wide))
+    for *_, got in run_everywhere(function, x, LABELS[:24], y, targets=[target]):
+        assert_same(got.astype(wide), expected.astype(dtype).astype(wide))
+    if target == "gpusim":
+        assemble(tb.compile(function, "cuda"), tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["uint4", "float8_e5m2"])
+def test_a_bound_histogram_of_a_narrow_type(dtype, tmp_path):
+    parameters = f'N: T.Buffer(20, "int32"), Y: T.Buffer(7, "{dtype}")'
+    function = kernel(parameters, "for t in TX(20):\n    Y[N[t]] += 1")
+    for _, got in run_everywhere(function, LABELS[:20], np.zeros(7, dtype), targets=["gpusim"]):
+        assert_same(got.astype("int64"), np.bincount(LABELS[:20]))
+    assemble(tb.compile(function, "cuda"), tmp_path)
+
+
+def test_compare_and_swap_leaves_the_other_half_of_a_byte():
+    body = "for t in T.parallel(7):\n    Old[t] = T.atomic_cas(Y[t], -3, 5)"
+    function = kernel('Y: T.Buffer(7, "int4"), Old: T.Buffer(7, "int32")', body)
+    y = np.int8([-3, 0, 7, -3, -3, -3, -8])
+    for got, old in run_everywhere(function, y.astype("int4"), np.zeros(7, "int32")):
+        assert_same(got.astype("int8"), np.where(y == -3, 5, y))
+        assert_same(old, y)

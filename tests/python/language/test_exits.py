@@ -1,9 +1,11 @@
 import random
+import textwrap
 
 import numpy as np
 import pytest
 
 import tirbridge as tb
+from support.assembling import assemble
 from support.running import noise, run_everywhere, script
 from support.seeds import SEED
 from support.simt_programs import kernel
@@ -118,3 +120,38 @@ def test_a_search_cannot_be_made_parallel():
 def test_a_bad_exit_is_refused(body, message):
     with pytest.raises(tb.ScriptError, match=message):
         kernel(BUFFERS, body)
+
+
+HOST_LOOPS = {
+    "break": "for k in range(9):\n    {}\n    if k * k >= m:\n        break",
+    "return": "for k in range(9):\n    {}\n    if k >= m:\n        return\nY[0] = -1",
+    "while": "k = 1\nwhile k < m * 7:\n    {}\n    k *= 2\nY[1] = k",
+    "nested": "k = 0\nfor j in range(5):\n    if j % 2 == 0:\n        k += m\n    {}",
+}
+
+
+@pytest.mark.parametrize("name", HOST_LOOPS)
+def test_scalars_steer_a_loop_around_kernels(name, tmp_path):
+    body = HOST_LOOPS[name].format("for t in TX(8): Y[t] += k + t")
+    function = kernel('Y: T.Buffer(8, "int32"), m: T.int32', body)
+    for m in (0, 3, 100):
+        names = {"TX": range}
+        exec("def f(Y, m):\n" + textwrap.indent(body, "    "), names)
+        names["f"](expected := np.zeros(8, "int32"), m)
+        for got, _ in run_everywhere(function, expected * 0, m, targets=["gpusim"]):
+            np.testing.assert_array_equal(got, expected)
+    assemble(tb.compile(function, "cuda"), tmp_path)
+
+
+def test_a_buffer_cannot_steer_a_loop_around_kernels():
+    body = "for k in range(9):\n    for t in TX(9): Y[0, t] += 1\n    if Y[0, 0] > 3: break"
+    with pytest.raises(tb.CompileError, match="runs on the host"):
+        tb.compile(kernel(BUFFERS, body), "cuda")
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_gpu_thread_leaves_an_endless_loop():
+    body = "for i in range(10**15):\n    if X[0, i] > 2.5:\n        break\n    Y[0, i] = 1"
+    x = np.arange(54, dtype="float32").reshape(6, 9)
+    tb.compile(script(BUFFERS, body), "gpusim")(x, y := x * 0)
+    np.testing.assert_array_equal(y, x < 2.5)

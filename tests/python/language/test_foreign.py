@@ -126,9 +126,27 @@ def test_print(capfd, tmp_path):
             T.cuda.printf("%d%% %5.2f\\n", -t, T.float64(0.1))
         """
     function, x = kernel(BUFFERS, body), np.full((4, 8), 0.1, "float32")
-    lines = ["X[0] = 0.1, 100% {é} 200 0", "0% 0.1", "X[1] = 0.1, 100% {é} 201 1", "-1% 0.1"]
+    lines = ["X[0] = 0.1, 100% {é} 200 0", "0%  0.10", "X[1] = 0.1, 100% {é} 201 1", "-1%  0.10"]
     for _ in run_everywhere(function, x, x, targets=["cpu", "gpusim"]):
         assert sorted(capfd.readouterr().out.splitlines()) == sorted(lines)
     compiled = tb.compile(function, "cuda")
     assert "vprintf" in compiled.source("ptx")
     assemble(compiled, tmp_path)
+
+
+def test_printf_follows_its_fields(capfd, tmp_path):
+    line = '"%x|%+05d|%u|%c|%-4s|%.1e|%lld\\n", N[0], N[0], N[0], 65, "é", X[0], T.int64(2**40)'
+    function = kernel(
+        'N: T.Buffer(1, "int32"), X: T.Buffer(1)', f"for t in TX(1):\n    T.cuda.printf({line})"
+    )
+    for _ in run_everywhere(
+        function, np.int32([-2]), np.float32([1260]), targets=["cpu", "gpusim"]
+    ):
+        assert capfd.readouterr().out == "fffffffe|-0002|4294967294|A|é   |1.3e+03|1099511627776\n"
+    assemble(tb.compile(function, "cuda"), tmp_path)
+
+
+@pytest.mark.parametrize("field", ["%d", "%s", "%n", "%*f", "%99999f"])
+def test_a_field_must_fit_its_value(field):
+    with pytest.raises(tb.ScriptError, match="cannot print"):
+        script(BUFFERS, f'T.cuda.printf("{field}", X[0, 0])')

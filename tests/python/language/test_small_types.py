@@ -1,3 +1,4 @@
+import pickle
 import re
 
 import ml_dtypes
@@ -169,5 +170,23 @@ def test_unpacked_nibbles_are_never_read_as_packed():
     x, y = np.uint8([1, 2, 3, 4]), np.zeros(1, "int32")
     compiled(torch.from_numpy(x).view(torch.uint4), y)
     assert y[0] == 410
-    with pytest.raises(TypeError, match="cannot be a constant"):
-        compiled.with_constants(X=x.view("uint4"))
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpusim"])
+def test_nibbles_can_be_constants(target, tmp_path):
+    buffers = 'X: T.Buffer((3, "n"), "int4"), Y: T.Buffer((3, "n"), "int32")'
+    compiled = tb.compile(script(buffers, "for i, j in T.grid(3, n): Y[i, j] = X[i, j]"), target)
+    x = (np.arange(18).reshape(3, 6) * 5 % 16 - 8).astype("int8")
+    packed = x.view("uint8")[:, ::2] & 15 | x.view("uint8")[:, 1::2] << 4
+    for given, expected in [
+        (x.astype("int4"), x),
+        (packed, x),
+        (x.astype("int4")[:, :5], x[:, :5]),
+    ]:
+        kernels = [bound := compiled.with_constants(X=given), pickle.loads(pickle.dumps(bound))]
+        if target == "cpu":
+            bound.export(tmp_path / "nibbles.so")
+            kernels.append(tb.load(tmp_path / "nibbles.so"))
+        for each in kernels:
+            each(y := np.zeros(expected.shape, "int32"))
+            np.testing.assert_array_equal(y, expected)

@@ -1,5 +1,6 @@
 #include "Transforms/Gpu/Reductions/AllReduce.h"
 #include "Transforms/Common/Constants.h"
+#include "Transforms/Common/IndexBuilder.h"
 #include "Transforms/Gpu/Limits.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
@@ -64,27 +65,12 @@ Value moveInWords(OpBuilder &builder, Location loc, Value value,
 
 namespace {
 
-/// Index arithmetic that folds, so that one formula serves constant and
-/// symbolic numbers of threads.
-class IndexBuilder {
+/// Arithmetic on the indices of threads.
+class ThreadIndexBuilder : public IndexBuilder {
 public:
-  IndexBuilder(OpBuilder &builder, Location loc) : builder(builder), loc(loc) {}
+  using IndexBuilder::IndexBuilder;
 
 protected:
-  Value number(int64_t value) {
-    return arith::ConstantIndexOp::create(builder, loc, value);
-  }
-  template <typename Op>
-  Value fold(Value lhs, Value rhs) {
-    return builder.createOrFold<Op>(loc, lhs, rhs);
-  }
-  Value add(Value lhs, Value rhs) { return fold<arith::AddIOp>(lhs, rhs); }
-  Value sub(Value lhs, Value rhs) { return fold<arith::SubIOp>(lhs, rhs); }
-  Value mul(Value lhs, Value rhs) { return fold<arith::MulIOp>(lhs, rhs); }
-  Value min(Value lhs, Value rhs) { return fold<arith::MinSIOp>(lhs, rhs); }
-  Value less(Value lhs, Value rhs) {
-    return builder.createOrFold<arith::CmpIOp>(loc, Predicate::slt, lhs, rhs);
-  }
   Value warpOf(Value thread) {
     return fold<FloorDivOp>(thread, number(kWarpSize));
   }
@@ -101,17 +87,15 @@ protected:
     return {add(mul(high.index, low.count), low.index),
             mul(high.count, low.count)};
   }
-
-  OpBuilder &builder;
-  Location loc;
 };
 
 /// The threads of a block, and the lanes of this thread's warp.
-class ThreadBlock : public IndexBuilder {
+class ThreadBlock : public ThreadIndexBuilder {
 public:
   /// Moves the builder into a loop of each tag that it is not yet inside, since
   /// a store outside one would run on a single thread.
-  ThreadBlock(OpBuilder &builder, Location loc) : IndexBuilder(builder, loc) {
+  ThreadBlock(OpBuilder &builder, Location loc)
+      : ThreadIndexBuilder(builder, loc) {
     Operation *place = builder.getInsertionBlock()->getParentOp();
     kernel = NestLoop(getKernel(place));
     std::array<NestLoop, 3> loops;

@@ -11,7 +11,7 @@ from mlir import ir
 from tirbridge.ir.attributes import fill_in
 from tirbridge.ir.ops import Role
 from tirbridge.ir.signature import signature_of, strided_layout
-from tirbridge.ir.structure import body_of, name_of, role_of
+from tirbridge.ir.structure import body_of, is_argument, is_buffer, name_of, owner_of, role_of
 from tirbridge.runtime.calls import Signature
 from tirbridge.simulate.arguments import span_of
 from tirbridge.simulate.closures import Registers, Step, refuse
@@ -26,6 +26,14 @@ from tirbridge.simulate.memory import View
 _CALL: ContextVar[CallState] = ContextVar("call")
 
 
+def _values_of(op: ir.OpView) -> list[ir.Value]:
+    return [*op.operands, *op.results]
+
+
+def _is_host_variable(buffer: ir.Value) -> bool:
+    return not is_argument(buffer) and "tir.host" in owner_of(buffer).attributes
+
+
 class _Host(Program):
     _runner = "simulator"
 
@@ -36,10 +44,13 @@ class _Host(Program):
     def _touch(self, op: ir.OpView) -> NoReturn:
         refuse(op, f"this `{name_of(op)}` runs on the host, which cannot reach device memory")
 
-    _tir_alloc = _memref_alloc = _memref_alloca = _memref_reshape = _touch
+    _tir_alloc = _memref_alloc = _memref_reshape = _touch
 
     def _step(self, op: ir.OpView) -> Step | None:
-        return self._touch(op) if role_of(op) is Role.ACCESS else super()._step(op)
+        needs_memory = role_of(op) is Role.ACCESS or name_of(op) == "memref.alloca"
+        if needs_memory and not all(map(_is_host_variable, filter(is_buffer, _values_of(op)))):
+            self._touch(op)
+        return super()._step(op)
 
     def _memref_view(self, op: ir.OpView) -> Step:
         return self._general(op, lambda _, *operands: (retype(op, *operands),))

@@ -148,7 +148,7 @@ def _is_nan(x: Node) -> Node:
 
 
 def _widened(x: Node) -> Node:
-    return cast(x, "float32") if element_of(x) in ("float16", "bfloat16") else x
+    return cast(x, "float32") if element_of(x).startswith(("float16", "bfloat", "float8")) else x
 
 
 def _may_be_nan(x: Node) -> bool:

@@ -12,6 +12,7 @@ from tirbridge.bridges.tvm.exporter.arithmetic import Node, cast, type_of
 from tirbridge.bridges.tvm.exporter.expressions import ExprExporter, dtype_for, index, refuse
 from tirbridge.ir.attributes import case_of
 from tirbridge.ir.dtypes import range_of
+from tirbridge.ir.printing import list_fields, printf_format
 from tirbridge.ir.structure import ancestors, declared_access, is_view, name_of, owner_of
 
 _SHUFFLES = {"idx": "", "up": "_up", "down": "_down", "xor": "_xor"}
@@ -58,18 +59,13 @@ def _call(op: ir.OpView, expressions: ExprExporter) -> Node:
 
 
 def _print(op: ir.OpView, expressions: ExprExporter) -> Node:
-    first, *texts = (text.value.replace("%", "%%") for text in op.attributes["texts"])
     unsigned, values = list(op.attributes.get("unsigned_values") or ()), []
-    for at, (value, text) in enumerate(zip(op.operands, texts)):
-        is_float = isinstance(value.type, ir.FloatType)
-        field = "%llu" if at in unsigned else "%lld"
-        first += ("%.16g" if str(value.type) == "f64" else "%.7g") if is_float else field
-        first += text
-        number = expressions.get(value, at in unsigned)
-        values.append(cast(number, "float64" if is_float else "int64"))
+    for at, (value, field) in enumerate(zip(op.operands, list_fields(op))):
+        dtype = "int32" if field[-1] == "c" else "float64" if field[-1] in "eEfgG" else "int64"
+        values.append(cast(expressions.get(value, at in unsigned), dtype))
     if not any("thread" in each.attributes for each in ancestors(op)):
         refuse(op, "printing on a CPU")
-    return T.cuda.printf(first, *values)
+    return T.cuda.printf(printf_format(op, "ll"), *values)
 
 
 def export_effect(op: ir.OpView, expressions: ExprExporter) -> Node:
