@@ -7,8 +7,8 @@ from mlir import ir
 
 from tirbridge.analysis.expr import ZERO, Expr, lift
 from tirbridge.analysis.polynomials import multiplied_out
+from tirbridge.analysis.terms import ONE, ScalarTerm, index
 from tirbridge.graph import sizes
-from tirbridge.graph.terms import ONE, ScalarTerm, index
 from tirbridge.ir.attributes import read_affine_map
 
 _ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr]] = {

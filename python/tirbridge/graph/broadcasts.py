@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from tirbridge.analysis.terms import Element, Storage, read
 from tirbridge.graph.loops import is_one_to_one, variables, with_loops
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, Write, loops_in
-from tirbridge.graph.terms import Element, Storage, read
 
 
 def _split(node: Node) -> list[Node]:

@@ -6,12 +6,12 @@ from mlir import ir
 
 from tirbridge.analysis.expr import ZERO, Expr
 from tirbridge.analysis.polynomials import multiplied_out
+from tirbridge.analysis.terms import ONE, ScalarTerm, Shape, Storage, Tensor, access
 from tirbridge.errors import ScriptError
 from tirbridge.graph.loops import variables, with_loops
 from tirbridge.graph.nodes import Dataflow, Node, Write, loops_in
 from tirbridge.graph.scalars import read_element
 from tirbridge.graph.sizes import SizeEquations, is_natural, is_size, larger
-from tirbridge.graph.terms import ONE, ScalarTerm, Shape, Storage, Tensor, access
 from tirbridge.ir.locations import find_place, point_at
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from tirbridge.analysis.expr import Expr
+from tirbridge.analysis.terms import Element, Shape, Storage
 from tirbridge.graph.fusion import Group
 from tirbridge.graph.loops import (
     in_store_order,
@@ -19,7 +20,6 @@ from tirbridge.graph.loops import (
 )
 from tirbridge.graph.nodes import Node
 from tirbridge.graph.sizes import product
-from tirbridge.graph.terms import Element, Shape, Storage
 
 _MOST_ROUNDS = 8
 

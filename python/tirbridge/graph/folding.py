@@ -1,7 +1,7 @@
 """Splits off what is the same in every call, so that it is computed once."""
 
+from tirbridge.analysis.terms import Storage, Tensor
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, estimate
-from tirbridge.graph.terms import Storage, Tensor
 
 # A constant may always have this many elements. A larger one must not outgrow its sources.
 _SMALL = 1 << 16

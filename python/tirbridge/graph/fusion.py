@@ -1,8 +1,8 @@
 """Decides which nodes share a kernel."""
 
+from tirbridge.analysis.terms import Storage
 from tirbridge.graph.loops import is_one_to_one
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, estimate
-from tirbridge.graph.terms import Storage
 
 Group = list[Node]
 """In order. Only the last node's results are read outside it."""

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tirbridge.analysis.expr import ZERO, lift
+from tirbridge.analysis.terms import ONE, Element, ScalarTerm
 from tirbridge.graph.arithmetic import inside_tests
 from tirbridge.graph.builder import counters
 from tirbridge.graph.loops import is_one_to_one, with_loops
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, Write
-from tirbridge.graph.terms import ONE, Element, ScalarTerm
 
 Margins = list[tuple[int, int]]
 """What is added before and after each dimension."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from tirbridge.analysis.terms import Element, ScalarTerm, Storage, read, rewrite, walk
 from tirbridge.graph.loops import (
     count_divisions,
     is_one_to_one,
@@ -11,7 +12,6 @@ from tirbridge.graph.loops import (
     tidy,
 )
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, Write, estimate
-from tirbridge.graph.terms import Element, ScalarTerm, Storage, read, rewrite, walk
 
 # Past this many terms, one formula takes longer to analyse and compile than it saves.
 _LARGEST = 160

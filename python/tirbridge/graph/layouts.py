@@ -11,10 +11,10 @@ from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from tirbridge.analysis.expr import Expr
+from tirbridge.analysis.terms import Element, Shape, Storage
 from tirbridge.graph.loops import count_divisions, refine, reindex, split_for
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, estimate, loops_in
 from tirbridge.graph.sizes import product
-from tirbridge.graph.terms import Element, Shape, Storage
 from tirbridge.target.target import Target
 
 T = TypeVar("T")

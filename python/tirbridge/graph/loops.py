@@ -13,9 +13,9 @@ from tirbridge.analysis.polynomials import (
     divide_evenly,
     multiplied_out,
 )
+from tirbridge.analysis.terms import ONE, Element, Shape, Tensor, access, loop
 from tirbridge.graph.nodes import Node, estimate, loops_in
 from tirbridge.graph.sizes import is_size, product
-from tirbridge.graph.terms import ONE, Element, Shape, Tensor, access, loop
 
 _MOST_SPLITS = 8
 

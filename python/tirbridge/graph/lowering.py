@@ -5,6 +5,7 @@ from collections.abc import Collection
 from mlir import ir
 
 from tirbridge.analysis.expr import Atom, Expr
+from tirbridge.analysis.terms import Storage, Tensor
 from tirbridge.compiler.signatures import to_size
 from tirbridge.graph.broadcasts import separate_broadcasts
 from tirbridge.graph.coalescing import coalesce
@@ -18,7 +19,6 @@ from tirbridge.graph.outlined import KernelSource, Outlined
 from tirbridge.graph.outlining import OutlinedGroup, outline
 from tirbridge.graph.reader import read_graph
 from tirbridge.graph.storage import find_overwritable, renamed, separate_results, update_in_place
-from tirbridge.graph.terms import Storage, Tensor
 from tirbridge.ir.dtypes import MODEL_DTYPES
 from tirbridge.runtime.programs import (
     KernelCall,

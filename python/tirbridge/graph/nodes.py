@@ -9,8 +9,17 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from tirbridge.analysis.expr import Atom, Expr
+from tirbridge.analysis.terms import (
+    Element,
+    ScalarTerm,
+    Shape,
+    Storage,
+    Tensor,
+    read,
+    rewrite,
+    walk,
+)
 from tirbridge.graph.arithmetic import fold
-from tirbridge.graph.terms import Element, ScalarTerm, Shape, Storage, Tensor, read, rewrite, walk
 
 # What a symbolic size counts as, where work is compared.
 _TYPICAL_SIZE = 64

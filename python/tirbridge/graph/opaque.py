@@ -5,12 +5,12 @@ from mlir.dialects import arith, func, tensor
 
 from tirbridge.analysis.expr import Atom, Expr
 from tirbridge.analysis.reader import Reader
+from tirbridge.analysis.terms import Tensor, as_expr
 from tirbridge.errors import ScriptError
 from tirbridge.graph.builder import DataflowBuilder
 from tirbridge.graph.nodes import Opaque
 from tirbridge.graph.scalars import ScalarReader, read_element
 from tirbridge.graph.sizes import is_size
-from tirbridge.graph.terms import Tensor, as_expr
 from tirbridge.ir.context import apply_passes
 from tirbridge.ir.structure import body_of, is_argument, name_of, ops_in, owner_of
 

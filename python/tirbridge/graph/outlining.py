@@ -7,12 +7,12 @@ from itertools import count
 from typing import NamedTuple, cast
 
 from tirbridge.analysis.expr import Atom, Expr
+from tirbridge.analysis.terms import Element, ScalarTerm, Storage, Tensor, loop, walk
 from tirbridge.graph.arithmetic import wrapped
 from tirbridge.graph.fusion import Group
 from tirbridge.graph.nodes import Node
 from tirbridge.graph.outlined import KernelSource
 from tirbridge.graph.symbols import KernelSymbols
-from tirbridge.graph.terms import Element, ScalarTerm, Storage, Tensor, loop, walk
 
 _OPS = {
     "add": "arith.addi",

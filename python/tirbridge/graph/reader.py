@@ -8,15 +8,26 @@ from mlir import ir
 from mlir.dialects import linalg
 
 from tirbridge.analysis.expr import ZERO, Expr, lift
+from tirbridge.analysis.terms import (
+    ONE,
+    NoFormulaError,
+    ScalarTerm,
+    Shape,
+    Storage,
+    Tensor,
+    access,
+    index,
+    read,
+    zero,
+)
 from tirbridge.errors import ScriptError
 from tirbridge.graph.arithmetic import EQUAL, comparison, inside_tests
 from tirbridge.graph.builder import DataflowBuilder
 from tirbridge.graph.nodes import Dataflow
 from tirbridge.graph.opaque import read_opaque
-from tirbridge.graph.scalars import NoFormulaError, ScalarReader
+from tirbridge.graph.scalars import ScalarReader
 from tirbridge.graph.sizes import SizeEquations, is_size, product, symbol
 from tirbridge.graph.structured import StructuredReader
-from tirbridge.graph.terms import ONE, ScalarTerm, Shape, Storage, Tensor, access, index, read, zero
 from tirbridge.ir.attributes import fill_in, groups_of, segments_of, window_of
 from tirbridge.ir.constants import read_elements
 from tirbridge.ir.context import apply_passes, copy_module

@@ -5,17 +5,20 @@ from functools import reduce
 from mlir import ir
 
 from tirbridge.analysis.expr import ZERO, Expr, lift
+from tirbridge.analysis.terms import (
+    NoFormulaError,
+    ScalarTerm,
+    Tensor,
+    access,
+    as_expr,
+    index,
+    read,
+    spell_attributes,
+    zero,
+)
 from tirbridge.graph import sizes
 from tirbridge.graph.arithmetic import SIZE_TYPES, evaluate_map, fold
-from tirbridge.graph.terms import ScalarTerm, Tensor, access, as_expr, index, read, zero
 from tirbridge.ir.structure import is_argument, name_of, owner_of
-
-
-class NoFormulaError(Exception):
-    """An op is more than a formula for each element."""
-
-
-_NO_FLAGS = "#arith.fastmath<none>", "#arith.overflow<none>"
 
 
 def read_element(tensor: Tensor, indices: list[Expr]) -> ScalarTerm:
@@ -75,10 +78,8 @@ class ScalarReader:
             raise NoFormulaError
         if name == "arith.constant" and kind in (*SIZE_TYPES, "i1"):
             return [index(lift(int(op.attributes["value"].value)), kind)]
-        texts = ((key, str(op.attributes[key])) for key in op.attributes if "." not in key)
-        attributes = ", ".join(f"{key} = {text}" for key, text in texts if text not in _NO_FLAGS)
         terms = tuple(self.terms[each] for each in operands)
-        return [fold(ScalarTerm(name, kind, terms, attributes), is_outside=loops is None)]
+        return [fold(ScalarTerm(name, kind, terms, spell_attributes(op)), is_outside=loops is None)]
 
     def expr(self, value: ir.Value) -> Expr:
         return as_expr(self.terms[value])

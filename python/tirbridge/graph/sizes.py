@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tirbridge.analysis.expr import ZERO, Atom, Expr, lift, lower_bound, maximum, minimum
 from tirbridge.analysis.polynomials import divide, multiplied_out
-from tirbridge.graph.terms import ONE
+from tirbridge.analysis.terms import ONE
 from tirbridge.ir.constants import unused_name
 
 # Producers write "to the end" as the greatest integer. No size comes near this.

@@ -1,10 +1,10 @@
 """Decides which tensors may share memory, and which results need their own."""
 
 from tirbridge.analysis.expr import ZERO
+from tirbridge.analysis.terms import Element, Storage, Tensor, access, read
 from tirbridge.graph.builder import counters
 from tirbridge.graph.loops import is_one_to_one, with_loops
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, Write
-from tirbridge.graph.terms import Element, Storage, Tensor, access, read
 
 
 def separate_results(flow: Dataflow) -> None:

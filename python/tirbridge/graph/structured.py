@@ -6,13 +6,9 @@ from mlir import ir
 from mlir.dialects import linalg
 
 from tirbridge.analysis.expr import ZERO, Expr
-from tirbridge.graph.arithmetic import evaluate_map
-from tirbridge.graph.builder import DataflowBuilder, counters
-from tirbridge.graph.loops import position_of, variables
-from tirbridge.graph.nodes import Write
-from tirbridge.graph.scalars import NoFormulaError, ScalarReader
-from tirbridge.graph.terms import (
+from tirbridge.analysis.terms import (
     ONE,
+    NoFormulaError,
     ScalarTerm,
     Shape,
     Tensor,
@@ -22,6 +18,11 @@ from tirbridge.graph.terms import (
     walk,
     zero,
 )
+from tirbridge.graph.arithmetic import evaluate_map
+from tirbridge.graph.builder import DataflowBuilder, counters
+from tirbridge.graph.loops import position_of, variables
+from tirbridge.graph.nodes import Write
+from tirbridge.graph.scalars import ScalarReader
 
 
 class StructuredReader:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tirbridge.analysis.expr import Atom, Expr
+from tirbridge.analysis.terms import Shape
 from tirbridge.graph.sizes import symbol
-from tirbridge.graph.terms import Shape
 
 
 class KernelSymbols:

@@ -25,6 +25,7 @@ from tirbridge.schedule.primitives import (
     padding,
     placement,
     queries,
+    reduction_fusion,
     reductions,
     signs,
     staging,
@@ -120,6 +121,8 @@ class Primitives(ABC):
 
     decompose_reduction = _method(reductions.decompose_reduction)
     rfactor = _method(reductions.rfactor)
+    fuse_reductions = _method(reduction_fusion.fuse_reductions)
+    rfactor_reductions = _method(reduction_fusion.rfactor_reductions)
     shift_operand = _method(signs.shift_operand)
 
     set_scope = _method(storage.set_scope)

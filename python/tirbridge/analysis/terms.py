@@ -1,4 +1,4 @@
-"""The formula of one element of a tensor, as a graph of scalar operations."""
+"""The formula of one element of a tensor or a buffer, as a graph of scalar operations."""
 
 from __future__ import annotations
 
@@ -8,10 +8,16 @@ from functools import cache
 from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
+from mlir import ir
+
 from tirbridge.analysis.expr import ZERO, Atom, Expr, lift
 
 Shape = tuple[Expr, ...]
 ONE = lift(1)
+
+
+class NoFormulaError(Exception):
+    """An op is more than a formula for each element. A message starts with "it" or "its"."""
 
 
 @dataclass(eq=False)
@@ -64,7 +70,8 @@ class ScalarTerm:
     - `if`, which evaluates its first operand and then only one of the other two;
     - `checked`, which fails with the message `detail` unless its first operand holds, and then
       evaluates its second;
-    - `accumulator`, the value so far of the node's result with the number `detail`.
+    - `accumulator`, the value so far of the node's result with the number `detail`;
+    - `value`, which a block takes from outside its nest.
 
     The `detail` of an MLIR op is the text of its attributes.
     """
@@ -101,6 +108,15 @@ class ScalarTerm:
 
 
 _TERMS: WeakValueDictionary[Hashable, ScalarTerm] = WeakValueDictionary()
+
+
+_NO_FLAGS = "#arith.fastmath<none>", "#arith.overflow<none>"
+
+
+def spell_attributes(op: ir.OpView) -> str:
+    """The `detail` of the term for an op."""
+    texts = ((key, str(op.attributes[key])) for key in op.attributes if "." not in key)
+    return ", ".join(f"{key} = {text}" for key, text in texts if text not in _NO_FLAGS)
 
 
 def read(element: Element) -> ScalarTerm:
@@ -148,7 +164,8 @@ def rewrite(
 
     def change(expr: Expr) -> Expr:
         expr = on_expr(expr)
-        data = {a: as_expr(new[cast(ScalarTerm, a.key)]) for a in expr.atoms if a.kind == "data"}
+        known = (atom for atom in expr.atoms if atom.kind == "data" and atom.key in new)
+        data = {atom: as_expr(new[cast(ScalarTerm, atom.key)]) for atom in known}
         return expr.replace(data.get) if data else expr
 
     for term in walk(roots):
