@@ -158,6 +158,7 @@ static void lowerLoops(OpPassManager &passes, unsigned vectorBits,
   simplify(passes);
   passes.addPass(createTransposeGathersPass());
   passes.addPass(createShuffleAccessesPass());
+  passes.addPass(createTransposeSumsPass());
 
   passes.addPass(createLowerLoopsPass());
   passes.addPass(createPromoteAccumulatorsPass());

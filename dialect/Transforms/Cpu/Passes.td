@@ -57,6 +57,15 @@ def SpecializeTilesPass : TirPass<"tir-specialize-tiles"> {
            "How many ops, counted after unrolling, the copies of one tile may have">];
 }
 
+def TransposeSumsPass : TirPass<"tir-transpose-sums"> {
+  let summary = "Add up the lanes of several vectors at once";
+  let details = [{
+    A tile of dot products ends with one short loop for each result, which adds
+    its partial sums and may be reassociated. Consecutive loops of that kind
+    share one tree of shuffles, which takes three instructions for each result.
+  }];
+}
+
 def PrefetchPass : TirPass<"tir-prefetch"> {
   let summary = "Ask early for memory that hardware would fetch too late";
   let details = [{

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kLineBytes = 64;
 /// A core has about this many misses in flight.
-constexpr size_t kMostLines = 16;
+constexpr size_t kMostLines = 32;
 /// Hardware prefetchers stop at the end of a page, so with steps this long
 /// they see too few accesses to find the pattern.
 constexpr int64_t kLeastStrideBytes = 1024;
@@ -260,10 +260,11 @@ struct FetchNextRows : OpRewritePattern<scf::ForOp> {
       // The rows must all but fill the tile, or most of the fetches are waste.
       if (sweeps.size() < 2 || tile < read || tile > read + read / 4 ||
           next.getBytes(tile) > kMostRowBytes ||
-          next.getBytes(next.stride * trips) < kLeastStrideBytes)
+          next.getBytes(tile) < kLeastStrideBytes)
         continue;
       next.width = tile / trips;
-      next.index = next.index + tile + step * (next.width - next.stride);
+      next.index = next.index + std::max(tile, kLeadBytes / next.getBytes(1)) +
+                   step * (next.width - next.stride);
       wanted.push_back(next);
     }
     return fetchIn(rewriter, analysis, loop, wanted);
@@ -432,7 +433,7 @@ struct FetchStream : OpRewritePattern<scf::ForOp> {
                                 PatternRewriter &rewriter) const override {
     IndexAnalysis analysis;
     std::optional<Sweep> sweep = findWeights(analysis, loop);
-    if (!sweep || loop.getNumResults() < 8)
+    if (!sweep || loop.getNumResults() < 2)
       return rewriter.notifyMatchFailure(loop, "no tile that reads weights");
     for (Operation *up = loop->getParentOp(); up; up = up->getParentOp())
       if (isa<scf::ForOp, scf::ParallelOp>(up) &&

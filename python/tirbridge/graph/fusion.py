@@ -72,7 +72,8 @@ class Fuser:
         reuse = max(chain[0].depth, estimate(last.extents) // between)
         has_rows = any(node.reduces for node in chain[1:]) and between <= estimate(last.extents)
         feeds = any(not set(each.outputs).isdisjoint(last.inputs) for each in chain)
-        return chain if has_rows and feeds and reuse <= _MOST_REUSE else []
+        has_maximum = any(n.stores[0].value.op == "arith.maximumf" for n in chain if n.reduces)
+        return chain if has_rows and feeds and (has_maximum or reuse <= _MOST_REUSE) else []
 
     def _may_join(self, node: Node, group: Group, users: list[Node]) -> bool:
         if not any(each.is_contraction for each in group):

@@ -115,7 +115,7 @@ class TileLoop:
 
     def _over_tiles(self, block: FormulaBlock, kind: str) -> FormulaBlock:
         """`block`, in a loop of its own over the parts."""
-        loop = OwnLoop(new_atom("part"), self._count, self._tile.name[1:] or "part")
+        loop = OwnLoop(new_atom("part"), self._count, "part")
         axis = BlockAxis(self._tile, kind, ZERO, self._count, loop.counter.expr)
         return replace(block, loops=(*block.loops, loop), axes=(*block.axes, axis))
 

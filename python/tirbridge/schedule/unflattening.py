@@ -62,6 +62,9 @@ class SplitBlock:
         for indices in self.subscripts.values():
             moving = [index for index in indices if index.terms]
             for outer, inner in pairwise(moving):
+                # A page table is no reshape.
+                if any(atom.kind == "load" for atom in outer.atoms):
+                    continue
                 for number, radix in (a.operands for a in inner.atoms if a.kind == "mod"):
                     if (number // radix).atom in outer.atoms and self.can_split(number.atom, radix):
                         return number.atom, radix

@@ -2,21 +2,21 @@
 
 A task takes a few vectors of queries, one in each lane, and holds their scores key by key. So the
 keys and the values are read where they lie, and no row is ever reduced across lanes. One plan then
-suits every length.
+suits every length. Many keys go by a tile at a time, with an online softmax.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import pairwise
 
 from tirbridge.auto.axes import output_axis
+from tirbridge.auto.chains import Chain, find_chain, is_product
 from tirbridge.auto.cpu.copies import finish_copy
 from tirbridge.auto.cpu.elementwise import schedule_elementwise
 from tirbridge.auto.cpu.machine import Machine, has_work_to_share
 from tirbridge.auto.cpu.reductions import find_intrinsic
-from tirbridge.auto.groups import FusionGroup, find_epilogue, find_groups
 from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, apply_first, attempt, rule
+from tirbridge.errors import ScheduleError
 from tirbridge.schedule.computation import Nest, Use
 from tirbridge.schedule.handles import Block, Loop
 
@@ -24,54 +24,11 @@ LEAST_QUERIES = 4
 """With fewer, as in decoding, most lanes would idle."""
 _MOST_VECTORS, _MOST_ROWS = 4, 12
 # A symbolic edge gets a copy of the tile for each of its sizes.
-_SYMBOLIC_VECTORS, _MOST_SYMBOLIC_ROWS = 2, 6
+_MOST_SYMBOLIC_ROWS = 6
+# The scores of a tile stay in the first-level cache. This divides into rows for any register file.
+_KEYS = 96
 # The scores of so many keys stay in the first-level cache for all the features of the values.
 _DEPTH = 64
-# An epilogue with more instructions than this is not worth a copy for each row of a tile.
-_LIGHT = 12
-
-Copy = tuple[Block, Use]
-
-
-class Chain(NamedTuple):
-    group: FusionGroup
-    query: int
-    """The axis of the last stage that both contractions use their other operand again for."""
-
-    @property
-    def stages(self) -> list[tuple[Nest, int]]:
-        """In the order of the program, each with its own axis of queries."""
-        return [(nest, axes[self.query]) for nest, axes in reversed(self.group.members)]
-
-
-def _descendants(nests: Sequence[Nest]) -> list[Nest]:
-    """The first stage and what depends on it, up to the next contraction and its epilogue."""
-    found, last = [nests[0]], None
-    for nest in nests[1:]:
-        if any(use.name == own.name for use in nest.inputs for n in found for own in n.outputs):
-            found.append(nest)
-            if last is None and nest.is_contraction:
-                last = find_epilogue(nest, tuple(nests)) or nest
-            if nest is last:
-                return found
-    return []
-
-
-def find_chain(nests: Sequence[Nest]) -> Chain | None:
-    """The chain that starts at the first of `nests`."""
-    own = _descendants(nests) if nests[0].is_contraction else []
-    groups = find_groups(own)
-    if len(groups) != 1 or len((group := groups[0]).members) < len(own):
-        return None
-    products = [(nest, axes) for nest, axes in group.members if nest.is_contraction]
-    if len(products) != 2 or sum(bool(nest.reduced) for nest in own) == 2:
-        return None
-    shared = [
-        at
-        for at in group.shared
-        if all(any(axes[at] not in use.axes for use in nest.inputs) for nest, axes in products)
-    ]
-    return Chain(group, max(shared, key=lambda at: group.root.axes[at].size)) if shared else None
 
 
 def _count_rows(machine: Machine, vectors: int, size: int | None) -> int:
@@ -93,15 +50,10 @@ def _count_vectors(machine: Machine, size: int, lanes: int) -> list[int]:
 
 
 def _count_queries(machine: Machine, chain: Chain) -> int:
-    """Those of a task, whose scores should stay in the cache."""
+    """Those of a task."""
     (first, axis), *_ = chain.stages
     queries, lanes = first.axes[axis], machine.lanes(first)
-    if not queries.is_constant:
-        return _SYMBOLIC_VECTORS * lanes
-    each = first.count(first.spatial) // chain.group.root.count(chain.group.shared)
-    room = machine.target.caches.l2 * 0.6 / (2 * each * first.outputs[0].width)
     options = [n * lanes for n in _count_vectors(machine, queries.size, lanes)]
-    options.sort(key=lambda n: max(n, room))
     return machine.choices.pick(f"{first.name} queries", options)
 
 
@@ -114,21 +66,32 @@ def _move_last(machine: Machine, block: Block, use: Use, axis: int) -> None:
         machine.sch.transform_layout(block, use.name, lambda *i: [i[at] for at in order])
 
 
-def _transpose_inputs(machine: Machine, nest: Nest, axis: int, inside: set[str]) -> list[Copy]:
-    """Copy what would be gathered along `axis`. Gives each copy with what it reads."""
+def _stage_inputs(machine: Machine, block: Block, task: Loop, inside: set[str]) -> list[Block]:
+    """Turn over what would be gathered along the queries, and widen a product's narrow factors."""
+    sch, nest = machine.sch, machine.read(block)
+    lane = output_axis(nest)
 
-    def transpose(use: Use) -> Copy:
-        copy = machine.sch.reindex(nest.block, use.name, subscript=use.subscript)
-        name = machine.sch.get(copy).writes[0]
-        own = next(each for each in machine.read(nest.block).inputs if each.name == name)
-        _move_last(machine, nest.block, own, axis)
-        return copy, use
+    def stage(use: Use, is_crossed: bool, is_narrow: bool) -> Block:
+        copy = sch.reindex(block, use.name, subscript=use.subscript)
+        if is_narrow:
+            plain, copy = copy, sch.cache_expression(block, [sch.get(copy).writes[0]])
+            sch.compute_inline(plain)
+        name = sch.get(copy).writes[0]
+        if lane is not None and (is_crossed or use.name in inside):
+            own = next(each for each in machine.read(block).inputs if each.name == name)
+            _move_last(machine, block, own, lane)
+        if use.name not in inside:
+            sch.compute_at(copy, task)
+        return copy
 
+    copies = []
     # From the last, so that the numbers of the subscripts stay as they are.
-    crossed = [
-        u for u in nest.inputs[::-1] if u.name not in inside and u.stride(axis) not in (0, 1)
-    ]
-    return [copy for use in crossed for copy in attempt(machine.sch, transpose, use)]
+    for use in nest.inputs[::-1]:
+        is_crossed = lane is not None and use.name not in inside and use.stride(lane) not in (0, 1)
+        is_narrow = is_product(nest) and use.width < nest.outputs[0].width
+        if is_crossed or is_narrow:
+            copies += attempt(sch, stage, use, is_crossed, is_narrow)
+    return copies
 
 
 def _split(machine: Machine, loop: Loop, size: int | None, step: int) -> list[list[Loop]]:
@@ -177,91 +140,97 @@ def _vectorize_queries(machine: Machine, block: Block) -> None:
         sch.decompose_reduction(block, nest.axes[nest.reduced[0]].loop)
 
 
-def _place_scores(machine: Machine, first: Nest, epilogue: Nest | None, task: Loop) -> None:
-    """An epilogue takes each tile of the scores from its registers."""
-    sch, nest = machine.sch, machine.read(epilogue.block) if epilogue else None
-    lane = output_axis(nest) if nest else None
-    if nest is None or lane is None or not nest.spatial[1:]:
-        if nest:
-            _vectorize_queries(machine, nest.block)
-        return sch.compute_at(first.block, task)
-    *others, key = (at for at in nest.spatial if at != lane)
-    vectors = math.ceil(nest.axes[lane].size / machine.lanes(first))
-    bands, rows = sch.split(
-        nest.axes[key].loop, [None, _count_rows(machine, vectors, _size(nest, key))]
-    )
-    sch.reorder(*nest.loops(others), bands, rows, nest.axes[lane].loop)
-    sch.compute_at(first.block, bands)
-    sch.vectorize(nest.axes[lane].loop)
-    if nest.weight <= _LIGHT:
-        sch.unroll(rows)
+def _share_pass(machine: Machine, stage: Nest, reduction: Nest) -> None:
+    """Reduce the results of an element-wise stage while they are in registers."""
+    sch, loops = machine.sch, []
+    for nest in map(machine.read, (stage.block, reduction.block)):
+        if (lane := output_axis(nest)) is None or len(nest.axes) < 2:
+            raise DeclinedError("its stages do not keep their queries in a loop")
+        order = sorted(range(len(nest.axes)), key=lambda at: (at == lane, nest.axes[at].size > 1))
+        sch.reorder(*nest.loops(order))
+        if nest.has_init:
+            sch.decompose_reduction(nest.block, nest.axes[order[0]].loop)
+        loops.append(nest.axes[lane].loop)
+    sch.vectorize(sch.merge(*loops))
 
 
 def _make_tasks(machine: Machine, chain: Chain, step: int) -> list[Loop]:
     """Returns the loops around a task."""
-    root, sch = chain.group.root, machine.sch
-    batches = [at for at in chain.group.shared if at != chain.query]
-    blocks, queries = sch.split(root.axes[chain.query].loop, [None, step])
-    outer = [*root.loops(batches), blocks]
+    root, query = chain.group.root, chain.query
+    assert query is not None
+    batches = [at for at in chain.group.shared if at != query]
     # Of the loops that threads share, only the first may be symbolic.
-    sizes = [_size(root, at) for at in batches]
-    if _size(root, chain.query) is None and None not in sizes:
-        is_enough = root.count(batches) >= machine.target.num_cores
-        outer = outer if is_enough else [blocks, *outer[:-1]]
-    rest = [at for at in range(len(root.axes)) if at not in chain.group.shared]
-    units = [at for at in rest if at in root.spatial and _size(root, at) == 1]
-    rest = [at for at in rest if at not in units]
-    sch.reorder(*root.loops(units), *outer, queries, *root.loops(rest))
-    return outer
+    is_late = _size(root, query) is not None or None in (_size(root, at) for at in batches)
+    is_late = is_late or machine.shares_evenly(root.count(batches))
+    order = [*batches, query] if is_late else [query, *batches]
+    return chain.share_loops(machine.sch, order, {query: step})
+
+
+def _count_keys(machine: Machine, chain: Chain) -> int:
+    """Those of a tile, or 0 if they are few enough to be taken at once."""
+    keys = chain.second.axes[chain.second.reduced[0]]
+    is_few = keys.is_constant and keys.size <= _KEYS * 4 // 3
+    options = [0 if is_few else _KEYS, _KEYS, _KEYS // 2, _KEYS * 2]
+    return machine.choices.pick(f"{chain.nests[0].name} keys", options)
+
+
+def _schedule_task(machine: Machine, chain: Chain, task: Loop, copies: list[Block]) -> None:
+    sch, products = machine.sch, (chain.nests[0].block, chain.second.block)
+    nests = list(map(machine.read, sch.get_child_blocks(task)))
+    for stage, after in pairwise(nests):
+        is_pair = not stage.reduced and stage.block not in copies and after.block not in products
+        if is_pair and after.reduced and after.outputs[0].shape and stage.count() == after.count():
+            attempt(sch, _share_pass, machine, stage, after)
+    for nest in map(machine.read, sch.get_child_blocks(task)):
+        if nest.block in copies:
+            finish_copy(machine, nest.block)
+        elif nest.block == chain.group.root.block:
+            apply_first(machine, [schedule_elementwise], Subject(replace(nest, is_nested=True)))
+        elif nest.block in products:
+            _tile_product(machine, nest.block)
+        elif nest.is_plain and nest.outputs[0].shape:
+            _vectorize_queries(machine, nest.block)
 
 
 @rule("attention")
 def schedule_attention(machine: Machine, subject: Subject) -> Outcome:
     sch, chain = machine.sch, find_chain([subject.nest, *subject.others])
     assert chain is not None
+    if chain.query is None:
+        raise DeclinedError("each of its keys has one query")
     absorbed = tuple(nest for nest, _ in chain.stages[1:])
-    if (last := chain.group.root).is_contraction:
+    if is_product(last := chain.group.root):
         # Its results have to be turned over, which a stage after it does.
         drain = sch.cache_write(last.block, last.outputs[0].name, "global")
         chain = find_chain([*(machine.read(n.block) for n, _ in chain.stages), machine.read(drain)])
         assert chain is not None
     nests = [nest for nest, _ in chain.stages]
-    (first, axis), root = chain.stages[0], chain.group.root
-    second = next(nest for nest in nests[1:] if nest.is_contraction)
+    (first, axis), second = chain.stages[0], chain.second
     if first.axes[axis].size < LEAST_QUERIES:
         raise DeclinedError(f"it has fewer than {LEAST_QUERIES} queries")
-    if find_intrinsic(machine, first) or find_intrinsic(machine, second):
+    if not chain.has_maximum and any(find_intrinsic(machine, each) for each in (first, second)):
         raise DeclinedError("its products have an instruction of their own")
     if not machine.choices.pick(f"{first.name} queries in lanes", [True, False]):
         raise DeclinedError("it is better with its keys in lanes")
-    step, copies = _count_queries(machine, chain), list[tuple[Block, bool]]()
-    shared, inside = chain.group.shared, {use.name for nest in nests for use in nest.outputs}
-    between = chain.stages[:-1]
-    for nest, own in between:
-        # What the heads have in common, such as a mask, is turned over once for them all.
-        batches = {axes[at] for n, axes in chain.group.members if n is nest for at in shared}
-        found = _transpose_inputs(machine, nest, own, inside)
-        copies += [(copy, not use.axes.issuperset(batches)) for copy, use in found]
+    step, copies = _count_queries(machine, chain), list[Block]()
+    inside, between = {use.name for nest in nests for use in nest.outputs}, chain.stages[:-1]
     for nest, own in between:
         for use in nest.outputs:
             _move_last(machine, nest.block, use, own)
 
     outer = _make_tasks(machine, chain, step)
-    for nest in nests[-2:0:-1]:
-        sch.compute_at(nest.block, outer[-1])
-    epilogue = find_epilogue(first, tuple(nests))
-    _place_scores(machine, first, epilogue, outer[-1])
-    for copy, is_shared in copies:
-        if not is_shared:
-            sch.compute_at(copy, outer[-1])
-        finish_copy(machine, copy)
-    _tile_product(machine, first.block)
-    for nest, _ in between[1:]:
-        if nest is not epilogue:
-            (_tile_product if nest is second else _vectorize_queries)(machine, nest.block)
-    last = replace(machine.read(root.block), is_nested=True)
-    apply_first(machine, [schedule_elementwise], Subject(last))
+    for nest in nests[:-1]:
+        copies += _stage_inputs(machine, nest.block, outer[-1], inside)
+    detail = f"{step} of {first.axes[axis].name} at a time, one in each lane"
+    keys = second.axes[second.reduced[0]]
+    if chain.has_maximum and (tile := _count_keys(machine, chain)):
+        try:
+            sch.fuse_reductions(chain.reductions, tile)
+            detail += f", and an online softmax over {tile} of {keys.name}"
+        except ScheduleError as reason:
+            machine.report(first, "an online softmax", reason, is_taken=False)
+    _schedule_task(machine, chain, outer[-1], copies)
     if has_work_to_share(nests):
         extents = (sch.get(loop).extent for loop in outer)
         machine.share(outer, [2 if isinstance(each, str) else each for each in extents])
-    return Outcome(f"{step} of {first.axes[axis].name} at a time, one in each lane", absorbed)
+    return Outcome(detail, absorbed)

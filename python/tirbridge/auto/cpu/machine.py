@@ -39,6 +39,10 @@ class Machine(Context):
         """Enough iterations for the threads to share evenly."""
         return _TASKS_EACH * max(self.target.num_cores, 2)
 
+    def shares_evenly(self, tasks: int) -> bool:
+        """Whether so many equal tasks keep every core busy for most of the time."""
+        return tasks % self.target.num_cores == 0 or tasks >= _TASKS_EACH * self.target.num_cores
+
     def parallelize(self, nest: Nest, loops: Sequence[Loop], sizes: Sequence[int]) -> bool:
         """Fuse as few of these nested loops as give each thread work, and make that parallel."""
         return not nest.is_nested and has_work_to_share([nest]) and self.share(loops, sizes)

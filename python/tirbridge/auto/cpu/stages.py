@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from tirbridge.auto.axes import output_axis
-from tirbridge.auto.cpu.attention import LEAST_QUERIES, Chain, find_chain, schedule_attention
+from tirbridge.auto.chains import Chain, find_chain
+from tirbridge.auto.cpu.attention import LEAST_QUERIES, schedule_attention
+from tirbridge.auto.cpu.decoding import fuse_decoding
 from tirbridge.auto.cpu.elementwise import schedule_elementwise
 from tirbridge.auto.cpu.fusion import fuse
 from tirbridge.auto.cpu.grouping import group_stages
@@ -20,7 +22,15 @@ from tirbridge.auto.groups import FusionGroup, find_epilogue
 from tirbridge.auto.inlining import inline_producers, saves_work
 from tirbridge.auto.normalize import separate_groups
 from tirbridge.auto.pairs import is_paired
-from tirbridge.auto.protocol import DeclinedError, Rule, Subject, apply_first, attempt
+from tirbridge.auto.protocol import (
+    DeclinedError,
+    Outcome,
+    Rule,
+    Subject,
+    apply_first,
+    attempt,
+    rule,
+)
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
 
@@ -60,25 +70,45 @@ def _separate_groups(machine: Machine, blocks: list[Block]) -> None:
             attempt(machine.sch, separate_groups, machine, nest)
 
 
+def _schedule_apart(machine: Machine, blocks: list[Block]) -> None:
+    for nest in map(machine.read, blocks):
+        if nest.outputs[0].dtype != "bool":
+            apply_first(machine, _rules_for(machine, nest), Subject(nest))
+
+
+@rule("decoding")
+def _schedule_decoding(machine: Machine, subject: Subject) -> Outcome:
+    chain = find_chain([subject.nest, *subject.others])
+    assert chain is not None
+    return Outcome(fuse_decoding(machine, chain, _schedule_apart), (*chain.nests[1:],))
+
+
 def _schedule_chain(machine: Machine, nests: list[Nest], chain: Chain) -> list[Nest]:
     """`nests` go from the chain's first stage to its last. Returns those that it schedules."""
-    (first, axis), *_ = chain.stages
+    (first, axes), symbols = chain.group.members[-1], set[str]()
     blocks, few, copies = [nest.block for nest in nests], machine, []
-    # Queries that are not also the keys may be few, as in decoding.
-    keys = {name for at in first.spatial if at != axis for name in first.axes[at].symbols}
-    symbol, *others = first.axes[axis].symbols - keys or [None]
-    if symbol and not others and machine.ranges.get(symbol, (1,))[0] < LEAST_QUERIES:
+    if chain.query is not None:
+        # Queries that are not also the keys may be few, as in decoding.
+        others = (first.axes[at] for at in first.spatial if at != axes[chain.query])
+        symbols = {*first.axes[axes[chain.query]].symbols} - {s for a in others for s in a.symbols}
+    if len(symbols) == 1 and machine.ranges.get(symbol := symbols.pop(), (1,))[0] < LEAST_QUERIES:
         few = replace(machine, choices=machine.choices.within(symbol, 0, LEAST_QUERIES - 1))
         few = replace(few, sizes={**machine.sizes, symbol: 1})
-        copies = machine.sch.version(blocks, symbol, [LEAST_QUERIES - 1])
-    outcome = apply_first(machine, [schedule_attention], Subject(first, (*nests[1:],)))
-    if outcome is None:
-        raise DeclinedError("its rule has declined")
-    for group in group_stages(list(map(few.read, copies))):
-        for nest, _ in reversed(group.members):
-            machine.report(nest, "version", f"for {symbol} up to {LEAST_QUERIES - 1}")
+        copies = machine.sch.version(blocks, symbol, [LEAST_QUERIES - 1])[: len(blocks)]
+    rules = [schedule_attention, _schedule_decoding]
+    if chain.query is None or first.axes[axes[chain.query]].size < machine.lanes(first):
+        rules.reverse()
+    if apply_first(machine, rules, Subject(first, (*nests[1:],))) is None:
+        raise DeclinedError("its rules have declined")
+    left = list(map(few.read, copies))
+    for nest in left:
+        machine.report(nest, "version", f"for {symbol} up to {LEAST_QUERIES - 1}")
+    if left and find_chain(left):
+        outcome = apply_first(few, [_schedule_decoding], Subject(left[0], (*left[1:],)))
+        left = [nest for nest in left[1:] if nest not in outcome.absorbed] if outcome else left
+    for group in group_stages(left):
         _schedule_group(few, group)
-    return [nest for nest, _ in chain.stages]
+    return chain.nests
 
 
 def _schedule_chains(machine: Machine, nests: list[Nest]) -> list[Nest]:
