@@ -68,6 +68,8 @@ static void lookUpNibble(llvm::Instruction &conversion) {
     index = unmasked;
   else if (chain.size() == 1)
     return;
+  if (match(index, m_Trunc(m_Value(unmasked))))
+    index = unmasked;
   llvm::IRBuilder<> builder(chain.back());
   index = builder.CreateZExtOrTrunc(index,
                                     index->getType()->getWithNewBitWidth(32));

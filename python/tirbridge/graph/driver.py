@@ -2,7 +2,7 @@
 
 import logging
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -52,6 +52,7 @@ class CompiledGraph:
         self._setup = _Runnable(setup, built[len(main_sources) :], host)
         self._given = [setup.buffers[at] for at in setup.weights]
         self._literals, self._sources = outlined.literals, outlined.sources
+        self.donated = outlined.donated
         self._explanation = explain(setup, main, kernels)
         labels = {call.kernel: call.label for call in main.calls}
         for at, kernel in enumerate(kernels):
@@ -117,15 +118,21 @@ def _job_to_run_once(source: KernelSource, host: Target, options: Options) -> Ke
     return KernelJob(KernelSource(source.text), host, options, "tir.init" in source.text)
 
 
-def _outline(module: ir.Module, frozen: Sequence[int], target: Target) -> Outlined:
-    key = make_key([module], ("graph", list(frozen), describe_rules(target)), has_places=False)
+def _outline(
+    module: ir.Module, frozen: Sequence[int], target: Target, donors: Mapping[int, int]
+) -> Outlined:
+    key = make_key(
+        [module],
+        ("graph", list(frozen), sorted(donors.items()), describe_rules(target)),
+        has_places=False,
+    )
     if parts := cache.entries.read(key):
         # The cache holds machine code, so it is trusted already.
         return cast(Outlined, pickle.loads(parts[0]))
     # A hit imports none of the stages.
     from tirbridge.graph.lowering import lower_graph
 
-    outlined = lower_graph(module, frozen, target)
+    outlined = lower_graph(module, frozen, target, donors)
     cache.entries.write(key, [pickle.dumps(outlined)])
     return outlined
 
@@ -135,6 +142,10 @@ def compile_graph(
     frozen: Sequence[int],
     target: Target,
     options: Options = Options(),  # noqa: B008
+    donors: Mapping[int, int] = {},
 ) -> CompiledGraph:
-    """`frozen` has the positions of the arguments that are weights. `module` is not changed."""
-    return CompiledGraph(_outline(module, frozen, target), target, options)
+    """`frozen` has the positions of the arguments that are weights. `module` is not changed.
+
+    `donors` has, for some results, an input of the same type that they may overwrite.
+    """
+    return CompiledGraph(_outline(module, frozen, target, donors), target, options)

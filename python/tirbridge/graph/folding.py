@@ -1,5 +1,7 @@
 """Splits off what is the same in every call, so that it is computed once."""
 
+from collections.abc import Collection
+
 from tirbridge.analysis.terms import Storage, Tensor
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, estimate
 
@@ -34,21 +36,25 @@ def find_constants(flow: Dataflow) -> set[Storage]:
     return constants
 
 
-def fold(flow: Dataflow) -> Dataflow:
+def fold(flow: Dataflow, wanted: Collection[Storage] = ()) -> Dataflow:
     """Take constant nodes out of `flow`, whose weights become those that the rest reads.
 
     The results of the dataflow that is returned are the weights that it did not have before.
+    What is `wanted` is folded with all that it needs, however large.
     """
     constants, writers = find_constants(flow), flow.writers()
     known, outputs = {*flow.weights, *flow.literals}, set(flow.outputs)
     moved: set[Node | Opaque] = set()
+    needed = set(wanted)
+    for node in reversed(flow.nodes):
+        needed.update(() if needed.isdisjoint(node.outputs) else node.inputs)
     for node in flow.nodes:
         own = writers[node.outputs[0]]
         if node is not own[-1] or not constants.issuperset(node.outputs):
             continue
         sources = {storage for each in own for storage in each.inputs}
         room = max(sum(estimate(each.shape) for each in sources), _SMALL)
-        is_small = all(estimate(each.shape) <= room for each in node.outputs)
+        is_small = all(each in needed or estimate(each.shape) <= room for each in node.outputs)
         if is_small and sources <= known and outputs.isdisjoint(node.outputs):
             known.update(node.outputs)
             moved.update(own)

@@ -57,8 +57,8 @@ def _reads_of(consumer: Node, storage: Storage) -> list[Element]:
     return [each for each in consumer.reads if each.storage is storage]
 
 
-def _substitute(producer: Node, consumer: Node) -> Node | None:
-    """None if the indices would be worse than they are."""
+def substitute_producer(producer: Node, consumer: Node) -> Node:
+    """The consumer's loops are split where that cancels a division."""
     ((target, value, _),) = producer.stores
 
     def reshaped(node: Node) -> list[Element]:
@@ -76,15 +76,19 @@ def _substitute(producer: Node, consumer: Node) -> Node | None:
         )[value]
 
     split = split_for(consumer, reshaped) if any(t.exprs for t in producer.terms) else consumer
+    return replace(split.rewritten(on_read=on_read), labels=(*producer.labels, *consumer.labels))
+
+
+def _substitute(producer: Node, consumer: Node) -> Node | None:
+    """None if the indices would be worse than they are."""
+    merged = substitute_producer(producer, consumer)
     # A contraction is fastest on one long sum.
-    if consumer.is_contraction and split.extents[split.rank :] != consumer.extents[consumer.rank :]:
+    sums = (each.extents[each.rank :] for each in (consumer, merged))
+    if consumer.is_contraction and len({*sums}) > 1:
         return None
-    merged = split.rewritten(on_read=on_read)
     allowed = count_divisions(consumer.reads)
     allowed += 0 if consumer.reduces else count_divisions(producer.reads)
-    if count_divisions(merged.reads) > allowed:
-        return None
-    return replace(merged, labels=(*producer.labels, *consumer.labels))
+    return merged if count_divisions(merged.reads) <= allowed else None
 
 
 def _is_guarded(consumer: Node, storage: Storage) -> bool:

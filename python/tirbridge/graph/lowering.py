@@ -1,6 +1,7 @@
 """Takes a graph through its stages, to distinct kernels and the calls of them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
+from typing import cast
 
 from mlir import ir
 
@@ -18,7 +19,14 @@ from tirbridge.graph.nodes import Dataflow, Opaque
 from tirbridge.graph.outlined import KernelSource, Outlined
 from tirbridge.graph.outlining import OutlinedGroup, outline
 from tirbridge.graph.reader import read_graph
-from tirbridge.graph.storage import find_overwritable, renamed, separate_results, update_in_place
+from tirbridge.graph.storage import (
+    find_overwritable,
+    renamed,
+    separate_results,
+    start_from,
+    update_in_place,
+)
+from tirbridge.graph.unpacking import join_fields, unpack_in_sums
 from tirbridge.ir.dtypes import MODEL_DTYPES
 from tirbridge.runtime.programs import (
     KernelCall,
@@ -33,8 +41,13 @@ _DTYPES = {kind: name for name, kind in MODEL_DTYPES.items() if name[0] != "u"} 
 
 
 class ProgramWriter:
-    def __init__(self, flow: Dataflow, kernels: dict[KernelSource, int]) -> None:
+    def __init__(
+        self, flow: Dataflow, kernels: dict[KernelSource, int], donors: Mapping[int, int] = {}
+    ) -> None:
+        """`donors` has, for some results, an input whose memory they may take."""
         self.flow, self.kernels = flow, kernels
+        self._offered = {flow.results[at].storage: (at, donor) for at, donor in donors.items()}
+        self.donated: dict[int, int] = {}
         self.buffers: list[ModelBuffer] = []
         self.numbers: dict[Storage, int] = {}
         self.weights, self.writers = set(flow.weights), flow.writers()
@@ -66,6 +79,16 @@ class ProgramWriter:
                 return outline([renamed(group[0], result, storage)], self.weights)
         return outline(group, self.weights)
 
+    def _donate(self, group: Group | Opaque, is_spent: Callable[[Storage], bool]) -> Group | Opaque:
+        """Let a result that starts here start as its donor. A mere copy leaves no group."""
+        for result in group.outputs if isinstance(group, Opaque) else group[-1].outputs:
+            if result in self._offered:
+                at, donor = self._offered.pop(result)
+                source = cast(Storage, self.flow.inputs[donor])
+                if is_spent(source) and (own := start_from(group, source, result)) is not None:
+                    group, self.donated[at] = own, donor
+        return group
+
     def write(self) -> ModelProgram:
         flow, calls = self.flow, []
         inputs = [x.name if isinstance(x, Atom) else self._number(x) for x in flow.inputs]
@@ -76,6 +99,8 @@ class ProgramWriter:
         last = {s: at for at, nodes in enumerate(members) for node in nodes for s in node.inputs}
         for at, (group, nodes) in enumerate(zip(groups, members)):
             spent = [each for each in nodes[-1].inputs if last[each] == at and each not in outside]
+            if not (group := self._donate(group, lambda s, at=at: last.get(s, 0) <= at)):  # type: ignore[misc]
+                continue
             source, arguments = self._outline(group, spent)
             given = [to_size(x) if isinstance(x, Expr) else self._view(x) for x in arguments]
             labels = dict.fromkeys(label for node in nodes for label in node.labels)
@@ -98,7 +123,9 @@ def _inline(flow: Dataflow) -> None:
     drop_unused(flow)
 
 
-def lower_graph(module: ir.Module, frozen: Collection[int], target: Target) -> Outlined:
+def lower_graph(
+    module: ir.Module, frozen: Collection[int], target: Target, donors: Mapping[int, int] = {}
+) -> Outlined:
     """`frozen` has the positions of the arguments that are weights. `module` is not changed."""
     flow = read_graph(module, set(frozen))
     separate_results(flow)
@@ -107,13 +134,22 @@ def lower_graph(module: ir.Module, frozen: Collection[int], target: Target) -> O
     separate_broadcasts(flow)
     # An index that is computed, as by `arange`, makes a plain copy of a gather once it is inlined.
     _inline(flow)
+    count = len(flow.nodes)
+    join_fields(flow)
+    if len(flow.nodes) < count:
+        _inline(flow)
+    repacked = unpack_in_sums(flow, find_constants(flow))
+    drop_unused(flow)
     update_in_place(flow)
-    setup = fold(flow)
+    setup = fold(flow, repacked)
     choose_layouts(flow, target)
     pad_in_place(flow)
     kernels: dict[KernelSource, int] = {}
-    once, main = (ProgramWriter(each, kernels).write() for each in (setup, flow))
+    writer = ProgramWriter(flow, kernels, donors)
+    once, main = ProgramWriter(setup, kernels).write(), writer.write()
     bound = [*setup.weights, *(each.storage for each in setup.results)]
     places = {storage: at for at, storage in enumerate(bound)}
     sources = tuple(places[each] for each in flow.weights)
-    return Outlined(tuple(kernels), tuple(flow.literals.values()), once, main, sources)
+    return Outlined(
+        tuple(kernels), tuple(flow.literals.values()), once, main, sources, writer.donated
+    )

@@ -34,6 +34,11 @@ def estimate(sizes: Iterable[Expr]) -> int:
     return math.prod(max(size.replace(typical).constant, 1) for size in sizes)
 
 
+def bytes_in(storage: Storage) -> int:
+    """About how many it takes."""
+    return estimate(storage.shape) * -(-int(storage.type.lstrip("bfi").replace("ndex", "64")) // 8)
+
+
 def loops_in(exprs: Iterable[Expr]) -> set[int]:
     """The positions of the loops that they depend on, even through data."""
     atoms = [atom for expr in exprs for atom in expr.atoms]

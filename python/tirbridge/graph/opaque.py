@@ -1,17 +1,20 @@
 """Makes a kernel of an op that is no loop nest, such as a scan or a scatter."""
 
+from dataclasses import replace
+
 from mlir import ir
 from mlir.dialects import arith, func, tensor
 
+from tirbridge.analysis.accesses import Analysis
 from tirbridge.analysis.expr import Atom, Expr
 from tirbridge.analysis.reader import Reader
-from tirbridge.analysis.terms import Tensor, as_expr
+from tirbridge.analysis.terms import Storage, Tensor, as_expr
 from tirbridge.errors import ScriptError
 from tirbridge.graph.builder import DataflowBuilder
 from tirbridge.graph.nodes import Opaque
 from tirbridge.graph.scalars import ScalarReader, read_element
 from tirbridge.graph.sizes import is_size
-from tirbridge.ir.context import apply_passes
+from tirbridge.ir.context import apply_passes, parse_text
 from tirbridge.ir.structure import body_of, is_argument, name_of, ops_in, owner_of
 
 
@@ -106,3 +109,30 @@ def read_opaque(op: ir.OpView, builder: DataflowBuilder, scalars: ScalarReader) 
             scalars.tensors[value] = result
         else:
             scalars.terms[value] = read_element(result, [])
+
+
+def without_copy(node: Opaque, source: Storage, result: Storage) -> Opaque | None:
+    """`node` without its first statement, if that copies `source`, which nothing else reads."""
+    module = parse_text(node.text, None, is_ours=True)
+    function, given = module.body.operations[0], [*node.arguments, *node.results]
+    storages = [each.storage if isinstance(each, Tensor) else None for each in given]
+    if storages.count(source) != 1:
+        return None
+    old, new = (body_of(function).arguments[storages.index(each)] for each in (source, result))
+    with module.context:
+        analysis = Analysis(function)
+        first = next(op for op in body_of(function) if analysis.accesses_in(op))
+        load, store, *others = *analysis.accesses_in(first), None
+        is_copy = (
+            store is not None
+            and others == [None]
+            and analysis.accesses_to(old) == [load]
+            and load is not None
+            and store.buffer == new
+            and list(store.op.operands)[:1] == list(load.op.results)
+            and store.indices == load.indices
+        )
+    if not is_copy:
+        return None
+    first.operation.erase()
+    return replace(node, text=str(module))

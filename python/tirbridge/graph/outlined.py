@@ -24,3 +24,5 @@ class Outlined(NamedTuple):
     """Its inputs are the other arguments in order."""
     sources: tuple[int, ...]
     """For each weight of `main`, its place among the weights and then the results of `setup`."""
+    donated: dict[int, int]
+    """For each result that is computed in place, the input whose memory a call must give it."""

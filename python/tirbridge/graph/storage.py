@@ -3,8 +3,10 @@
 from tirbridge.analysis.expr import ZERO
 from tirbridge.analysis.terms import Element, Storage, Tensor, access, read
 from tirbridge.graph.builder import counters
+from tirbridge.graph.fusion import Group
 from tirbridge.graph.loops import is_one_to_one, with_loops
 from tirbridge.graph.nodes import Dataflow, Node, Opaque, Write
+from tirbridge.graph.opaque import without_copy
 
 
 def separate_results(flow: Dataflow) -> None:
@@ -69,3 +71,14 @@ def find_overwritable(node: Node) -> list[Storage]:
         if storage.type == target.storage.type
         and all(each[1:] == target[1:] for each in node.reads if each.storage is storage)
     ]
+
+
+def start_from(group: Group | Opaque, source: Storage, result: Storage) -> Group | Opaque | None:
+    """The first writer of `result`, for a `result` that has the memory of `source`, if it can."""
+    if isinstance(group, Opaque):
+        return without_copy(group, source, result) if source in group.inputs else group
+    if all(source not in node.inputs for node in group):
+        return group
+    if group[1:] or source not in find_overwritable(group[0]):
+        return None
+    return [] if group[0].is_copy else [renamed(group[0], source, result)]

@@ -75,13 +75,19 @@ class Model:
         flat = self._interface.flatten(inputs, named)
         return self._interface.nest(self._runner.run(self._weights, flat, None, 0))
 
-    def run(self, inputs: Sequence[object], like: object = None, threads: int = 0) -> list[Any]:
+    def run(
+        self,
+        inputs: Sequence[object],
+        like: object = None,
+        threads: int = 0,
+        donated: Mapping[int, int] = {},
+    ) -> list[Any]:
         """A call with no names and no nesting.
 
         The results are arrays of the kind of `like`, which defaults to the inputs'. `threads`
-        overrides `tb.set_num_threads` for this call alone.
+        overrides `tb.set_num_threads` for this call alone. `donated` is that of the compiled graph.
         """
-        return self._runner.run(self._weights, inputs, like, threads)
+        return self._runner.run(self._weights, inputs, like, threads, donated)
 
     def _replace(self, **fields: object) -> Self:
         other = object.__new__(type(self))

@@ -4,7 +4,7 @@ import ctypes
 import numbers
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -126,7 +126,14 @@ class Runner:
     def _native(self) -> _NativeModel:
         return _NativeModel(self._table, self.code)
 
-    def run(self, weights: Weights, inputs: Sequence[Any], like: object, threads: int) -> list[Any]:
+    def run(
+        self,
+        weights: Weights,
+        inputs: Sequence[Any],
+        like: object,
+        threads: int,
+        donated: Mapping[int, int] = {},
+    ) -> list[Any]:
         if len(inputs) != len(self.inputs.parameters):
             self.inputs.check_count(len(inputs))
         native, ordinal = self._native, None
@@ -141,7 +148,10 @@ class Runner:
         if self._scalars:
             inputs = self._box_numbers(inputs, like, ordinal)
         shapes = self._shape_results(*[_read_size(inputs[at], axis) for at, axis in self._sources])
-        results = [allocate(shape, dtype) for shape, dtype in shapes]
+        results = [
+            inputs[donated[at]] if at in donated else allocate(*each)
+            for at, each in enumerate(shapes)
+        ]
         leading = native.address, weights.address(ordinal), threads
         try:
             self._function(*leading, *inputs, *results)
@@ -151,7 +161,7 @@ class Runner:
                 raise
         else:
             return results if convert is None else list(map(convert, results))
-        return self.run(weights, normal, like, threads)
+        return self.run(weights, normal, like, threads, donated)
 
     def _box_numbers(self, inputs: Sequence[Any], like: Any, ordinal: int | None) -> list[Any]:
         """Puts each number that stands for an array of rank 0 into one."""

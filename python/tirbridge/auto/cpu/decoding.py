@@ -38,10 +38,10 @@ def fuse_decoding(
     tasks = root.count(heads)
     for at in heads:
         tasks //= chain.count_sharers(at)
-    is_even = bool(heads) and machine.shares_evenly(tasks)
+    is_even = machine.shares_evenly(tasks)
     name, before = chain.nests[0].name, sch.get_child_blocks("root")
     tile = machine.choices.pick(f"{name} keys", [_KEYS, _KEYS // 2, _KEYS * 2, _KEYS * 4])
-    if heads and machine.choices.pick(f"{name} tasks by head", [is_even, not is_even]):
+    if machine.choices.pick(f"{name} tasks by head", [is_even, not is_even] if heads else [False]):
         steps = {at: n for at in heads if (n := chain.count_sharers(at)) > 1}
         outer = chain.share_loops(sch, heads, steps)
         sch.fuse_reductions(chain.reductions, tile)

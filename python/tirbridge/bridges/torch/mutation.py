@@ -5,7 +5,15 @@ from collections.abc import Collection
 import torch
 from torch.fx import Graph, Node
 
-from tirbridge.bridges.torch.aliasing import base_of, is_mutation, is_same_view, value_of
+from tirbridge.bridges.torch.aliasing import (
+    base_of,
+    dim_order,
+    is_dense,
+    is_mutation,
+    is_same_view,
+    value_of,
+)
+from tirbridge.bridges.torch.sizes import plain
 
 aten = torch.ops.aten
 
@@ -20,12 +28,29 @@ _IN_PLACE = {
 }
 
 
+def is_whole_write(node: Node) -> bool:
+    """Whether it copies a tensor over a contiguous input of the same kind."""
+    if node.target is not aten.copy_.default or node.args[0].op != "placeholder":
+        return False
+    target, value = map(value_of, node.args[:2])
+    kinds = [(each.dtype, *map(plain, each.shape)) for each in (target, value)]
+    return (
+        kinds[0] == kinds[1]
+        and is_dense(target)
+        and dim_order(target) == sorted(range(target.dim()))
+    )
+
+
 def narrow_writes(graph: Graph) -> None:
     """Make each `copy_(x, slice_scatter(x, part, ...))` and the like write only the part."""
     copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
     written = {base_of(node.args[0]) for node in graph.nodes if is_mutation(node) and node.args}
     for copy in copies:
         target, value = copy.args[:2]
+        # If the graph goes on to read the new value, its own kernels update the input in place.
+        is_direct = value.target in _VIEWS | _IN_PLACE and value.args[0] is target
+        if is_direct and len(value.users) > 1 and is_whole_write(copy):
+            continue
         with graph.inserting_before(copy):
             is_narrowed = _write_parts(graph, target, value, written)
         if is_narrowed:

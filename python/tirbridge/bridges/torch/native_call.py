@@ -1,6 +1,6 @@
 """One native stage of a graph, compiled, and called on torch's tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,10 +19,12 @@ from tirbridge.target.target import Target
 class NativeCall:
     """The last `frozen` arguments of `module` are packed once for each instance."""
 
-    def __init__(self, module: GraphModule, frozen: int, options: Options) -> None:
+    def __init__(
+        self, module: GraphModule, frozen: int, options: Options, donors: Mapping[int, int]
+    ) -> None:
         count = len(module.graph.find_nodes(op="placeholder"))
         self.module, self.frozen = module, range(count - frozen, count)
-        self.compiled = compile_graph(lower(module), self.frozen, Target("cpu"), options)
+        self.compiled = compile_graph(lower(module), self.frozen, Target("cpu"), options, donors)
         self._instances = Instances(self.compiled.bind)
         self._model: Model | None = None if frozen else self.compiled.bind([])
         with _disable_current_modes():
@@ -31,10 +33,10 @@ class NativeCall:
     def run(self, inputs: Sequence[Any], weights: Sequence[Any]) -> list[Any]:
         model = self._model or self._instances.find(weights)
         try:
-            return model.run(inputs, self._like, torch.get_num_threads())
+            return model.run(inputs, self._like, torch.get_num_threads(), self.compiled.donated)
         except BoundsError as error:
             failure = error
-        # The stage has no effects, so torch can repeat it, and raise the error that it would have.
+        # torch's form of the stage has no effects, so it can repeat it, and raise its own error.
         self.module(*inputs, *weights)
         raise failure
 

@@ -116,6 +116,16 @@ class Partition:
         """Whether all that a view needs is known by this stage."""
         return self._ready[node] <= stage
 
+    def list_users(self, node: Node, after: int) -> list[Node]:
+        """What needs the memory of `node` in a later stage, or once the graph has run."""
+        found = []
+        for user in node.users:
+            if user in self.free and is_view(user):
+                found += self.list_users(user, after)
+            elif not is_size_query(user) and self.stages.get(user, after + 1) > after:
+                found.append(user)
+        return found
+
     def in_order(self) -> list[tuple[bool, list[Node]]]:
         """Whether each stage is native, and its nodes."""
         members = defaultdict(list)

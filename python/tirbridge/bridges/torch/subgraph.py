@@ -59,7 +59,7 @@ def port_in_memory_order(node: Node) -> Port:
         for dim, (size, stride) in enumerate(zip(tensor.shape, tensor.stride()))
         if plain(stride) == 0 and statically_known_true(size > 1)
     ]
-    return Port(node, None if order == sorted(order) else order, expanded)
+    return Port(node, None if order == sorted(order) else order, tuple(expanded))
 
 
 class Subgraph:

@@ -20,6 +20,7 @@ from tirbridge.bridges.torch.aliasing import (
 )
 from tirbridge.bridges.torch.explanation import Fallback
 from tirbridge.bridges.torch.formulas import add_formula, symbols_in
+from tirbridge.bridges.torch.mutation import is_whole_write
 from tirbridge.bridges.torch.native_call import NativeCall
 from tirbridge.bridges.torch.partition import Partition, name_op
 from tirbridge.bridges.torch.subgraph import Port, Subgraph, operands_of, port_in_memory_order
@@ -98,8 +99,10 @@ class Wrapper:
             return True
         symbols = {symbol: source.value for symbol, source in self._partition.sources.items()}
         subgraph = Subgraph(inputs, weights, nodes, outputs, symbols)
+        writes = self._find_writes(inputs, outputs)
+        donors = {at: inputs.index(Port(write.args[0])) for at, write in writes.items()}
         try:
-            call = NativeCall(subgraph.module, len(weights), self._options)
+            call = NativeCall(subgraph.module, len(weights), self._options, donors)
         except (CompileError, ScriptError) as error:
             cause = str(error).partition("\n")[0]
             reason = f"its part of the graph did not compile ({cause})"
@@ -112,8 +115,25 @@ class Wrapper:
         results = self._graph.call_function(call.run, (tuple(arguments), packed), name="results")
         for at, port in enumerate(outputs):
             result = self._graph.call_function(operator.getitem, (results, at))
-            self._values[port.node] = self._restride(result, port)
+            if at in call.compiled.donated:
+                self._values[writes[at]] = self._value(writes[at].args[0])
+            else:
+                self._values[port.node] = self._restride(result, port)
         return True
+
+    def _find_writes(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[int, Node]:
+        """For each result that is only copied to an input, the copy, if that can happen early."""
+        found, stages = {}, self._partition.stages
+        for at, (node, order, _) in enumerate(outputs):
+            stage = stages[base_of(node)]
+            write, *others = self._partition.list_users(base_of(node), after=stage)
+            if others or order or not is_whole_write(write) or write.args[1] is not node:
+                continue
+            target = write.args[0]
+            is_last = self._partition.list_users(target, after=stage) == [write]
+            if is_last and stages[write] == stage + 1 and Port(target) in inputs:
+                found[at] = write
+        return found
 
     def _gather(
         self, outputs: Sequence[Node], members: Collection[Node]
