@@ -248,7 +248,7 @@ struct FetchNextRows : OpRewritePattern<scf::ForOp> {
     llvm::MapVector<Value, SmallVector<Sweep, 1>> rows;
     for (const Sweep &sweep : findSweeps(analysis, loop))
       if (sweep.isRead && sweep.width == sweep.stride &&
-          isLargeParameter(sweep, outer))
+          isLargeParameter(sweep, outer, kLeastWeightBytes))
         rows[sweep.buffer].push_back(sweep);
 
     IndexExpr step = analysis.read(loop.getInductionVar());
