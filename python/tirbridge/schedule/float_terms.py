@@ -21,6 +21,8 @@ _RELATIONS = {"==": 1, ">": 2, "not <=": 9, "!=": 13}
 def number(value: float, kind: str) -> ScalarTerm:
     if kind == "i1":
         return apply("arith.constant", kind, value=str(bool(value)).lower())
+    if kind[0] == "i":
+        return apply("arith.constant", kind, value=f"{int(value)} : {kind}")
     return apply("arith.constant", kind, value=ir.FloatAttr.get(ir.Type.parse(kind), float(value)))
 
 

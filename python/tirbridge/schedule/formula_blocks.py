@@ -151,7 +151,6 @@ class Formulas:
         self._storages: dict[ir.Value, Storage] = {}
         self.buffers: dict[Storage, ir.Value] = {}
         self._outside: dict[Hashable, ScalarTerm] = {}
-        self._names: set[str] = set()
         self.places: dict[ScalarTerm, ir.OpView] = {}
         """The op that each term was first read from."""
 
@@ -168,11 +167,15 @@ class Formulas:
         key = isinstance(source, Expr), source
         return self._outside.setdefault(key, ScalarTerm("value", kind, detail=_Outside(source)))
 
-    def lift(self, expr: Expr) -> Expr:
-        """An expression from outside a block, as its terms have it."""
-        return expr.replace(
-            lambda atom: None if atom.kind not in _LEAVES else as_expr(self.outside(atom.expr))
-        )
+    def lift(self, expr: Expr, kept: Mapping[Atom, Expr] = {}) -> Expr:
+        """An expression from outside a block, as its terms have it, but for the atoms `kept`."""
+
+        def change(atom: Atom) -> Expr | None:
+            if atom in kept or atom.kind not in _LEAVES:
+                return kept.get(atom)
+            return as_expr(self.outside(atom.expr))
+
+        return expr.replace(change)
 
     def read(self, block: tir.BlockOp) -> FormulaBlock:
         analysis, root = self._step.analysis, own_nest(block)
@@ -332,12 +335,18 @@ class TermWriter:
         self._values = ChainMap[ScalarTerm, ir.Value]()
 
     def _atom(self, atom: Atom) -> Expr | None:
-        if atom.kind == "data":
-            return emit.variable(self.value(cast(ScalarTerm, atom.key)))
-        return emit.variable(self._axes[atom]) if atom.kind == "axis" else None
+        if atom.kind != "data":
+            return emit.variable(self._axes[atom]) if atom.kind == "axis" else None
+        term = cast(ScalarTerm, atom.key)
+        is_known = term.op == "value" and isinstance(term.detail.source, Expr)
+        return cast(Expr, term.detail.source) if is_known else emit.variable(self.value(term))
+
+    def expr(self, expr: Expr) -> Expr:
+        """An index of a term, as `emit` takes it."""
+        return expr.replace(self._atom)
 
     def _place(self, element: Element) -> tuple[ir.Value, list[ir.Value]]:
-        indices = [emit.index(each.replace(self._atom)) for each in element.indices]
+        indices = [emit.index(self.expr(each)) for each in element.indices]
         return self._buffers[element.storage], indices
 
     def store(self, target: Element, term: ScalarTerm) -> None:
@@ -352,7 +361,7 @@ class TermWriter:
         if term.op == "read":
             return emit.load(*self._place(term.detail))
         if term.op == "index":
-            return emit.index(term.detail.replace(self._atom))
+            return emit.index(self.expr(term.detail))
         if term.op == "value":
             source = term.detail.source
             return emit.index(source) if isinstance(source, Expr) else source

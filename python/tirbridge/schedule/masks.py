@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tirbridge.analysis.expr import Atom, Expr
-from tirbridge.analysis.terms import ScalarTerm, index, read
+from tirbridge.analysis.expr import Atom, Expr, lift, maximum, minimum
+from tirbridge.analysis.terms import ScalarTerm, as_expr, read
 from tirbridge.schedule.float_terms import (
     CASTS,
     HIGHEST,
@@ -16,11 +16,16 @@ from tirbridge.schedule.float_terms import (
     number,
     number_in,
 )
-from tirbridge.schedule.formula_blocks import apply, axes_in, reads_in, substitute
+from tirbridge.schedule.formula_blocks import apply, axes_in, reads_in
 
 # A constant above this is a score, not a mask.
 _HIGHEST_FILL = -1000.0
-_ORDERINGS = {f"predicate = {number} : i64" for number in (2, 3, 4, 5)}
+# The sign of left less right where each signed ordering holds, and whether it is strict.
+_ORDERINGS = {
+    f"predicate = {at} : i64": each for at, each in enumerate([(-1, 1), (-1, 0), (1, 1), (1, 0)], 2)
+}
+# No axis is this long.
+_FAR = 1 << 48
 
 
 class Mask(NamedTuple):
@@ -93,41 +98,41 @@ def _floor(fill: float, kind: str) -> float:
     return fill if fill == -math.inf else -HIGHEST.get(kind, 0.0)
 
 
-def _is_affine(term: ScalarTerm, along: Atom) -> bool:
-    if along not in axes_in(term):
-        return True
+def _as_index(term: ScalarTerm, along: Atom) -> Expr | None:
+    if term.type == "index":
+        return as_expr(term)
     if term.op == "arith.index_cast" and term.type == "i64":
-        return _is_affine(term.operands[0], along)
-    inner = (atom for atom in term.detail.terms if atom != along) if term.op == "index" else None
-    return inner is not None and all(along not in axes_in(index(atom.expr)) for atom in inner)
+        return _as_index(term.operands[0], along)
+    if term.op == "arith.constant":
+        return lift(int(term.detail.split()[2]))
+    source = term.operands[0] if term.op == "arith.extsi" else term
+    if along in axes_in(term) or source.type == "i1":
+        return None
+    value = as_expr(apply("arith.index_cast", "index", term))
+    # Data near the end of its range would make a bound wrap.
+    return value if source.type != "i64" else minimum(maximum(value, lift(-_FAR)), lift(_FAR))
 
 
-def may_hold(test: ScalarTerm, along: Atom, first: Expr, last: Expr) -> ScalarTerm | None:
-    """A test that holds if `test` does anywhere in a range, and that looks only at its ends."""
-    true = number(True, "i1")
+def list_inequalities(test: ScalarTerm, along: Atom, holds: bool = True) -> list[Expr | None]:
+    """Expressions that are not negative where `test` has the value `holds`.
 
-    def bound(test: ScalarTerm, is_upper: bool) -> ScalarTerm | None:
-        if along not in axes_in(test):
-            return test
-        if test.op == "arith.cmpi" and test.detail in _ORDERINGS:
-            if not all(_is_affine(each, along) for each in test.operands):
-                return None
-            ends = (substitute(test, {along: end}) for end in (first, last))
-            return combine("ori" if is_upper else "andi", *ends)
-        if test.op == "arith.xori" and test.operands[1] is true:
-            inner = bound(test.operands[0], not is_upper)
-            return inner and combine("xori", inner, true)
+    A part that cannot be said so gives None.
+    """
+    first, *rest = test.operands or [test]
+    if test.op == "arith.xori" and number_in(rest[0]):
+        return list_inequalities(first, along, not holds)
+    if test.op == ("arith.andi" if holds else "arith.ori"):
+        return [each for part in test.operands for each in list_inequalities(part, along, holds)]
+    if test.op in SELECTS and number_in(rest[holds]) == (not holds):
         # The second operand of a lazy `and` or `or` may load only where the first allows it.
-        if test.op == "arith.select" or (test.op == "if" and not reads_in(*test.operands[1:])):
-            choice, then, otherwise = test.operands
-            cases = (
-                combine("andi", choice, then),
-                combine("andi", combine("xori", choice, true), otherwise),
-            )
-            return bound(combine("ori", *cases), is_upper)
-        if test.op not in ("arith.andi", "arith.ori"):
-            return None
-        left, right = (bound(each, is_upper) for each in test.operands)
-        return left and right and apply(test.op, "i1", left, right)
-
-    return bound(test, True)
+        is_safe = test.op != "if" or not reads_in(rest[not holds])
+        second = list_inequalities(rest[not holds], along, holds) if is_safe else [None]
+        return [*list_inequalities(first, along, holds), *second]
+    if test.op != "arith.cmpi" or test.detail not in _ORDERINGS:
+        return [None]
+    left, right = (_as_index(each, along) for each in test.operands)
+    if left is None or right is None:
+        return [None]
+    sign, is_strict = _ORDERINGS[test.detail]
+    excess = (left - right) * sign - is_strict
+    return [excess if holds else -excess - 1]

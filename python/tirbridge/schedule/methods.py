@@ -28,6 +28,7 @@ from tirbridge.schedule.primitives import (
     reduction_fusion,
     reductions,
     signs,
+    stage_padding,
     staging,
     storage,
     versions,
@@ -128,6 +129,7 @@ class Primitives(ABC):
     set_scope = _method(storage.set_scope)
     storage_align = _method(storage.storage_align)
     pad_einsum = _method(padding.pad_einsum)
+    pad_stages = _method(stage_padding.pad_stages)
     decompose_padding = _method(padded_copies.decompose_padding)
     blockize = _method(blocks.blockize)
     place = _method(placement.place)

@@ -1,17 +1,16 @@
 """Writes dependent reductions as one loop over tiles of their terms."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from mlir import ir
 
 from tirbridge import _native
-from tirbridge.analysis.expr import ZERO, Atom, Expr, all_of, less, lift, maximum, minimum
+from tirbridge.analysis.expr import ZERO, Atom, Expr, less, maximum
 from tirbridge.analysis.solver import is_possible
-from tirbridge.analysis.terms import Element, ScalarTerm, Storage, index, read, rewrite
+from tirbridge.analysis.terms import Element, ScalarTerm, Storage, read
 from tirbridge.dialects import tir
 from tirbridge.schedule import emit
 from tirbridge.schedule.dependent_reductions import DependentReductions, TileStage
@@ -19,58 +18,58 @@ from tirbridge.schedule.float_terms import (
     HIGHEST,
     clamp_finite,
     combine,
-    compare,
     convert,
     factors_of,
     number,
     number_in,
+    unwidened,
     widest,
 )
 from tirbridge.schedule.formula_blocks import (
     BlockAxis,
     FormulaBlock,
     OwnLoop,
-    TermWriter,
     apply,
     axes_in,
     element_of,
     new_atom,
-    reads_in,
 )
-from tirbridge.schedule.masks import Mask, find_mask, may_hold
-from tirbridge.schedule.rescaling import Separated, list_slopes
+from tirbridge.schedule.padded_terms import guard_reads, is_below, or_else
+from tirbridge.schedule.rescaling import Separated
 from tirbridge.schedule.rewrite import before
 from tirbridge.schedule.step import Step
+from tirbridge.schedule.tile_skipping import TileSkipping, find_skippable
+from tirbridge.schedule.tiling import Tiling
 
 
-@contextmanager
-def _only_if(flag: ir.Value) -> Iterator[None]:
-    branch = ir.Operation.create("scf.if", [], [flag], regions=2)
-    with ir.InsertionPoint(ir.Block.create_at_start(branch.regions[0])):
-        yield
-        ir.Operation.create("scf.yield")
+def _factors(term: ScalarTerm) -> tuple[ScalarTerm, ...]:
+    return factors_of(term) or (term,)
 
 
 class TileLoop:
     """If it `keeps_parts`, each tile has results of its own, which are combined afterwards."""
 
-    def __init__(self, step: Step, plan: DependentReductions, size: int, keeps_parts: bool) -> None:
-        self._step, self._plan, self._size, self._keeps_parts = step, plan, size, keeps_parts
+    def __init__(
+        self, step: Step, plan: DependentReductions, size: int, keeps_parts: bool, pads: bool
+    ) -> None:
+        self._step, self._plan, self._keeps_parts = step, plan, keeps_parts
         self._formulas, self._extremum = plan.formulas, plan.extremum
         self._along = plan.extremum.reduced[0].atom
         self._rows = plan.extremum.without(self._along)
-        self._count = plan.length.ceildiv(size)
-        self._tile = new_atom(f"{self._along.name}_0")
-        self._counter = ZERO
-        self._is_whole = self._count * size == plan.length
-        self._tiles: dict[Storage, tuple[Storage, int]] = {}
-        """The scratch for a tile of each buffer, with the dimension that is cut."""
+        self._tiling = Tiling(plan.formulas, plan.length, size, self._along.name, pads)
+        self._count, self._tile = self._tiling.count, self._tiling.tile
         self._sign = -1 if "min" in plan.extremum.value.op else 1
         result = plan.extremum.target.storage
         self._running = (
             self._state(f"{result.name}_rf", result.type, result) if keeps_parts else result
         )
         self._totals = {block: self._total_for(block) for block in plan.sums}
+        factors = (unwidened(each) for own in plan.sums.values() for each in _factors(own.term))
+        stages = (each for each in (*plan.producers, *plan.staged) if not each.block.reduced)
+        self._zeroed = {e.detail.storage for e in factors if e.op == "read"} & {
+            e.storage for e in stages
+        }
+        """The factors of the sums whose own stages fill their padding with 0."""
         self._scales: dict[ScalarTerm, Storage] = {}
 
     def _state(
@@ -103,15 +102,8 @@ class TileLoop:
             indices,
         )
 
-    def _in_tile(self, block: FormulaBlock, kind: str = "spatial") -> FormulaBlock:
-        """`block`, with an iterator for the tile."""
-        kind = "spatial" if self._keeps_parts else kind
-        axis = BlockAxis(self._tile, kind, ZERO, self._count, self._counter)
-        at = next((at for at, each in enumerate(block.axes) if each.kind == kind), 0)
-        return replace(block, axes=(*block.axes[:at], axis, *block.axes[at:]))
-
     def _each_tile(self, block: FormulaBlock) -> FormulaBlock:
-        return self._in_tile(block) if self._keeps_parts else block
+        return self._tiling.with_tile(block) if self._keeps_parts else block
 
     def _over_tiles(self, block: FormulaBlock, kind: str) -> FormulaBlock:
         """`block`, in a loop of its own over the parts."""
@@ -119,51 +111,37 @@ class TileLoop:
         axis = BlockAxis(self._tile, kind, ZERO, self._count, loop.counter.expr)
         return replace(block, loops=(*block.loops, loop), axes=(*block.axes, axis))
 
-    def _cut(self, block: FormulaBlock, along: Atom, kind: str = "spatial") -> FormulaBlock:
-        """The instances of `block` in this tile. Its iterator then counts from the tile's start."""
-        loop, start, size = block.loop_of(along), self._tile.expr * self._size, lift(self._size)
-        assert loop is not None
+    def _has_room(self, element: Element) -> bool:
+        return element.storage in self._tiling.scratch
 
-        def place(element: Element) -> ScalarTerm:
-            storage, at = self._tiles.get(element.storage, (element.storage, -1))
-            indices = (each - start if n == at else each for n, each in enumerate(element.indices))
-            return read(element_of(storage, indices))
-
-        shift = {along: start + along.expr}
-        new = rewrite([read(block.target), *block.roots], lambda e: e.replace(shift.get), place)
-        inside = less(self._counter * self._size + loop.counter.expr, self._plan.length)
-        inner = loop._replace(extent=size, name=f"{loop.name}_1")
-        cut = replace(
-            block,
-            loops=tuple(inner if each is loop else each for each in block.loops),
-            axes=tuple(a._replace(extent=size) if a.atom == along else a for a in block.axes),
-            predicate=block.predicate if self._is_whole else all_of([block.predicate, inside]),
-            target=new[read(block.target)].detail,
-            value=new[block.value],
-            init=block.init and new[block.init],
-        )
-        return self._in_tile(cut, kind)
+    def _padded(self, term: ScalarTerm, along: Atom, fill: float = 0) -> ScalarTerm:
+        tiling = self._tiling
+        if not tiling.pads or along not in axes_in(term):
+            return term
+        inner = unwidened(term)
+        if not fill and inner.op == "read" and inner.detail.storage in self._zeroed:
+            return term
+        return or_else(term, fill, along, tiling.is_inside(along), self._has_room)
 
     def _write_stage(self, stage: TileStage, is_moved: bool) -> None:
         block, along, value, storage = stage
         assert storage is not None
-        at, name = block.target.indices.index(along.expr), block.target.storage.name
-        shape = [lift(self._size) if n == at else each for n, each in enumerate(storage.shape)]
-        tile = self._formulas.scratch(f"{name}_tile", storage.type, shape, storage)
-        self._formulas.allocate(tile)
-        self._tiles[storage] = tile, at
+        self._tiling.allocate(storage, block.target.indices.index(along.expr))
         own = replace(block, target=block.target._replace(storage=storage), value=value)
-        if is_moved:
-            self._formulas.write(self._cut(own, along), block.name)
-        else:
-            self._formulas.write(
-                self._cut(replace(own, name=f"{block.name}_tile", handle=None), along)
-            )
+        if self._tiling.pads and storage in self._zeroed:
+            is_inside = self._tiling.is_inside(along)
+            own = replace(own, value=or_else(value, 0, along, is_inside, self._has_room))
+        elif self._tiling.pads:
+            guard = partial(guard_reads, along=along, is_inside=self._tiling.is_inside(along))
+            value, *init = (guard(each, has_room=self._has_room) for each in own.roots)
+            own = replace(own, value=value, init=next(iter(init), None))
+        own = own if is_moved else replace(own, name=f"{block.name}_tile", handle=None)
+        self._formulas.write(self._tiling.cut(own, along), block.name if is_moved else None)
 
     def _write_update(self, block: FormulaBlock, total: Element, op: str, term: ScalarTerm) -> None:
-        value = apply(op, term.type, read(total), term)
-        own = replace(block, target=total, value=value, init=None)
-        self._formulas.write(self._cut(own, block.reduced[0].atom, "reduce"), block.name)
+        own = replace(block, target=total, value=apply(op, term.type, read(total), term), init=None)
+        kind = "spatial" if self._keeps_parts else "reduce"
+        self._formulas.write(self._tiling.cut(own, block.reduced[0].atom, kind), block.name)
 
     def _on_rows(self, suffix: str, target: Element, value: ScalarTerm) -> FormulaBlock:
         return self._rows.storing(f"{self._extremum.name}_{suffix}", target, value)
@@ -173,7 +151,9 @@ class TileLoop:
         kind, row = extremum.target.storage.type, extremum.target.indices
         if self._keeps_parts:
             least = number(_native.identity(extremum.value.op, ir.Type.parse(kind)), kind)
-            write(self._in_tile(self._on_rows("init", self._at(self._running, row), least)))
+            write(
+                self._tiling.with_tile(self._on_rows("init", self._at(self._running, row), least))
+            )
         else:
             if extremum.init:
                 write(self._on_rows("init", extremum.target, extremum.init))
@@ -211,7 +191,8 @@ class TileLoop:
             self._write_stage(stage, is_moved=True)
         row = extremum.target.indices
         running = self._at(self._running, row)
-        self._write_update(extremum, running, extremum.value.op, plan.bounded)
+        term = self._padded(plan.bounded, self._along, -self._sign * math.inf)
+        self._write_update(extremum, running, extremum.value.op, term)
         if self._keeps_parts:
             self._formulas.allocate(plan.reference)
         for block, total in () if self._keeps_parts else self._totals.items():
@@ -226,89 +207,25 @@ class TileLoop:
         for stage in plan.staged:
             self._write_stage(stage, is_moved=stage.block in plan.replaced)
         for block, total in self._totals.items():
-            term, kind = plan.sums[block].term, total.storage.type
-            parts = (convert(each, kind) for each in factors_of(term) or [term])
-            self._write_update(
-                block, total, "arith.addf", reduce(lambda a, b: combine("mulf", a, b), parts)
+            along, kind = block.reduced[0].atom, total.storage.type
+            parts = (
+                convert(self._padded(each, along), kind) for each in _factors(plan.sums[block].term)
             )
+            self._write_update(block, total, "arith.addf", reduce(partial(combine, "mulf"), parts))
 
-    def _find_mask(self) -> Mask | None:
-        plan = self._plan
-        slopes = (
-            slope for own in plan.sums.values() if own.rate for slope in list_slopes(own.rate)
-        )
-        if self._sign < 0 or min(slopes) <= 0:
-            return None
-        computed = {each.block.target.storage for each in plan.producers}
-
-        def is_known(term: ScalarTerm) -> bool:
-            storages = {each.storage for each in reads_in(term)}
-            sources = map(plan.producer, storages)
-            return computed.isdisjoint(storages) and not any(e and e.reduced for e in sources)
-
-        mask = find_mask(plan.expand(plan.bounded), self._along, is_known)
-        if mask is None or self._along not in axes_in(mask.is_live):
-            return None
-        is_checkable = not self._keeps_parts and not any(
-            axes_in(s.rate) for s in plan.sums.values() if s.rate
-        )
-        return mask if mask.fill == -math.inf or is_checkable else None
-
-    def _any(
-        self, name: str, nest: FormulaBlock, test: ScalarTerm, is_cut: bool = False
-    ) -> ir.Value:
-        """Whether `test` holds in any instance of `nest`."""
-        flag = self._formulas.scratch(name, "i1", (), self._plan.reference)
-        self._formulas.allocate(flag)
-        target, writer = element_of(flag, ()), TermWriter(self._formulas, {})
-        writer.store(target, number(False, "i1"))
-        block = nest.storing(name, target, combine("ori", read(target), test))
-        block = self._cut(block, self._along) if is_cut else block
-        axes = tuple(axis._replace(kind="reduce") for axis in block.axes)
-        self._formulas.write(replace(block, axes=axes))
-        return writer.value(read(target))
-
-    def _is_live(self, mask: Mask) -> ir.Value:
-        first, name = self._tile.expr * self._size, f"{self._extremum.name}_live"
-        end = first + self._size
-        end = end if self._is_whole else minimum(end, self._formulas.lift(self._plan.length))
-        if test := may_hold(mask.is_live, self._along, first, end - 1):
-            return self._any(name, self._in_tile(self._rows), test)
-        return self._any(name, self._extremum, mask.is_live, is_cut=True)
-
-    def _is_unsettled(self, mask: Mask) -> ir.Value:
-        """Whether a masked term would still count in some row, as it does if all of them are."""
-        wide, reference = (
-            self._plan.wide,
-            element_of(self._plan.reference, self._extremum.target.indices),
-        )
-        by = combine("subf", number(mask.fill, wide), convert(read(reference), wide))
-        tests = {compare(own.rescaling(by), "!=", 0): None for own in self._plan.sums.values()}
-        name = f"{self._extremum.name}_unsettled"
-        return self._any(name, self._rows, reduce(lambda a, b: combine("ori", a, b), tests))
-
-    def _write_loop(self, mask: Mask | None) -> tir.ForOp:
-        with ExitStack() as stack:
-            is_first = None
-            if mask and mask.fill > -math.inf:
-                sweeps = tir.ForOp(0, 2, name="sweep")
-                stack.enter_context(ir.InsertionPoint(sweeps.body))
-                is_first = emit.condition(less(emit.variable(sweeps.induction_variable), 1))
-                is_due = emit.combine("arith.ori", is_first, self._is_unsettled(mask))
-                stack.enter_context(_only_if(is_due))
-            name = (self._extremum.loop_of(self._along) or OwnLoop(self._tile, ZERO, "j")).name
-            loop = tir.ForOp(0, emit.index(self._count), name=f"{name}_0")
-            stack.enter_context(ir.InsertionPoint(loop.body))
-            self._counter = emit.variable(loop.induction_variable)
-            if self._keeps_parts:
+    def _write_loop(self, skipping: TileSkipping) -> tir.ForOp:
+        own = self._extremum.loop_of(self._along)
+        assert own is not None
+        with skipping.sweeps():
+            if not self._keeps_parts:
                 self._write_inits()
-            if mask:
-                flag = self._is_live(mask)
-                if is_first is not None:
-                    same = tir.to_attribute(0)
-                    flag = emit.create("arith.cmpi", flag.type, flag, is_first, predicate=same)
-                stack.enter_context(_only_if(flag))
-            self._write_tile()
+            loop = skipping.create_loop(f"{own.name}_0", visits_all=self._keeps_parts)
+            self._tiling.counter = emit.variable(loop.induction_variable)
+            with ir.InsertionPoint(loop.body):
+                if self._keeps_parts:
+                    self._write_inits()
+                with skipping.if_live(visits_all=self._keeps_parts):
+                    self._write_tile()
         return loop
 
     def _combine_parts(self) -> Mapping[FormulaBlock, Element]:
@@ -338,8 +255,7 @@ class TileLoop:
         plan, kind = self._plan, block.target.storage.type
         value = plan.sums[block].finish(read(total))
         if is_possible([*plan.frame.conditions, less(plan.length, 1)], self._step.analysis.facts):
-            sides = index(ZERO), index(self._formulas.lift(plan.length))
-            has_terms = apply("arith.cmpi", "i1", *sides, predicate="2 : i64")
+            has_terms = is_below(ZERO, self._formulas.lift(plan.length))
             value = apply("arith.select", value.type, has_terms, value, number(0, value.type))
         start = block.init or read(block.target)
         if number_in(start) != 0:
@@ -352,14 +268,12 @@ class TileLoop:
     def write(self, skips_masked: bool) -> tir.ForOp:
         """In front of the old blocks, which the caller removes."""
         plan, totals = self._plan, self._totals
-        mask = self._find_mask() if skips_masked else None
+        mask = find_skippable(plan, not self._keeps_parts) if skips_masked else None
         with before(plan.roots[self._extremum]):
             first = self._running if self._keeps_parts else plan.reference
             for storage in (first, *(each.storage for each in totals.values())):
                 self._formulas.allocate(storage)
-            if not self._keeps_parts:
-                self._write_inits()
-            loop = self._write_loop(mask)
+            loop = self._write_loop(TileSkipping(plan, self._tiling, mask))
             finished = self._combine_parts() if self._keeps_parts else totals
         for block, total in finished.items():
             with before(plan.roots[block]):

@@ -60,21 +60,23 @@ def test_the_rescaling_is_derived(name, form):
     sch.trace.apply_to_schedule(again := tb.Schedule(program.function()))
     assert tb.structural_equal(again.func, sch.func)
     program.check(tb.interpret(sch.func), 1e-4)
+    program.check(tb.interpret(fused(program, form, pad=True).func), 1e-4)
     program.check(tb.compile(sch), 1e-4, R=noise(5, 37) * 3 + np.linspace(0, 9, 37))
 
 
 @FORMS
 @pytest.mark.parametrize("name", SCORES)
-def test_attention_keeps_no_whole_row_of_scores(name, form):
+@pytest.mark.parametrize("pad", [False, True])
+def test_attention_keeps_no_whole_row_of_scores(name, form, pad):
     program = attention(SCORES[name], {"B": "i j"}, "j", h=4, g=2)
-    sch = fused(program, form)
+    sch = fused(program, form, pad=pad)
+    assert ("T.where" in sch.func.script()) != pad
     scratch = [line for line in sch.func.script().split("\n") if "alloc_buffer" in line]
     assert not [line for line in scratch if "nj)" in line]
     kernel = tb.compile(sch)
-    for length in (37, 16, 1, 0):
+    for length in (37, 16, 1, 0)[: 3 if name == "ALiBi" else 4]:
         program.sizes["j"] = length
-        if length or name != "ALiBi":
-            program.check(kernel)
+        program.check(kernel)
 
 
 @FORMS

@@ -16,7 +16,12 @@ _LARGEST_TILE = 1 << 30
 
 
 def fuse_reductions(
-    step: Step, blocks: Sequence[Block | str], factor: int, *, skip_masked: bool = True
+    step: Step,
+    blocks: Sequence[Block | str],
+    factor: int,
+    *,
+    skip_masked: bool = True,
+    pad: bool = False,
 ) -> Loop:
     """Compute a maximum and the sums that depend on it together, `factor` terms at a time.
 
@@ -29,23 +34,34 @@ def fuse_reductions(
     body. The rescaling is derived from the sums' terms. A factor that needs a finished reduction,
     such as the division of a softmax, is applied to the finished sum. Blocks whose results only
     these reductions read move into the loop, and keep one tile. Any other reader sees what it saw
-    before. With `skip_masked`, a tile in which every term is masked is skipped. Returns the loop.
+    before. With `skip_masked`, a tile in which every term is masked is skipped. With `pad`, the
+    last tile is filled up with terms that do not count, and needs no predicate. Returns the loop.
     """
-    return _fuse(step, blocks, factor, skip_masked, keeps_parts=False)
+    return _fuse(step, blocks, factor, skip_masked, pad, keeps_parts=False)
 
 
 def rfactor_reductions(
-    step: Step, blocks: Sequence[Block | str], factor: int, *, skip_masked: bool = True
+    step: Step,
+    blocks: Sequence[Block | str],
+    factor: int,
+    *,
+    skip_masked: bool = True,
+    pad: bool = False,
 ) -> Loop:
     """As `fuse_reductions`, but each tile keeps results of its own, relative to its own maximum.
 
     They are rescaled and combined after the loop, whose iterations are therefore independent.
     """
-    return _fuse(step, blocks, factor, skip_masked, keeps_parts=True)
+    return _fuse(step, blocks, factor, skip_masked, pad, keeps_parts=True)
 
 
 def _fuse(
-    step: Step, blocks: Sequence[Block | str], factor: int, skips_masked: bool, keeps_parts: bool
+    step: Step,
+    blocks: Sequence[Block | str],
+    factor: int,
+    skips_masked: bool,
+    pads: bool,
+    keeps_parts: bool,
 ) -> Loop:
     if not isinstance(blocks, list) or len(blocks) < 2:
         step.refuse(f"expected a list of a maximum and its sums, but got {blocks!r:.80}")
@@ -65,7 +81,7 @@ def _fuse(
     homes = [op for op in map(owner_of, late) if block_of(op) == block_of(anchor)]
     with before(anchor):
         move_here([*homes, *plan.early])
-    loop = TileLoop(step, plan, factor, keeps_parts).write(bool(skips_masked))
+    loop = TileLoop(step, plan, factor, keeps_parts, bool(pads)).write(bool(skips_masked))
     gone = [plan.extremum, *plan.sums, *plan.replaced, *(each.block for each in plan.producers)]
     roots = [plan.roots[each] for each in gone]
     scratch = [each for each in plan.formulas.buffers.values() if is_scratch(each)]
