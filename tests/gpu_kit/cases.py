@@ -12,6 +12,7 @@ import gpu_workloads
 import tirbridge as tb
 from nests import function, stage
 from support import operators, simt_programs
+from support.formulas import CAUSAL, attention
 from support.random_programs import Program, RoundingProgram
 from support.random_steps import pipeline_fetches, take_steps
 from support.running import script
@@ -247,6 +248,22 @@ def _tensor_cores():
     yield operator("tensor cores", half_sums, 64, 48, 32, tolerance=1e-2)
 
 
+def _fused_attention(kind, heads, tokens, size, dtype="float16", is_causal=False, **more):
+    sizes = {"h": heads, "i": tokens, "j": tokens, "k": size}
+    program = attention(CAUSAL if is_causal else "{}", dtype=dtype, **sizes)
+    name = f"fused attention {heads} {tokens} {size} {dtype}{', causal' * is_causal}"
+    reference = (
+        f"F.scaled_dot_product_attention(Q[None], K[None], V[None], is_causal={is_causal})[0]"
+    )
+    tolerance = 2e-2 if dtype == "bfloat16" else 3e-3
+    return Case(name, kind, by_rules(program.function), reference, tolerance=tolerance, **more)
+
+
+def _attention():
+    yield _fused_attention("tensor cores", 2, 70, 32)
+    yield _fused_attention("tensor cores", 1, 130, 24, "bfloat16", is_causal=True)
+
+
 def _constants():
     for shape in (1, 40, 64), (33, 20, 17), (64, 64, 32), (32, 48, 64, "float16"):
         yield operator("constants", with_constant, *shape)
@@ -429,6 +446,7 @@ def checks():
         _operators,
         _by_hand,
         _tensor_cores,
+        _attention,
         _constants,
         _indexed,
         _atomics,
@@ -473,6 +491,10 @@ def benchmarks():
         cases.append(benchmark(embedding, 50000, 65536, 768, **more))
         cases.append(_sparse(1 << 20, 1 << 20, 16, kind="benchmark", **more))
         cases[-1].peer = "(V * X.index_select(0, N)).reshape(-1, 16).sum(1)"
+    for size, is_causal in (64, False), (128, False), (128, True):
+        more = {"options": {"fast_math": True}, "goal": 0.9}
+        cases.append(_fused_attention("benchmark", 32, 4096, size, is_causal=is_causal, **more))
+        cases[-1].peer = cases[-1].reference.replace("F.scaled_dot_product", "flash")
     hand = by_hand(gpu_workloads.matmul, *cube, stages=3)
     name = "matmul 4096 4096 4096, by hand"
     return [*cases, Case(name, "benchmark", hand, "A @ B", peer="A @ B", goal=0.7)]

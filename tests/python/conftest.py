@@ -32,3 +32,18 @@ def own_cache_folder(tmp_path_factory):
         patch.setenv("TIRBRIDGE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TIRBRIDGE_CACHE_SIZE", "0")
         yield
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """What the rules decide in this process, which a model does not keep."""
+    from tirbridge.auto.protocol import Context
+
+    said, report = [], Context.report
+
+    def record(context, nest, rule, detail, is_taken=True):
+        said.append(f"{rule}{'' if is_taken else ' declined'}: {detail}")
+        report(context, nest, rule, detail, is_taken)
+
+    monkeypatch.setattr(Context, "report", record)
+    return said

@@ -182,8 +182,15 @@ def PlaceFragmentsPass : TirPass<"tir-place-fragments", "",
   let summary = "Put `warp` scratch in the registers of its lanes";
   let details = [{
     Scratch of the scope `warp` becomes `local` if one of its axes is provably
-    indexed by `threadIdx.x` in every access. Otherwise its threads hand each
-    other elements, and it becomes shared. Blocks must have been lowered.
+    indexed by `threadIdx.x` in every access. Blocks must have been lowered.
+    It also becomes `local` in two cases where lanes hand each other elements:
+
+    - Only loads use another index, and all 32 lanes reach them with the same
+      other subscripts. They become `gpu.shuffle` ops.
+    - The index is `threadIdx.x // n`, and only the first of those `n` lanes
+      stores, in loops that do nothing else. All of them then compute the value.
+
+    Any other `warp` scratch becomes shared.
 
     It is an error for a `warp.*` intrinsic not to lie in exactly one
     `threadIdx.x` loop of extent 32, or for only some of those threads to reach it.

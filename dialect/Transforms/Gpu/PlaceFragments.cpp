@@ -1,6 +1,7 @@
 // Puts warp scratch in the registers of its lanes.
 
 #include "Analysis/Buffers.h"
+#include "Transforms/Gpu/LaneOwnership.h"
 #include "Transforms/Gpu/Passes.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -11,12 +12,6 @@ namespace mlir::tir {
 #include "Transforms/Gpu/Passes.h.inc"
 
 namespace {
-
-/// The innermost loop over lanes around `op`, or null.
-ForOp getLaneLoop(Operation *op) {
-  auto loop = op->getParentOfType<ForOp>();
-  return !loop || getTag(loop) == kLaneTag ? loop : getLaneLoop(loop);
-}
 
 WalkResult checkCollective(IntrinsicOp op) {
   if (!op.isCollective())
@@ -40,43 +35,13 @@ WalkResult checkCollective(IntrinsicOp op) {
     return refuse(outer.getLoc(),
                   "loop `" + outer.getVarName() +
                       "` gives each of them its own; bind it to threadIdx.y");
-  VarianceAnalysis varying(lanes, lanes.getInductionVar(), [](Value buffer) {
-    return getMemory(buffer) == Memory::Local;
-  });
-  for (Operation *up = op->getParentOp(); up != lanes; up = up->getParentOp())
-    if (varying.controls(up))
-      return refuse(up->getLoc(), "some of them may skip it");
+  if (Operation *branch = findDivergence(op, lanes))
+    return refuse(branch->getLoc(), "some of them may skip it");
   return WalkResult::advance();
 }
 
-bool isIndexedByLane(AllocOp alloc, unsigned axis) {
-  IndexAnalysis analysis;
-  return llvm::all_of(alloc->getUsers(), [&](Operation *user) {
-    ForOp lanes = getLaneLoop(user);
-    Value index = (*getAccessIndices(user))[axis].get();
-    return lanes && analysis.recombine(analysis.read(index)) ==
-                        analysis.read(lanes.getInductionVar());
-  });
-}
-
-/// The last axis along which each lane has an index of its own.
-std::optional<unsigned> findLaneAxis(AllocOp alloc) {
-  if (isOnlyAccessed(alloc))
-    for (auto axis :
-         llvm::reverse(llvm::seq<unsigned>(alloc.getType().getRank())))
-      if (isIndexedByLane(alloc, axis))
-        return axis;
-  return std::nullopt;
-}
-
-bool isWarpScratch(AllocOp alloc) {
-  return getScope(alloc).split('.').first == "warp";
-}
-
 /// Warps that were launched by hand would not get a copy each.
-WalkResult checkSharing(AllocOp alloc) {
-  if (!isWarpScratch(alloc) || findLaneAxis(alloc))
-    return WalkResult::advance();
+LogicalResult checkSharing(AllocOp alloc) {
   for (Operation *user : alloc->getUsers())
     for (Operation *up = user; !up->isAncestor(alloc); up = up->getParentOp())
       if (bindsThreads(up) && getTag(up) != kLaneTag &&
@@ -84,29 +49,48 @@ WalkResult checkSharing(AllocOp alloc) {
         return emitError(alloc.getLoc())
                << "the lanes of a warp share `" << alloc.getBufferName()
                << "`, so allocate it inside the launch of the warps";
-  return WalkResult::advance();
+  return success();
 }
 
-LogicalResult placeFragment(AllocOp alloc, PatternRewriter &rewriter) {
-  if (!isWarpScratch(alloc))
-    return rewriter.notifyMatchFailure(alloc, "its scope is not `warp`");
-  std::optional<unsigned> axis = findLaneAxis(alloc);
+LogicalResult placeFragment(AllocOp alloc, std::optional<LaneAxis> along) {
+  if (!along && failed(checkSharing(alloc)))
+    return failure();
   // The index stays for --tir-check-bounds. Shrinking leaves one element.
-  if (axis)
-    for (Operation *user : alloc->getUsers())
-      (*getAccessIndices(user))[*axis].set(getLaneLoop(user).getInductionVar());
-  auto scope = rewriter.getAttr<ScopeAttr>(
-      axis ? "local" : "shared" + kPromotedSuffix.str());
-  rewriter.modifyOpInPlace(alloc, [&] { setMemorySpace(alloc, scope); });
+  if (along)
+    for (Operation *user : alloc->getUsers()) {
+      IndexAnalysis analysis;
+      OpBuilder builder(user);
+      IndexExpr lane = analysis.read(getLaneLoop(user).getInductionVar());
+      (*getAccessIndices(user))[along->axis].set(analysis.emit(
+          builder, user->getLoc(), analysis.div(lane, along->group)));
+    }
+  std::string scope = along ? "local" : "shared" + kPromotedSuffix.str();
+  setMemorySpace(alloc, ScopeAttr::get(alloc.getContext(), scope));
   return success();
 }
 
 struct PlaceFragments : impl::PlaceFragmentsPassBase<PlaceFragments> {
   void runOnOperation() override {
-    if (getOperation()->walk(checkCollective).wasInterrupted() ||
-        getOperation()->walk(checkSharing).wasInterrupted())
+    if (getOperation()->walk(checkCollective).wasInterrupted())
       return signalPassFailure();
-    walkWith(getOperation(), placeFragment);
+    SmallVector<AllocOp> allocs;
+    getOperation()->walk([&](AllocOp alloc) {
+      if (isWarpScratch(alloc))
+        allocs.push_back(alloc);
+    });
+    auto owners = replicateOverGroups(getOperation());
+    for (AllocOp alloc : allocs) {
+      shuffleForeignLoads(alloc);
+      if (auto along = findLaneAxis(alloc); along && along->group == 1)
+        owners[alloc] = *along;
+    }
+    for (AllocOp alloc : allocs) {
+      auto found = owners.find(alloc);
+      if (failed(placeFragment(alloc, found == owners.end()
+                                          ? std::optional<LaneAxis>()
+                                          : found->second)))
+        return signalPassFailure();
+    }
   }
 };
 

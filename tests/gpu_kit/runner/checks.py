@@ -16,7 +16,13 @@ _MARGIN = 64
 _FILLER = 0x5A
 
 
+def flash_attention(*operands, **options):
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+        return torch.nn.functional.scaled_dot_product_attention(*operands, **options)
+
+
 def evaluate(text, **names):
+    names["flash_attention"] = flash_attention
     return eval(text, {"torch": torch, "F": torch.nn.functional, **names})
 
 

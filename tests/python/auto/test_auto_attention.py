@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
-from support.formulas import LOWEST, NO_SCORE, Formulas, attention
+from support.formulas import CAUSAL, LOWEST, NO_SCORE, Formulas, attention
 from support.running import noise
 
-CAUSAL = f"T.if_then_else(j <= i, {{}}, {NO_SCORE})"
 PREFILLS = {
     "plain": {"i": 70, "j": 200, "k": 64},
     "causal": {"score": CAUSAL, "i": 150, "j": 150, "k": 24, "symbolic": "i j"},

@@ -8,6 +8,7 @@ import numpy as np
 from support.running import noise, numpy_type, script
 
 LOWEST, NO_SCORE = 'T.min_value("float32")', 'T.float32("-inf")'
+CAUSAL = f"T.if_then_else(j <= i, {{}}, {NO_SCORE})"
 _STAGE = re.compile(r"(\w+)\[(.*?)\] (=|\+=|max=|min=) (.*)")
 _STARTS = {"+=": 0.0, "max=": -np.inf, "min=": np.inf}
 _NUMPY = SimpleNamespace(

@@ -4,14 +4,14 @@ Inputs go from global memory to shared memory and on to registers, where the sum
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from tirbridge.auto.axes import output_axis
 from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu
+from tirbridge.auto.gpu.fragments import lay_out, split_load, split_over_lanes
 from tirbridge.auto.gpu.plan import Fetch, GpuPlan
 from tirbridge.auto.gpu.planner import GpuPlanner
 from tirbridge.auto.normalize import find_fillers, normalize
-from tirbridge.intrinsics.cuda import LANES, TILE, fragment_digits, join_digits, name_of_load
+from tirbridge.intrinsics.cuda import LANES, TILE, name_of_load
 from tirbridge.ir.dtypes import bytes_of
 from tirbridge.layout.index import Index
 from tirbridge.schedule.computation import Nest, Use
@@ -91,11 +91,8 @@ class _GpuEmitter:
         """Each thread takes its own, in straight-line code that keeps them in registers."""
         sch = self._sch
         if self._intrinsic:
-            i, j = sch.get_loops(copy)[-2:]
-            rows, group = sch.split(i, [None, 8])
-            columns, member, pair = sch.split(j, [None, 4, 2])
-            sch.reorder(rows, columns, group, member)
-            self._bindings.append((sch.fuse(group, member), "threadIdx.x"))
+            lanes, pair = split_over_lanes(sch, *sch.get_loops(copy)[-2:])
+            self._bindings.append((lanes, "threadIdx.x"))
             sch.vectorize(pair)
             return
         nest = self._device.read(copy)
@@ -105,28 +102,12 @@ class _GpuEmitter:
             else:
                 self._device.unroll(axis.loop)
 
-    def _lay_out(self, block: Block, operand: str, is_transposed: bool) -> None:
-        """`fragment_layout` in two steps, which are far quicker to prove injective than the one."""
-
-        def digits(*at: Any) -> tuple[Any, ...]:
-            *batch, i, j = at
-            return (*batch, i // TILE, j // TILE, *fragment_digits(operand, is_transposed, i, j))
-
-        self._sch.transform_layout(block, ("write", 0), digits)
-        self._sch.transform_layout(
-            block, ("write", 0), lambda *at: (*at[:-5], *join_digits(*at[-5:]))
-        )
-
     def _tensorize(self, intrinsic: str, fragments: list[Block]) -> Block:
         sch, loads = self._sch, []
         for name, operand, copy in zip("ab", self._plan.operands, fragments):
-            (i0, i1), (j0, j1) = (
-                sch.split(each, [None, TILE]) for each in sch.get_loops(copy)[-2:]
-            )
-            sch.reorder(i0, j0, i1, j1)
-            self._lay_out(copy, name, operand.is_transposed)
-            loads.append((i1, name_of_load(name, operand.is_transposed, operand.dtype)))
-        self._lay_out(self._block, "c", False)
+            loop = split_load(sch, copy, name, operand.is_transposed)
+            loads.append((loop, name_of_load(name, operand.is_transposed, operand.dtype)))
+        lay_out(sch, self._block, "c")
         # Each later step checks the tensorized blocks again, so they come last.
         tile = sch.blockize(sch.get_loops(self._block)[-3])
         for loop, name in loads:

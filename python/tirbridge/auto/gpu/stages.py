@@ -1,7 +1,9 @@
 """Applies the rules for GPUs to each stage of a function."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from tirbridge.auto.chains import Chain, find_chain
+from tirbridge.auto.gpu.attention import schedule_attention
 from tirbridge.auto.gpu.contractions import is_matmul, tile_contraction
 from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.elementwise import schedule_elementwise
@@ -66,16 +68,36 @@ def _fall_back(device: Gpu, nest: Nest) -> None:
             _fall_back(device, device.read(child))
 
 
+def _inline(
+    device: Gpu, blocks: list[Block], pays: Callable[[Nest, list[Nest]], bool]
+) -> list[Block]:
+    kept = inline_producers(device, [each for each in blocks if each not in device.done], pays)
+    return [each for each in blocks if each in {*kept, *device.done}]
+
+
+def _find_chains(device: Gpu, blocks: list[Block]) -> list[Chain]:
+    nests = [device.read(each) for each in blocks if each not in device.done]
+    return list(filter(None, (find_chain(nests[at:]) for at in range(len(nests)))))
+
+
+def _schedule_chains(device: Gpu, blocks: list[Block]) -> list[Block]:
+    """A mask moves into the stage that applies it, but the stages of a chain stay apart."""
+    if members := {nest.block for chain in _find_chains(device, blocks) for nest in chain.nests}:
+        blocks = _inline(device, blocks, lambda n, to: n.block not in members and _pays(n, to))
+    for first, *rest in (chain.nests for chain in _find_chains(device, blocks) if members):
+        if device.is_open(first):
+            _apply(device, [schedule_attention], first, rest)
+    return blocks
+
+
 def schedule_for_gpu(device: Gpu, blocks: list[Block]) -> None:
     for block in blocks:
         with look_at(device.sch, block) as (_, op):
             device.done.update([block] * is_elsewhere(op))
         if block in device.done:
             device.report(device.read(block), "every rule", "it is not placed on a GPU", False)
-    kept = inline_producers(device, [each for each in blocks if each not in device.done], _pays)
-    nests = list(
-        _split_sums(device, [device.read(b) for b in blocks if b in {*kept, *device.done}])
-    )
+    blocks = _inline(device, _schedule_chains(device, blocks), _pays)
+    nests = list(_split_sums(device, list(map(device.read, blocks))))
     left = [nest for nest in nests if not device.is_open(nest) and nest.block not in device.done]
     for nest in nests:
         if device.is_open(nest) and nest.is_contraction:

@@ -26,7 +26,7 @@ def _dot_rows(b: LinalgBuilder, x: TensorValue, y: TensorValue) -> Any:
 
 def _mix_rows(b: LinalgBuilder, weights: TensorValue, y: TensorValue) -> Any:
     def term(i: Indices, r: Indices) -> Any:
-        return weights[*i[:3], *r] * _shared(y, weights, i, *r, i[3])
+        return weights[*i[:3], *r].widened() * _shared(y, weights, i, *r, i[3])
 
     return b.reduce([*weights.shape[:3], y.shape[3]], weights.shape[3:], term)
 
@@ -66,7 +66,9 @@ def _attention(
 ) -> Any:
     """A query that is masked from every key gives zeros."""
     top, powers, totals = exponentials(b, _scores(b, q, k, *rest, **options), -1, is_safe=True)
-    y = b.map(lambda mix, total: mix * reciprocal_or_zero(total), _mix_rows(b, powers, v), totals)
+    # As in torch's kernels, the weights have the type of the values, which tensor cores need.
+    weights = powers if powers.dtype == v.dtype else b.map(lambda x: x.to(v.dtype), powers)
+    y = b.map(lambda mix, total: mix * reciprocal_or_zero(total), _mix_rows(b, weights, v), totals)
 
     def logsumexp(*i: ScalarValue) -> ScalarValue:
         return where(totals[*i, 0] == 0, 0, top[*i, 0] + totals[*i, 0].math("log"))
