@@ -2,7 +2,7 @@
 
 #include "Analysis/Threads.h"
 #include "Conversion/Passes.h"
-#include "Transforms/Gpu/Reductions/AllReduce.h"
+#include "Transforms/Gpu/Words.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 

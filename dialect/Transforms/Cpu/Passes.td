@@ -75,7 +75,7 @@ def PrefetchPass : TirPass<"tir-prefetch"> {
       iteration. The loop fetches for a later iteration, since hardware
       prefetchers lose such a pattern at each page boundary.
     - The loop reads several rows of a large parameter side by side. It fetches
-      those of the outer loop's next iteration.
+      those of a later iteration of the outer loop.
     - An outer loop makes several passes over a row of constant length. The
       longest pass fetches the rows of large parameters that the others need
       next, so that arithmetic and memory traffic overlap.

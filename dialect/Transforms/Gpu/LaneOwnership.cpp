@@ -3,8 +3,9 @@
 #include "Transforms/Gpu/LaneOwnership.h"
 
 #include "Analysis/Buffers.h"
+#include "Transforms/Gpu/LoopNests.h"
 #include "Transforms/Gpu/Passes.h"
-#include "Transforms/Gpu/Reductions/AllReduce.h"
+#include "Transforms/Gpu/Words.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 

@@ -37,7 +37,8 @@ def is_one_kernel(sch):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_attention_is_one_kernel(name):
     program = attention(**{"dtype": "float16"} | PROGRAMS[name])
-    assert is_one_kernel(sch := tb.auto_schedule(program.function(), "gpusim")), sch.explain()
+    sch = tb.auto_schedule(program.function(), "gpusim")
+    assert is_one_kernel(sch), sch.explain()
     kernel = tb.compile(sch, "gpusim")
     program.check(kernel, 2e-2 if name == "grouped" else 3e-3, L=[150, 3])
     for i, j in [(1, 1), (65, 64), (3, 0)] if program.symbolic else ():
@@ -50,7 +51,8 @@ def test_attention_is_one_kernel(name):
 def test_each_plan_of_the_tuner_is_right(option):
     program = attention(CAUSAL, dtype="float16", h=1, i=150, j=150, k=16)
     choices = Choices(lambda name, texts: option if name.endswith("attention") else 0)
-    assert is_one_kernel(sch := apply_rules(program.function(), tb.Target("gpusim"), choices))
+    sch = apply_rules(program.function(), tb.Target("gpusim"), choices)
+    assert is_one_kernel(sch)
     program.check(tb.compile(sch, "gpusim"), 3e-3)
 
 

@@ -28,13 +28,14 @@ PAGES = [
 ENDINGS = {
     "matmul.py": "agrees with NumPy",
     "devices.py": "agrees with NumPy",
+    "chat.py": "Paris",
 }
-# CI runs this one as `make demo`.
-DEMO = DOCS / "examples/matmul.py"
+# CI runs the first as `make demo`.
+LONG = DOCS / "examples/matmul.py", DOCS / "examples/chat.py"
 
 
 def each_page(pages):
-    cases = [pytest.param(page, marks=[pytest.mark.long] * (page == DEMO)) for page in pages]
+    cases = [pytest.param(page, marks=[pytest.mark.long] * (page in LONG)) for page in pages]
     return pytest.mark.parametrize("page", cases, ids=lambda page: str(page.relative_to(ROOT)))
 
 

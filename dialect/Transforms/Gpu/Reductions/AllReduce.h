@@ -26,13 +26,6 @@ void emitAllReduce(OpBuilder &builder, Location loc,
 /// The largest of the threads' signed `value`s, under the same conditions.
 Value emitBlockMaximum(OpBuilder &builder, Location loc, Value value);
 
-/// The bits of `value`, as a signless integer.
-Value emitBits(OpBuilder &builder, Location loc, Value value);
-
-/// Takes a scalar through `move`, which is given 32 bits at a time.
-Value moveInWords(OpBuilder &builder, Location loc, Value value,
-                  function_ref<Value(Value)> move);
-
 /// Builds a loop over the indices of `buffer` and moves the builder into it.
 Value enterElements(OpBuilder &builder, Location loc, AllocOp buffer);
 

@@ -6,6 +6,7 @@
 #include "Transforms/Gpu/Reductions/AllReduce.h"
 #include "Transforms/Gpu/Reductions/Convergence.h"
 #include "Transforms/Gpu/Reductions/PartialSums.h"
+#include "Transforms/Gpu/Words.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/Iterators.h"

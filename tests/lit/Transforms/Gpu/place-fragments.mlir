@@ -61,3 +61,43 @@ func.func @a_tile_for_each_lane(%row: vector<8xf16>) {
   }
   return
 }
+
+// -----
+
+!parts = memref<32xf32, #tir.scope<"warp">>
+!rows = memref<8xf32, #tir.scope<"warp">>
+
+// CHECK-LABEL: @rows_of_four_lanes
+// CHECK:      tir.alloc() : memref<32xf32, #tir.scope<"local">>
+// CHECK-NEXT: tir.alloc() : memref<8xf32, #tir.scope<"local">>
+// CHECK-NEXT: tir.alloc() : memref<8xf32, #tir.scope<"shared.auto">>
+// CHECK:      gpu.shuffle idx
+func.func @rows_of_four_lanes(%x: f32) {
+  %c0 = arith.constant 0 : index
+  %c3 = arith.constant 3 : index
+  %c4 = arith.constant 4 : index
+  %c32 = arith.constant 32 : index
+  %Parts = tir.alloc() : !parts
+  %ByFirst = tir.alloc() : !rows
+  %ByLast = tir.alloc() : !rows
+  tir.launch_thread "threadIdx.x" %t extent %c32 {
+    memref.store %x, %Parts[%t] : !parts
+    %row = tir.floordiv %t, %c4 : index
+    %member = tir.floormod %t, %c4 : index
+    %is_last = arith.cmpi eq, %member, %c3 : index
+    scf.if %is_last {
+      memref.store %x, %ByLast[%row] : !rows
+    }
+  }
+  tir.launch_thread "threadIdx.x" %t extent %c32 {
+    %row = tir.floordiv %t, %c4 : index
+    %member = tir.floormod %t, %c4 : index
+    %is_first = arith.cmpi eq, %member, %c0 : index
+    scf.if %is_first {
+      %last = arith.addi %t, %c3 : index
+      %y = memref.load %Parts[%last] : !parts
+      memref.store %y, %ByFirst[%row] : !rows
+    }
+  }
+  return
+}
