@@ -245,24 +245,29 @@ def test_a_misaligned_row_goes_through_shuffles(instruction, tmp_path):
     assemble(tb.compile(matrices(32, instruction, start=3), "cuda"), tmp_path)
 
 
-@pytest.mark.parametrize(("lane", "is_shared"), [("t", False), ("31 - t", True)])
-def test_warp_scratch_is_shared_only_if_lanes_trade(lane, is_shared):
+@pytest.mark.parametrize(
+    ("stored", "loaded", "way"),
+    [("t", "t", None), ("t", "31 - t", "gpu.shuffle"), ("31 - t", "t", "workgroup")],
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+def test_lanes_trade_warp_scratch_by_shuffles_if_they_can(stored, loaded, way, dtype):
     function = script(
-        "X: T.Buffer((3, 32)), Y: T.Buffer((3, 32))",
+        f'X: T.Buffer((3, 32), "{dtype}"), Y: T.Buffer((3, 32), "{dtype}")',
         f"""
-        W = T.alloc_buffer((32,), "float32", scope="warp")
+        W = T.alloc_buffer((32,), "{dtype}", scope="warp")
         for w in T.thread_binding(3, thread="threadIdx.y"):
             {LANES}
-                W[t] = X[w, t]
+                W[{stored}] = X[w, t]
             {LANES}
-                Y[w, t] = W[{lane}]
+                Y[w, t] = W[{loaded}]
         """,
     )
     kernel = tb.compile(function, "gpusim")
-    x, y = np.arange(96, dtype="float32").reshape(3, 32), np.empty((3, 32), "float32")
+    x, y = (np.arange(96) * 1.3).astype(dtype).reshape(3, 32), np.empty((3, 32), dtype)
     kernel(x, y)
-    assert_same(y, x[:, ::-1] if is_shared else x)
-    assert ("workgroup" in kernel.source()) == is_shared
+    assert_same(y, x[:, ::-1] if way else x)
+    ways = [each for each in ("gpu.shuffle", "workgroup") if each in kernel.source()]
+    assert ways == [way] * bool(way)
 
 
 def test_a_warp_has_32_lanes():
