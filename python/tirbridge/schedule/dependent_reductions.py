@@ -325,7 +325,8 @@ class DependentReductions:
             ]
             passed += [a for n in moved if n < at for a in self._accesses[n]]
             for first, second in ((own, passed), (passed, own)):
-                if {*buffers_of(writes(first))} & {*buffers_of(second)}:
+                is_bare = not self._statements[at].regions
+                if is_bare or {*buffers_of(writes(first))} & {*buffers_of(second)}:
                     reason = "the sums need what a statement writes, which cannot come before"
                     self._step.refuse(f"{reason} `{self.extremum.name}`", writes(own)[0].op)
         return [self._statements[at] for at in early]

@@ -232,7 +232,10 @@ class Separator:
             raise InseparableError(f"its exponent must use one element of `{self._name}`", term)
         values = self._extremum.instance(row) | {self._extremum.reduced[0].atom: along.expr}
         wanted = unwidened(self._producers.expand(substitute(self._bounded, values)))
-        matches = (t for t in walk([exponent]) if self._producers.expand(t) is wanted)
+        formulas = ((t, self._producers.expand(t)) for t in walk([exponent]))
+        matches = (
+            t for t, own in formulas if (unwidened(own) if t.op == "read" else own) is wanted
+        )
         if (x := next(matches, None)) is None:
             raise InseparableError(f"its exponent is not bounded by `{self._name}`", term)
         rate = apply(term.op, self.wide, self._slope(exponent, x, along, term))

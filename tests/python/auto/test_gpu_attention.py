@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -25,6 +26,13 @@ PROGRAMS = {
         "dtypes": {"L": "uint8"},
         "j": 200,
     },
+    "paged": {
+        "cache": "h // {}, W[j]",
+        "more": {"W": "j"},
+        "dtypes": {"W": "int32"},
+        "k": 20,
+    },
+    "any keys": {"symbolic": "j", "k": 24},
     "wide": {"h": 1, "k": 144},
 }
 
@@ -40,9 +48,9 @@ def test_attention_is_one_kernel(name):
     sch = tb.auto_schedule(program.function(), "gpusim")
     assert is_one_kernel(sch), sch.explain()
     kernel = tb.compile(sch, "gpusim")
-    program.check(kernel, 2e-2 if name == "grouped" else 3e-3, L=[150, 3])
+    program.check(kernel, 2e-2 if name == "grouped" else 3e-3, L=[150, 3], W=np.arange(37)[::-1])
     for i, j in [(1, 1), (65, 64), (3, 0)] if program.symbolic else ():
-        program.sizes |= {"i": i, "j": j}
+        program.sizes |= {"j": j} | ({"i": i} if "i" in program.symbolic else {})
         program.check(kernel, 3e-3)
 
 

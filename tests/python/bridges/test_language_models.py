@@ -57,6 +57,25 @@ def test_a_cache_is_updated_as_in_eager(update, is_strided):
     check(update, cache, torch.randn(3, 1, 8), torch.tensor([7]), **CLOSE)
 
 
+def test_inputs_may_come_to_overlap():
+    def shift(target, source):
+        return target.copy_(source * 2 + 1).sum(0)
+
+    fast, ours = compiled(shift), torch.randn(200, 4)
+    fast(torch.ones(199, 4), torch.ones(199, 4))
+    theirs = ours.clone()
+    got, expected = fast(ours[1:], ours[:-1]), shift(theirs[1:], theirs[:-1])
+    torch.testing.assert_close((got, ours), (expected, theirs), **CLOSE)
+
+
+def test_a_bad_position_is_named_as_in_eager():
+    def append(cache, row, at):
+        return cache.index_copy_(0, at.add_(1), row).sum(0)
+
+    with pytest.raises((IndexError, RuntimeError), match="index 8 is out of bounds"):
+        compiled(append)(torch.zeros(8, 4), torch.ones(1, 4), torch.tensor([7]))
+
+
 def test_the_rest_of_a_cache_is_not_copied():
     def append(cache, row, at):
         return cache.index_copy_(0, at, row)[:2] * 2

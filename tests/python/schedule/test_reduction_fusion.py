@@ -26,6 +26,8 @@ PROGRAMS = {
     "temperatures": MAXIMUM + "Z[i] += T.exp((R[i, j] - M[i]) * V[i, 1])",
     "in stages": MAXIMUM + "D[i, j] = R[i, j] - M[i]\nE[i, j] = T.exp(D[i, j])\nZ[i] += E[i, j]",
     "dropout": POWERS + "O[i, k] += T.Select(V[j, 0] > 0.0, E[i, j] / Z[i], 0.0) * V[j, k]",
+    "widened": "H[i, j] = T.float32(T.float16(T.Select(j > i, 0.25, 0.5)))\nM[i] max= H[i, j]\n"
+    "Z[i] += T.exp(H[i, j] - M[i]) * R[i, j]",
     "late values": POWERS + "W[j, k] = V[j, k] * 3.0\nO[i, k] += E[i, j] * W[j, k]",
     "reversed values": POWERS + "W[j, k] = V[j, k] * 3.0\nO[i, k] += E[i, j] * W[36 - j, k]",
 }

@@ -99,7 +99,16 @@ class _AttentionEmitter:
     def _stage_queries_and_keys(self) -> list[Block]:
         first = self._chain.nests[0]
         (i, j), k = _matrix_axes(self._chain, first), _only(first, first.reduced)
-        inputs = stage(self._device, first, (1, 2), {k: TILE}).inputs
+        padded = []
+        if first.axes[k].size % TILE:
+            multiples = [TILE if each.axis == k else 1 for each in first.iterators]
+            self._sch.pad_einsum(first.block, multiples)
+            names, first = {use.name for use in first.inputs}, self._device.read(first.block)
+            fillers = find_fillers(self._sch, first.block)
+            padded = [fillers[use.name] for use in first.inputs if use.name not in names]
+        inputs = stage(self._device, first, (1, 2), {}).operands[1:]
+        for copy in padded:
+            self._sch.compute_inline(copy)
         queries, keys = sorted(inputs, key=lambda use: j in use.axes)
         return [
             self._stage_operand(first.block, queries.name, [i, k]),
@@ -308,6 +317,8 @@ def schedule_attention(device: Gpu, subject: Subject) -> Outcome:
         raise DeclinedError("it has no softmax between its products")
     if chain.query is None or chain.group.root.axes[chain.query].size < _LEAST_QUERIES:
         raise DeclinedError(f"it has fewer than {_LEAST_QUERIES} queries")
+    if any(len(nest.operands) != 3 for nest in (chain.nests[0], chain.second)):
+        raise DeclinedError("its products must have two operands each")
     mma = [choose_instruction(n, None, device.target).name for n in (chain.nests[0], chain.second)]
     if not (plans := _list_plans(device, chain)):
         raise DeclinedError("its tiles do not fit in shared memory")

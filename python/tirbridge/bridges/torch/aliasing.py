@@ -1,7 +1,7 @@
 """Which nodes of an FX graph share memory, and how their elements lie in it."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sympy
@@ -130,3 +130,23 @@ def offset_in_base(node: Node, are_offsets_fixed: bool) -> Any:
     last = start + sum((size - 1) * stride for size, stride in zip(sizes, strides))
     is_inside = statically_known_true(start >= 0) and statically_known_true(last < whole.numel())
     return start if is_inside else None
+
+
+def _address_range(tensor: torch.Tensor) -> tuple[int, int]:
+    memory = tensor if tensor.is_contiguous() else tensor.untyped_storage()
+    size = memory.nbytes if isinstance(memory, torch.Tensor) else memory.nbytes()
+    return memory.data_ptr(), memory.data_ptr() + size
+
+
+def find_overlapping(values: Sequence[Any], among: Collection[int]) -> set[int]:
+    """Those of the positions `among` whose tensor may share memory with another of `values`."""
+    if not among:
+        return set()
+    tensors = ((at, each) for at, each in enumerate(values) if isinstance(each, torch.Tensor))
+    found, reach, furthest = set(), 0, 0
+    for start, end, at in sorted((*_address_range(each), at) for at, each in tensors):
+        if start < min(reach, end):
+            found |= {at, furthest}
+        if end > reach:
+            reach, furthest = end, at
+    return found.intersection(among)

@@ -7,6 +7,7 @@ import torch
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
+from tirbridge.bridges.torch.aliasing import find_overlapping
 from tirbridge.bridges.torch.freezing import Instances
 from tirbridge.bridges.torch.lowering import lower
 from tirbridge.compiler.options import Options
@@ -31,6 +32,13 @@ class NativeCall:
             self._like = torch.empty(0, device="cpu")
 
     def run(self, inputs: Sequence[Any], weights: Sequence[Any]) -> list[Any]:
+        if shared := find_overlapping(inputs, self.compiled.donated.values()):
+            # torch does not trace again when inputs that were apart come to overlap.
+            own = [each.clone() if at in shared else each for at, each in enumerate(inputs)]
+            results = self.run(own, weights)
+            for at in sorted(shared):
+                inputs[at].copy_(own[at])
+            return results
         model = self._model or self._instances.find(weights)
         try:
             return model.run(inputs, self._like, torch.get_num_threads(), self.compiled.donated)

@@ -131,7 +131,9 @@ class Wrapper:
                 continue
             target = write.args[0]
             is_last = self._partition.list_users(target, after=stage) == [write]
-            if is_last and stages[write] == stage + 1 and Port(target) in inputs:
+            # After a bad index, torch repeats the stage, so it must find the indices unchanged.
+            may_index = value_of(target).dtype in (torch.int32, torch.int64)
+            if is_last and not may_index and stages[write] == stage + 1 and Port(target) in inputs:
                 found[at] = write
         return found
 
