@@ -160,9 +160,8 @@ class _AttentionEmitter:
         axes = _in_layout_order(nest, held)
         i, *others = nest.loops(axes)
         warp, rows = self._sch.split(i, [_WARPS, self._plan.rows])
-        self._sch.reorder(
-            *nest.loops(at for at in range(len(nest.axes)) if at not in axes), warp, rows, *others
-        )
+        units = [at for at in range(len(nest.axes)) if at not in axes]
+        self._sch.reorder(*nest.loops(units), warp, rows, *others)
         self._bindings.append((warp, "threadIdx.y"))
         return rows, others
 
@@ -286,8 +285,10 @@ class _AttentionEmitter:
         if plan.stages > 1 and not searches:
             self._pipeline(tiles, copies)
         tiled = [sch.blockize(sch.get_loops(block)[-3]) for block in self._products]
-        for site, name in (*loads, *zip(tiled, self._products.values())):
-            sch.tensorize(site, name)
+        for loop, name in loads:
+            sch.tensorize(loop, name)
+        for block, name in zip(tiled, self._products.values()):
+            sch.tensorize(block, name)
 
 
 def _list_plans(device: Gpu, chain: Chain) -> list[AttentionPlan]:
