@@ -158,6 +158,8 @@ class _AttentionEmitter:
         """Returns the loop over the rows of a warp, and those over the columns and the depth."""
         held = [use for use in nest.outputs + nest.inputs if use.scope in ("warp", "shared")]
         axes = _in_layout_order(nest, held)
+        if not axes or len(axes) > 2 + (nest.block in self._products):
+            raise DeclinedError(f"its stage `{nest.name}` does not work on a matrix or its rows")
         i, *others = nest.loops(axes)
         warp, rows = self._sch.split(i, [_WARPS, self._plan.rows])
         units = [at for at in range(len(nest.axes)) if at not in axes]
@@ -320,6 +322,8 @@ def schedule_attention(device: Gpu, subject: Subject) -> Outcome:
         raise DeclinedError(f"it has fewer than {_LEAST_QUERIES} queries")
     if any(len(nest.operands) != 3 for nest in (chain.nests[0], chain.second)):
         raise DeclinedError("its products must have two operands each")
+    if any(nest.outputs[1:] for nest in chain.nests):
+        raise DeclinedError("one of its stages has several results")
     mma = [choose_instruction(n, None, device.target).name for n in (chain.nests[0], chain.second)]
     if not (plans := _list_plans(device, chain)):
         raise DeclinedError("its tiles do not fit in shared memory")
