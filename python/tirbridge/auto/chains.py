@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tirbridge.auto.groups import FusionGroup, find_epilogue, find_groups
+from tirbridge.auto.protocol import DeclinedError
 from tirbridge.layout.algebra import division, variable
-from tirbridge.schedule.computation import Formula, Nest
+from tirbridge.schedule.computation import Formula, Nest, Use
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.schedule import Schedule
 
@@ -73,6 +74,16 @@ def is_product(nest: Nest) -> bool:
 def is_extremum(nest: Nest) -> bool:
     name = nest.formula.op if isinstance(nest.formula, Formula) and not nest.obstacle else ""
     return bool(nest.reduced) and name.startswith(("arith.max", "arith.min"))
+
+
+def move_last(sch: Schedule, block: Block, use: Use, axes: Sequence[int]) -> None:
+    """Lay out scratch so that `axes` are its last dimensions, in this order."""
+    last = [at for at in map(use.dimension_of, axes) if at is not None]
+    if len(last) < len(axes):
+        raise DeclinedError(f"its axes do not each have a dimension of `{use.name}` to themselves")
+    order = [*(at for at in range(len(use.shape)) if at not in last), *last]
+    if order != sorted(order):
+        sch.transform_layout(block, use.name, lambda *i: [i[at] for at in order])
 
 
 def _descendants(nests: Sequence[Nest]) -> list[Nest]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from tirbridge.auto.axes import output_axis
-from tirbridge.auto.chains import Chain, find_chain, is_product
+from tirbridge.auto.chains import Chain, find_chain, is_product, move_last
 from tirbridge.auto.cpu.copies import finish_copy
 from tirbridge.auto.cpu.elementwise import schedule_elementwise
 from tirbridge.auto.cpu.machine import Machine, has_work_to_share
@@ -57,15 +57,6 @@ def _count_queries(machine: Machine, chain: Chain) -> int:
     return machine.choices.pick(f"{first.name} queries", options)
 
 
-def _move_last(machine: Machine, block: Block, use: Use, axis: int) -> None:
-    """Lay out scratch so that `axis` runs along memory."""
-    if (last := use.dimension_of(axis)) is None:
-        raise DeclinedError(f"its queries do not have a dimension of `{use.name}` to themselves")
-    order = sorted(range(len(use.shape)), key=lambda at: at == last)
-    if order != sorted(order):
-        machine.sch.transform_layout(block, use.name, lambda *i: [i[at] for at in order])
-
-
 def _stage_inputs(machine: Machine, block: Block, task: Loop, inside: set[str]) -> list[Block]:
     """Turn over what would be gathered along the queries, and widen a product's narrow factors."""
     sch, nest = machine.sch, machine.read(block)
@@ -79,7 +70,7 @@ def _stage_inputs(machine: Machine, block: Block, task: Loop, inside: set[str]) 
         name = sch.get(copy).writes[0]
         if lane is not None and (is_crossed or use.name in inside):
             own = next(each for each in machine.read(block).inputs if each.name == name)
-            _move_last(machine, block, own, lane)
+            move_last(machine.sch, block, own, [lane])
         if use.name not in inside:
             sch.compute_at(copy, task)
         return copy
@@ -216,7 +207,7 @@ def schedule_attention(machine: Machine, subject: Subject) -> Outcome:
     inside, between = {use.name for nest in nests for use in nest.outputs}, chain.stages[:-1]
     for nest, own in between:
         for use in nest.outputs:
-            _move_last(machine, nest.block, use, own)
+            move_last(machine.sch, nest.block, use, [own])
 
     outer = _make_tasks(machine, chain, step)
     for nest in nests[:-1]:

@@ -1,5 +1,6 @@
 """The rule for attention with few queries, whose time goes to reading the keys and the values."""
 
+import math
 from collections.abc import Callable
 
 from tirbridge.auto.chains import Chain
@@ -17,12 +18,12 @@ def _list_heads(chain: Chain) -> list[int]:
     return [at for at in chain.group.shared if all(axes[at] in use.axes for use in summed)]
 
 
-def _separate_sharers(machine: Machine, chain: Chain, heads: list[int]) -> None:
+def _separate_sharers(machine: Machine, chain: Chain, steps: dict[int, int]) -> None:
     for nest, axes in chain.group.members:
-        own = machine.read(nest.block) if nest in (chain.nests[0], chain.second) else None
-        for at in heads if own else ():
-            if own and (sharers := chain.count_sharers(at)) > 1:
-                machine.sch.split(own.axes[axes[at]].loop, [None, sharers])
+        if nest in (chain.nests[0], chain.second):
+            own = machine.read(nest.block)
+            for at, step in steps.items():
+                machine.sch.split(own.axes[axes[at]].loop, [None, step])
 
 
 def fuse_decoding(
@@ -35,21 +36,18 @@ def fuse_decoding(
         raise DeclinedError("its rows have no maximum")
     if keys.is_constant and keys.size < 2 * _KEYS:
         raise DeclinedError(f"it has fewer than {2 * _KEYS} keys")
-    tasks = root.count(heads)
-    for at in heads:
-        tasks //= chain.count_sharers(at)
-    is_even = machine.shares_evenly(tasks)
+    steps = {at: n for at in heads if (n := chain.count_sharers(at)) > 1}
+    is_even = machine.shares_evenly(root.count(heads) // math.prod(steps.values()))
     name, before = chain.nests[0].name, sch.get_child_blocks("root")
     tile = machine.choices.pick(f"{name} keys", [_KEYS, _KEYS // 2, _KEYS * 2, _KEYS * 4])
     if machine.choices.pick(f"{name} tasks by head", [is_even, not is_even] if heads else [False]):
-        steps = {at: n for at in heads if (n := chain.count_sharers(at)) > 1}
         outer = chain.share_loops(sch, heads, steps)
         sch.fuse_reductions(chain.reductions, tile)
         finish(machine, sch.get_child_blocks(outer[-1]))
         plan = f"an online softmax over {tile} of {keys.name}, for one head of the keys at a time"
     else:
         outer = [sch.rfactor_reductions(chain.reductions, tile)]
-        _separate_sharers(machine, chain, heads)
+        _separate_sharers(machine, chain, steps)
         own = {nest.block for nest in chain.nests}
         finish(machine, [b for b in sch.get_child_blocks("root") if b in own or b not in before])
         plan = f"a partial softmax for each {tile} of {keys.name}, which are then combined"

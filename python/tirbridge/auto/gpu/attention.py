@@ -7,7 +7,7 @@ and the values go by in shared memory. The four lanes that hold a row reduce it 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tirbridge.auto.chains import Chain, find_chain, is_product
+from tirbridge.auto.chains import Chain, find_chain, is_product, move_last
 from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu
 from tirbridge.auto.gpu.fragments import lay_out, split_load, split_over_lanes
 from tirbridge.auto.gpu.launches import kernel_rule
@@ -81,18 +81,10 @@ class _AttentionEmitter:
             raise DeclinedError("its stages do not keep their queries apart")
         self._chain = chain
 
-    def _move_last(self, block: Block, use: Use, axes: Sequence[int]) -> None:
-        last = [at for at in map(use.dimension_of, axes) if at is not None]
-        if len(last) < len(axes):
-            raise DeclinedError(f"it does not use `{use.name}` as a matrix")
-        order = [*(at for at in range(len(use.shape)) if at not in last), *last]
-        if order != sorted(order):
-            self._sch.transform_layout(block, use.name, lambda *i: [i[at] for at in order])
-
     def _stage_operand(self, block: Block, name: str, axes: Sequence[int]) -> Block:
         """Returns the copy that fills it."""
         nest = self._device.read(block)
-        self._move_last(block, next(use for use in nest.inputs if use.name == name), axes)
+        move_last(self._sch, block, next(use for use in nest.inputs if use.name == name), axes)
         self._sch.set_scope(copy := find_fillers(self._sch, block)[name], 0, "shared")
         return copy
 
@@ -137,7 +129,7 @@ class _AttentionEmitter:
         chain, ranks = self._chain, {}
         for nest in chain.nests[:-1]:
             axes, (output,) = _matrix_axes(chain, nest), nest.outputs
-            self._move_last(nest.block, output, axes)
+            move_last(self._sch, nest.block, output, axes)
             sch.set_scope(nest.block, 0, "warp")
             ranks[nest.block] = len(axes)
         self._reread()

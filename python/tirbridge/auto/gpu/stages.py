@@ -82,9 +82,11 @@ def _find_chains(device: Gpu, blocks: list[Block]) -> list[Chain]:
 
 def _schedule_chains(device: Gpu, blocks: list[Block]) -> list[Block]:
     """A mask moves into the stage that applies it, but the stages of a chain stay apart."""
-    if members := {nest.block for chain in _find_chains(device, blocks) for nest in chain.nests}:
-        blocks = _inline(device, blocks, lambda n, to: n.block not in members and _pays(n, to))
-    for first, *rest in (chain.nests for chain in _find_chains(device, blocks) if members):
+    members = {nest.block for chain in _find_chains(device, blocks) for nest in chain.nests}
+    if not members:
+        return blocks
+    blocks = _inline(device, blocks, lambda n, to: n.block not in members and _pays(n, to))
+    for first, *rest in (chain.nests for chain in _find_chains(device, blocks)):
         if device.is_open(first):
             _apply(device, [schedule_attention], first, rest)
     return blocks
