@@ -95,17 +95,18 @@ def host_caches() -> Caches | None:
     return Caches(sizes[1], sizes[2], sizes.get(3) or sizes[2], line)
 
 
-def _generation(arch: str) -> int:
+def capability_of(arch: str) -> int:
+    """90 for `sm_90` and for `sm_90a`."""
     return int(arch.removeprefix("sm_").rstrip("a"))
 
 
 def typical_chip(arch: str) -> GpuChip:
-    return _CHIPS[_generation(arch)]
+    return _CHIPS[capability_of(arch)]
 
 
 @cache
 def gpu_limits(arch: str) -> GpuLimits:
     """Those that the lowering enforces."""
     warp, threads, extents, shared_kib = _native.gpu_limits()
-    shared = shared_kib[_generation(arch)] << 10
+    shared = shared_kib[capability_of(arch)] << 10
     return GpuLimits(warp, threads, tuple(extents[:3]), tuple(extents[3:]), shared)

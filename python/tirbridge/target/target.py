@@ -10,6 +10,7 @@ from tirbridge.target.hardware import (
     Caches,
     GpuChip,
     GpuLimits,
+    capability_of,
     count_host_cores,
     gpu_limits,
     host_caches,
@@ -199,11 +200,14 @@ class Target:
         return _features(self.triple, self.cpu, self.features).get(feature, False)
 
     def _offers(self, feature: str) -> bool:
-        """Whether kernels may use a CPU's feature, or what came with a GPU such as `sm_80`."""
-        wanted = re.fullmatch(r"sm_(\d{1,4})", feature)
+        """Whether kernels may use a CPU's feature, or what came with a GPU such as `sm_80`.
+
+        Only `sm_90a` itself offers `sm_90a`, beside all that `sm_90` does.
+        """
+        wanted = re.fullmatch(r"sm_(\d{1,4})(a?)", feature)
         if self.arch is None or wanted is None:
             return self.arch is None and self.has(feature)
-        return int(self.arch[3:].rstrip("a")) >= int(wanted[1])
+        return self.arch == feature if wanted[2] else capability_of(self.arch) >= int(wanted[1])
 
     @property
     def vector_bits(self) -> int:

@@ -152,3 +152,18 @@ def test_an_object_file_links_and_runs(tmp_path, capsys):
 def test_features_that_break_the_calling_convention(options):
     with pytest.raises(tb.CompileError):
         tb.compile(T.from_source("def f(A: T.Buffer((2,))): A[0] = 1"), f"cpu {options}")
+
+
+@pytest.mark.parametrize(
+    ("arch", "offered"),
+    [
+        ("sm_80", ["sm_80"]),
+        ("sm_90", ["sm_80", "sm_90"]),
+        ("sm_90a", ["sm_80", "sm_90", "sm_90a"]),
+        ("sm_100", ["sm_80", "sm_90", "sm_100"]),
+    ],
+)
+def test_only_its_own_architecture_offers_a_specific_feature(arch, offered):
+    features = ["sm_80", "sm_80a", "sm_90", "sm_90a", "sm_100", "avx2"]
+    for kind in "cuda", "gpusim":
+        assert list(filter(tb.Target(f"{kind} -arch={arch}")._offers, features)) == offered
