@@ -1,6 +1,6 @@
 """Finds the stages that can join the kernel of a reduction's last stage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +8,7 @@ from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.groups import FusionGroup, find_groups
 from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, first_accepted
 from tirbridge.schedule.computation import Nest
+from tirbridge.schedule.handles import Block
 
 
 def sums_of(group: FusionGroup) -> list[Nest]:
@@ -20,15 +21,24 @@ def extents_of(group: FusionGroup) -> tuple[int, int]:
     return count, max(nest.count() for nest, _ in group.members) // count
 
 
+def find_row_groups(nests: Sequence[Nest], done: Collection[Block]) -> list[FusionGroup]:
+    """`find_groups`, for which a single row is still a row."""
+    actual = {nest.block: nest for nest in nests}
+    widened = [
+        replace(nest, axes=tuple(replace(axis, size=max(axis.size, 2)) for axis in nest.axes))
+        for nest in nests
+    ]
+    return [
+        FusionGroup(
+            actual[g.root.block], g.shared, [(actual[n.block], own) for n, own in g.members]
+        )
+        for g in find_groups(widened, done)
+    ]
+
+
 def fuse_most(device: Gpu, subject: Subject, steps: Callable[[Gpu, FusionGroup], str]) -> Outcome:
     """Try `steps` on the last open stage, with fewer and fewer of the stages before it."""
-    actual = {nest.block: nest for nest in subject.others}
-    # A single row is still a row.
-    widened = [
-        replace(n, axes=tuple(replace(axis, size=max(axis.size, 2)) for axis in n.axes))
-        for n in subject.others
-    ]
-    members = [(actual[n.block], own) for n, own in find_groups(widened, device.done)[0].members]
+    members = find_row_groups(subject.others, device.done)[0].members
     groups = (
         FusionGroup(subject.nest, list(members[count - 1][1]), members[:count])
         for count in range(len(members), 0, -1)

@@ -8,10 +8,12 @@ from tirbridge.auto.gpu.contractions import is_matmul, tile_contraction
 from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.elementwise import schedule_elementwise
 from tirbridge.auto.gpu.fallback import bind_independent_loops
+from tirbridge.auto.gpu.fusion import find_row_groups
 from tirbridge.auto.gpu.launches import is_elsewhere
 from tirbridge.auto.gpu.long_sums import PartialSums, split_long_sum
 from tirbridge.auto.gpu.pairs import select_along_rows
-from tirbridge.auto.gpu.rows import schedule_rows
+from tirbridge.auto.gpu.row_storage import find_lanes
+from tirbridge.auto.gpu.rows import is_worth_keeping, schedule_rows
 from tirbridge.auto.gpu.thread_per_result import schedule_results
 from tirbridge.auto.gpu.transposes import schedule_transpose
 from tirbridge.auto.inlining import inline_producers
@@ -75,6 +77,24 @@ def _inline(
     return [each for each in blocks if each in {*kept, *device.done}]
 
 
+def _inline_around_rows(device: Gpu, blocks: list[Block]) -> list[Block]:
+    """A stage such as a softmax's `exp` stays, if a row reduction can keep it in registers."""
+    spared: set[Block] = set()
+
+    def pays(producer: Nest, consumers: list[Nest]) -> bool:
+        if _pays(producer, consumers) and is_worth_keeping(producer, consumers):
+            spared.add(producer.block)
+        return _pays(producer, consumers) and producer.block not in spared
+
+    blocks = _inline(device, blocks, pays)
+    if spared:
+        nests = list(map(device.read, blocks))
+        for group in find_row_groups(nests, device.done | {n.block for n in nests if is_matmul(n)}):
+            if find_lanes(device, group):
+                spared -= {nest.block for nest, _ in group.members[1:]}
+    return _inline(device, blocks, lambda n, _: n.block in spared) if spared else blocks
+
+
 def _find_chains(device: Gpu, blocks: list[Block]) -> list[Chain]:
     nests = [device.read(each) for each in blocks if each not in device.done]
     return list(filter(None, (find_chain(nests[at:]) for at in range(len(nests)))))
@@ -98,7 +118,7 @@ def schedule_for_gpu(device: Gpu, blocks: list[Block]) -> None:
             device.done.update([block] * is_elsewhere(op))
         if block in device.done:
             device.report(device.read(block), "every rule", "it is not placed on a GPU", False)
-    blocks = _inline(device, _schedule_chains(device, blocks), _pays)
+    blocks = _inline_around_rows(device, _schedule_chains(device, blocks))
     nests = list(_split_sums(device, list(map(device.read, blocks))))
     left = [nest for nest in nests if not device.is_open(nest) and nest.block not in device.done]
     for nest in nests:
