@@ -11,7 +11,10 @@ from mlir import ir
 from tirbridge.ir.attributes import case_of
 from tirbridge.ir.structure import name_of
 from tirbridge.simulate.closures import Registers
+from tirbridge.simulate.gpu.barriers import meet
+from tirbridge.simulate.gpu.clusters import Cluster
 from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
+from tirbridge.simulate.gpu.tasks import Task
 from tirbridge.simulate.gpu.threads import WARP, Threads, fail
 from tirbridge.simulate.gpu.values import (
     Array,
@@ -65,8 +68,10 @@ def _warp_query(code: DeviceFunction, op: ir.OpView) -> Step:
 
 @RULES.add("gpu.barrier")
 def _barrier(code: DeviceFunction, op: ir.OpView) -> Step:
-    def run(threads: Threads) -> None:
+    def step(_: Registers, threads: Threads) -> Task[None] | None:
         batch, size = threads.batch, threads.geometry.block_size
+        if isinstance(batch, Cluster):
+            return meet(op, threads, uniform(0))
         arrivals = np.bincount(threads.blocks, minlength=batch.block_count)
         if (is_partial := arrivals[threads.blocks] != size).any():
             block = threads.blocks[at := first_true(is_partial)]
@@ -79,8 +84,9 @@ def _barrier(code: DeviceFunction, op: ir.OpView) -> Step:
             )
         batch.barriers[arrivals != 0] = threads.launch.now
         threads.note_handover()
+        return None
 
-    return code.simple(op, run)
+    return step
 
 
 def _explain_shuffle(thread: str, lane: int) -> str:

@@ -17,6 +17,7 @@ from tirbridge.simulate.arguments import span_of
 from tirbridge.simulate.closures import Registers, Step, refuse
 from tirbridge.simulate.gpu.kernels import DeviceKernel, kernel_of, may_write
 from tirbridge.simulate.gpu.storage import DeviceBuffer, Label, Memory
+from tirbridge.simulate.gpu.tensor_maps import TensorMap, encode
 from tirbridge.simulate.gpu.threads import CallState, Geometry, Launch
 from tirbridge.simulate.gpu.values import Array, numpy_type
 from tirbridge.simulate.gpu.views import allocate, retype, view_of_global
@@ -24,6 +25,8 @@ from tirbridge.simulate.interpreter import Entry, Program
 from tirbridge.simulate.memory import View
 
 _CALL: ContextVar[CallState] = ContextVar("call")
+# So few that the blocks of a persistent grid take several tiles each.
+_MULTIPROCESSORS = 4
 
 
 def _values_of(op: ir.OpView) -> list[ir.Value]:
@@ -47,10 +50,15 @@ class _Host(Program):
     _tir_alloc = _memref_alloc = _memref_reshape = _touch
 
     def _step(self, op: ir.OpView) -> Step | None:
+        if name_of(op) == "tir.tensor_map":
+            return self._general(op, lambda _, *operands: (encode(op, *operands),))
         needs_memory = role_of(op) is Role.ACCESS or name_of(op) == "memref.alloca"
         if needs_memory and not all(map(_is_host_variable, filter(is_buffer, _values_of(op)))):
             self._touch(op)
         return super()._step(op)
+
+    def _tir_multiprocessors(self, op: ir.OpView) -> Step:
+        return self._general(op, lambda _: (_MULTIPROCESSORS,))
 
     def _memref_view(self, op: ir.OpView) -> Step:
         return self._general(op, lambda _, *operands: (retype(op, *operands),))
@@ -91,26 +99,22 @@ class _Host(Program):
         return self._general(op, run)
 
     def _memref_extract_aligned_pointer_as_index(self, op: ir.OpView) -> Step:
-        return self._general(
-            op,
-            lambda _, view: (
-                view.data.memory.address + view.data.before * view.data.dtype.itemsize,
-            ),
-        )
+        return self._general(op, lambda _, view: (view.data.address,))
 
     def _gpu_launch_func(self, op: ir.OpView) -> Step:
         segments = list(op.attributes["operandSegmentSizes"])
         if segments[0] or any(segments[7:10]) or segments[12]:
-            refuse(op, "the simulator runs only synchronous launches, with no clusters")
+            refuse(op, "the simulator runs only synchronous launches, with no cluster size")
         # Most kernels come in two variants, of which a call launches one.
         prepare, first = cache(partial(DeviceKernel, kernel_of(op))), 6 + segments[10]
 
         def run(registers: Registers, *operands: Any) -> None:
-            for view in operands:
-                if isinstance(view, View) and view.data.memory.is_freed:
-                    refuse(op, f"this kernel is given `{view.name}` after it is freed")
-                if isinstance(view, View) and view.data.memory in self._in_host_memory:
-                    refuse(op, f"this kernel is given `{view.name}`, which is in host memory")
+            for buffer in (each.data for each in operands if isinstance(each, View | TensorMap)):
+                name = buffer.label.name
+                if buffer.memory.is_freed:
+                    refuse(op, f"this kernel is given `{name}` after it is freed")
+                if buffer.memory in self._in_host_memory:
+                    refuse(op, f"this kernel is given `{name}`, which is in host memory")
             geometry = Geometry(operands[:3], operands[3:6])
             launch = Launch(geometry, sum(operands[6:first]), _CALL.get())
             prepare().launch(op, launch, operands[first:])

@@ -1,18 +1,21 @@
 """Finding data races by happens-before.
 
 An access happens before another if one thread makes both, or if their block passes a barrier in
-between. Only atomics order two blocks of a launch, and a shuffle orders no memory.
+between. Only atomics order two blocks of a launch, and a shuffle orders no memory. Where
+warpgroups run apart, the clocks of their cluster give the order instead.
 """
 
 from typing import NoReturn, Protocol
 
 import numpy as np
 
+from tirbridge.simulate.gpu.clusters import FENCED, Engine, cluster_of
 from tirbridge.simulate.gpu.ordering import is_handed_over
 from tirbridge.simulate.gpu.threads import NAME_MASK, THREAD_BITS, Threads, fail
 from tirbridge.simulate.gpu.values import Array, first_true
 
 _BLOCK_MASK = NAME_MASK >> THREAD_BITS << THREAD_BITS
+_NO_BARRIER = "with no barrier in between"
 _DURING_COPY = "before the asynchronous copy has been waited for"
 
 
@@ -50,8 +53,11 @@ class Shadow:
         for at in np.flatnonzero(self._unordered(earlier, threads)).tolist():
             pair = int(earlier[at]), int(threads.names[at])
             if pair not in ordered and not is_handed_over(threads.launch, *pair):
-                report(at, pair[0], kind)
+                report(at, pair[0], kind, self._explain(pair[0], threads))
             ordered.add(pair)
+
+    def _explain(self, earlier: int, threads: Threads) -> str:
+        return ""
 
     def check_unchanged(self, cells: Array, stamps: Array, report: Report) -> None:
         """The reads with these stamps have lasted until now."""
@@ -96,6 +102,120 @@ class Shadow:
             report(at := first_true(lost), int(kept[at]), "write")
 
 
+class _Sharers:
+    """Every access of one kind that no later one stands for: the last of each cell, and a list."""
+
+    def __init__(self, cell_count: int) -> None:
+        self.last = np.zeros(cell_count, np.int64)
+        self.is_listed = np.zeros(cell_count, bool)
+        self._parts: list[Array] = []
+        self._length, self._limit = 0, cell_count
+
+    def listed(self) -> Array:
+        """A row of cells, and a row of stamps."""
+        if len(self._parts) > 1:
+            self._parts = [np.concatenate(self._parts, axis=1)]
+        return self._parts[0]
+
+    def keep(self, entries: Array) -> None:
+        self._parts, self._length = [self.listed()[:, entries]], len(entries)
+
+    def add(self, cells: Array, stamps: Array, wanted: Array, threads: Threads) -> None:
+        if not len(chosen := wanted.nonzero()[0]):
+            return
+        self._parts.append(np.stack([cells[chosen], stamps[chosen]]))
+        self.is_listed[cells[chosen]] = True
+        self._length += len(chosen)
+        if self._length > 4 * self._limit:
+            # The latest access of a thread or an agent stands for its earlier ones.
+            cells, stamps = self.listed()
+            columns = np.maximum(cluster_of(threads).columns_of(stamps), -1)
+            order = np.lexsort((-stamps, columns, cells))
+            is_new = np.diff(cells[order], prepend=-1) | np.diff(columns[order], prepend=-1)
+            self.keep(order[is_new != 0])
+            self._limit = max(self._limit, self._length)
+
+
+class ClockedShadow(Shadow):
+    """For a kernel whose warpgroups run apart. A barrier may order any subset of the readers."""
+
+    def __init__(self, cell_count: int, is_global: bool) -> None:
+        super().__init__(cell_count, is_global)
+        self._kinds: dict[str, _Sharers] = {}
+        self._positions = np.zeros(cell_count, np.int32)
+        """Zero between accesses."""
+
+    def _unordered(self, earlier: Array, threads: Threads) -> Array:
+        return cluster_of(threads).find_unordered(earlier, threads)
+
+    def _explain(self, earlier: int, threads: Threads) -> str:
+        cluster = cluster_of(threads)
+        if operation := cluster.operation_of(earlier):
+            return f"by a {operation} that may still be in flight"
+        return "" if cluster.columns_of(np.array([earlier]))[0] < 0 else _NO_BARRIER
+
+    def _check_proxy(self, writes: Array, threads: Engine, report: Report) -> None:
+        cluster = cluster_of(threads)
+        if self._is_global:
+            unfenced = (writes != 0) & (cluster.columns_of(writes) < cluster.lane_count)
+        else:
+            unfenced = cluster.find_unordered(writes, threads, FENCED)
+        if unfenced.any():
+            at = first_true(unfenced)
+            report(at, int(writes[at]), "write", "with no proxy fence in between")
+
+    def _check_all(self, cells: Array, kind: str, threads: Threads, report: Report) -> None:
+        self._check(writes := self.writes[cells], "write", threads, report)
+        if isinstance(threads, Engine):
+            self._check_proxy(writes, threads, report)
+        for other, sharers in self._kinds.items():
+            if other != kind:
+                self._check(sharers.last[cells], other, threads, report)
+                if sharers.is_listed[cells].any():
+                    self._check_listed(cells, other, kind == "write", threads, report)
+
+    def _check_listed(
+        self, cells: Array, kind: str, forgets: bool, threads: Threads, report: Report
+    ) -> None:
+        sharers = self._kinds[kind]
+        listed, stamps = sharers.listed()
+        self._positions[cells] = np.arange(len(cells)) + 1
+        positions = self._positions[listed]
+        self._positions[cells] = 0
+        entries = positions.nonzero()[0]
+        chosen = positions[entries] - 1
+
+        def report_chosen(at: int, other: int, other_kind: str, reason: str = "") -> NoReturn:
+            report(int(chosen[at]), other, other_kind, reason)
+
+        self._check(stamps[entries], kind, threads.only(chosen), report_chosen)
+        if forgets:
+            sharers.keep((positions == 0).nonzero()[0])
+            sharers.is_listed[cells] = False
+
+    def share(
+        self, kind: str, cells: Array, stamps: Array, threads: Threads, report: Report
+    ) -> None:
+        self._check_all(cells, kind, threads, report)
+        if kind not in self._kinds:
+            self._kinds[kind] = _Sharers(len(self.writes))
+        sharers = self._kinds[kind]
+        if (earlier := sharers.last[cells]).any():
+            is_rival = self._unordered(earlier, threads)
+            if isinstance(threads, Engine) and is_rival.any():
+                is_rival &= cluster_of(threads).columns_of(earlier) != threads.agent
+            sharers.add(cells, earlier, is_rival, threads)
+        sharers.last[cells] = stamps
+        sharers.add(cells, stamps, sharers.last[cells] != stamps, threads)
+
+    def write(
+        self, cells: Array, stamps: Array, threads: Threads, report: Report, bits: Array | None
+    ) -> None:
+        super().write(cells, stamps, threads, report, bits)
+        for sharers in self._kinds.values():
+            sharers.last[cells] = 0
+
+
 def _note(record: Array, cells: Array, stamps: Array, wanted: Array) -> None:
     chosen = wanted.nonzero()[0]
     record[cells[chosen]] = stamps[chosen]
@@ -111,6 +231,6 @@ def fail_race(
     first, second = (f"{threads.geometry.spell(stamp)} {kind}s" for stamp, kind in accesses)
     fail(
         f"data race in {scope} memory: {first} {element}, which {second}, "
-        + (reason or "with no barrier in between"),
+        + (reason or _NO_BARRIER),
         *((threads.launch.op_of(stamp), kind) for stamp, kind in reversed(accesses)),
     )

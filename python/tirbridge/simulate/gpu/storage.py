@@ -96,6 +96,16 @@ class DeviceBuffer:
     def __len__(self) -> int:
         return self._count
 
+    @property
+    def address(self) -> int:
+        return self.memory.address + self._start * self.dtype.itemsize
+
+    def last_write(self, element: int, block: int) -> int:
+        """The stamp of the last write to an element of shared memory."""
+        assert self.memory.shadow is not None
+        byte = block * self.memory.pitch + (self._start + element) * self.dtype.itemsize
+        return int(self.memory.shadow.writes[byte // self.memory.cell])
+
     def _positions(self, elements: Array, threads: Threads) -> Array:
         positions = elements + self._start if self._start else elements
         if self.memory.scope == "global":

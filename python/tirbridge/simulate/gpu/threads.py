@@ -50,8 +50,10 @@ class Geometry:
 
     def spell(self, stamp: int) -> str:
         block, thread = divmod(stamp & NAME_MASK, 1 << THREAD_BITS)
-        where = f"block {_coordinates(block, self.grid)}"
-        return f"thread {_coordinates(thread, self.block)} of {where}"
+        return f"thread {_coordinates(thread, self.block)} of {self.spell_block(block)}"
+
+    def spell_block(self, block: int) -> str:
+        return f"block {_coordinates(block, self.grid)}"
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class Launch:
     """Whether the kernel has atomics that order other accesses. Only then are `handovers` kept."""
     handovers: list[Handover] = field(default_factory=list)
     changes: int = 0
-    """Rises whenever memory may have changed."""
+    """Rises whenever memory or a barrier may have changed."""
 
     def op_of(self, stamp: int) -> ir.OpView:
         return self.accesses[(stamp >> NAME_BITS) - 1]

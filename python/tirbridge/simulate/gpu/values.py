@@ -1,13 +1,15 @@
 """What a register holds for all the active threads at once.
 
 A scalar is an array with an element for each thread, or with one element that they all share.
-A vector is a tuple of scalars, a memref is a `View`, and a token is `None`.
+A vector is a tuple of scalars, a memref is a `View`, and a token is `None`. A pointer to shared
+memory is a scalar.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import ml_dtypes
 import numpy as np
@@ -18,7 +20,9 @@ from tirbridge.simulate.memory import View
 Array = np.ndarray[Any, Any]
 DType = np.dtype[Any]
 
+SHARED_POINTERS = ("!llvm.ptr<3>", "!llvm.ptr<7>")
 DTYPES: dict[str, DType] = {
+    **dict.fromkeys(SHARED_POINTERS, np.dtype("i8")),
     "i1": np.dtype(bool),
     "index": np.dtype("i8"),
     # Its sign is extended.
@@ -41,6 +45,14 @@ class Undefined:
 
 
 Scalar = Array | Undefined
+
+
+class InFlight(ABC):
+    """A vector that an asynchronous op is still writing. Loops and branches may hand it on."""
+
+    @abstractmethod
+    def reject(self, user: ir.OpView, threads: Any) -> NoReturn:
+        """Reports that `user` reads it."""
 
 
 def numpy_type(kind: ir.Type) -> DType:

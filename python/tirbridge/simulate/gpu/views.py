@@ -9,9 +9,11 @@ from mlir import ir
 from tirbridge.ir.attributes import fill_in
 from tirbridge.ir.structure import collect, name_of
 from tirbridge.simulate.closures import constant_array, refuse
+from tirbridge.simulate.gpu.clusters import Cluster
 from tirbridge.simulate.gpu.code import DeviceFunction, Rules, Step
+from tirbridge.simulate.gpu.races import ClockedShadow
 from tirbridge.simulate.gpu.storage import DeviceBuffer, Label, Memory, label_of
-from tirbridge.simulate.gpu.threads import MOST_ELEMENTS, Threads
+from tirbridge.simulate.gpu.threads import MOST_ELEMENTS, Batch, Threads
 from tirbridge.simulate.gpu.values import DTYPES, Array, Scalar, numpy_type, uniform
 from tirbridge.simulate.memory import View, view_formula
 
@@ -19,6 +21,8 @@ RULES = Rules()
 
 # What the CUDA back end guarantees, in bytes.
 _ALIGNMENTS = {"global": 256, "shared": 16, "local": 1}
+# A kernel with swizzled tiles asks for this alignment of its dynamic shared memory.
+_TILE_ALIGNMENT = 1024
 _VIEWS = (
     *("memref.cast", "memref.memory_space_cast", "memref.assume_alignment", "memref.transpose"),
     *("memref.subview", "memref.reinterpret_cast", "memref.collapse_shape", "memref.expand_shape"),
@@ -51,6 +55,13 @@ def allocate(
     cell = cell_size([value]) if dtype.itemsize == 1 else dtype.itemsize
     memory = Memory(scope, count * dtype.itemsize, cell, alignment, copies)
     return view_of(DeviceBuffer(label, memory, dtype, count), shape)
+
+
+def place_in(batch: Batch, memory: Memory) -> None:
+    """Gives shared memory an address of its own, if the kernel may use addresses."""
+    if isinstance(batch, Cluster) and memory.scope == "shared":
+        memory.address = batch.reserve(memory.size, memory.alignment)
+        memory.shadow = ClockedShadow(memory.cell_count, is_global=False)
 
 
 def _common(op: ir.OpView, value: Scalar, threads: Threads) -> int | Array:
@@ -91,7 +102,9 @@ def _dynamic_shared_memory(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(threads: Threads) -> View:
         batch, size = threads.batch, threads.launch.dynamic_bytes
         if batch.dynamic_memory is None:
-            memory = Memory("shared", size, cell, _ALIGNMENTS["shared"], batch.block_count)
+            alignment = _TILE_ALIGNMENT if isinstance(batch, Cluster) else _ALIGNMENTS["shared"]
+            memory = Memory("shared", size, cell, alignment, batch.block_count)
+            place_in(batch, memory)
             label = Label("dynamic shared memory", "shared", (size,))
             batch.dynamic_memory = DeviceBuffer(label, memory, DTYPES["i8"], size)
         return view_of(batch.dynamic_memory, [size])
