@@ -108,7 +108,7 @@ def check_aligned(op: ir.OpView, what: str, address: int, size: int, threads: Th
 
 def swizzle(addresses: Array, span: int) -> Array:
     """Bits 7 and up of an address flip bits 4 and up: three of them if `span` is 128 bytes."""
-    return addresses ^ (addresses >> 7) % max(span // CHUNK, 1) << 4
+    return np.asarray(addresses ^ (addresses >> 7) % max(span // CHUNK, 1) << 4)
 
 
 def retyped(value: Scalar, dtype: DType) -> Scalar:

@@ -9,7 +9,7 @@ import numpy as np
 from mlir import ir
 
 from tirbridge.simulate.gpu.races import Report, Shadow, fail_race
-from tirbridge.simulate.gpu.threads import Threads, fail
+from tirbridge.simulate.gpu.threads import THREAD_BITS, Threads, fail
 from tirbridge.simulate.gpu.values import (
     Array,
     DType,
@@ -121,6 +121,9 @@ class DeviceBuffer:
     def _reporter(self, elements: Array, stamps: Array, kind: str, threads: Threads) -> Report:
         def report(at: int, other: int, other_kind: str, reason: str = "") -> NoReturn:
             element = self.label.spell(number_at(elements, at))
+            owner = threads.batch.first_block + int(threads.blocks[at])
+            if self.memory.scope == "shared" and owner != threads.names[at] >> THREAD_BITS:
+                element += f" of {threads.geometry.spell_block(owner)}"
             accesses = (int(stamps[at]), kind), (other, other_kind)
             fail_race(self.memory.scope, element, threads, *accesses, reason=reason)
 
