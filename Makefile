@@ -10,7 +10,7 @@ NATIVE := $(CXX_SOURCES) $(shell find dialect cmake -name '*.td' -o -name '*.cma
 MODULES := $(shell find python -name '*.py' | sort | cksum | cut -d' ' -f1)
 BUILT := .venv/built-$(MODULES)
 
-.PHONY: build wheel demo test test-long gpu-kit bench lint style tidy format reference clean
+.PHONY: build wheel demo test test-long evidence gpu-kit bench lint style tidy format reference clean
 .SECONDARY:
 
 build: $(BUILT)
@@ -32,6 +32,10 @@ test: $(BUILT) .venv/group-test
 test-long: $(BUILT) .venv/group-test
 	@export TIRBRIDGE_SEED=$${TIRBRIDGE_SEED:-$$($(BIN)/python -c 'import random; print(random.randrange(1, 10**8))')}; \
 	  echo "TIRBRIDGE_SEED=$$TIRBRIDGE_SEED"; $(BIN)/python -m pytest -n auto --dist worksteal
+
+# Checks by other people's tools, which stay out of the other targets' sight.
+evidence: $(BUILT) .venv/group-test .venv/evidence
+	PYTHONPATH=.venv/evidence TRITON_HOME=.venv/evidence $(BIN)/python -m pytest tests/evidence
 
 gpu-kit: $(BUILT) .venv/group-test
 	rm -rf dist/gpu-kit
@@ -81,6 +85,11 @@ clean:
 .venv/group-openvino: .venv/tools
 	$(PIP) --no-deps --group openvino
 	touch $@
+
+.venv/evidence: tests/evidence/requirements.txt | .venv/tools
+	rm -rf $@ $@.new
+	$(PIP) --no-deps --no-compile --target $@.new -r $<
+	mv $@.new $@
 
 $(BUILT): .venv/tools $(NATIVE)
 	@echo "Building the dialect. The first build takes two minutes on two recent cores, and longer on older ones."
