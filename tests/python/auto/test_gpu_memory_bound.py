@@ -231,3 +231,35 @@ def test_transposes_move_16_bytes_at_a_time(m, n, dtype, tmp_path):
     found = starting(instructions(kernel), "ld.global", "st.global", "ld.shared", "st.shared")
     assert set(found) == {f"{a}.{b}.v4.b32" for a in ("ld", "st") for b in ("global", "shared")}
     assert_no_spills(kernel, tmp_path)
+
+
+def test_a_long_sum_has_parts_for_the_multiprocessors_of_its_chip():
+    body = stage("Y[i] += X[i, j]", {"i": 2}, {"j": 1 << 22})
+    program = function({"X": (2, 1 << 22), "Y": (2,)}, {}, body)
+    plans = (tb.auto_schedule(program, f"cuda -arch=sm_{arch}").explain() for arch in (87, 80, 90))
+    assert [re.search(r"up to (\d+) parts", each)[1] for each in plans] == ["32", "256", "512"]
+
+
+def test_a_sum_that_keeps_its_dimension_reads_the_row_once():
+    program = function(
+        dict.fromkeys("XY", (3, 256)),
+        {"S": (3, 1)},
+        stage("S[i, u] += X[i, j] * X[i, j]", {"i": 3, "u": 1}, {"j": 256}),
+        stage("Y[i, j] = X[i, j] / S[i, 0]", {"i": 3, "j": 256}),
+    )
+    assert starting(instructions(compile_for_hopper(program)), "ld.global") == {
+        "ld.global.v4.b32": 1
+    }
+    x = np.random.default_rng(0).standard_normal((3, 256), "float32")
+    simulate(program)(x, y := np.empty_like(x))
+    np.testing.assert_allclose(y, x / (x * x).sum(1, keepdims=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [75, 76])
+def test_a_slice_is_transposed_in_shared_memory(rows):
+    body = stage("Y[i, j] = X[j + 1, i + 4]", {"i": 40, "j": 72})
+    sch = tb.auto_schedule(function({"X": (rows, 44), "Y": (40, 72)}, {}, body), "gpusim")
+    assert "transpose: tiles" in sch.explain()
+    x = np.random.default_rng(0).standard_normal((rows, 44), "float32")
+    tb.compile(sch, "gpusim")(x, y := np.empty((40, 72), "float32"))
+    np.testing.assert_array_equal(y, x[1:73, 4:].T)

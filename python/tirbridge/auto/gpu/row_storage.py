@@ -1,11 +1,12 @@
 """Where the stages of a softmax or a norm keep the row that they all work on."""
 
 import math
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Hashable
 
 from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu
 from tirbridge.auto.groups import FusionGroup
-from tirbridge.schedule.computation import Nest, Use
+from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
 
 MOST_KEPT = 512 * 64
@@ -27,25 +28,27 @@ def _has_known_rows(group: FusionGroup) -> bool:
 
 
 def _find_reread(group: FusionGroup) -> dict[str, tuple[list[Block], int]]:
-    """The inputs whose row several stages read, with those stages and the bytes of a row."""
+    """The inputs whose row several stages read alike, with those stages and the bytes of a row."""
     written = {use.name for nest, _ in group.members for use in nest.outputs}
-    reads: list[tuple[Nest, Use, int]] = []
-    for nest, own in group.members:
-        outer = {own[at] for at in group.shared}
-        reads += [(nest, use, nest.count(use.axes - outer)) for use in nest.inputs]
-        written |= {
-            use.name
-            for use in nest.inputs
-            if not use.is_regular or any(use.dimension_of(at) is None for at in use.axes | outer)
-        }
-    counts = Counter(use.name for _, use, _ in reads)
-    found = {}
-    for name in (name for name, count in counts.items() if count > 1 and name not in written):
-        alike = [each for each in reads if each[1].name == name]
-        _, use, length = alike[0]
-        if length > 1 and all(other.indices == use.indices for _, other, _ in alike):
-            found[name] = [nest.block for nest, _, _ in alike], length * use.width
-    return found
+    readers: dict[str, list[Block]] = defaultdict(list)
+    ways: dict[str, set[Hashable]] = defaultdict(set)
+    sizes = {}
+    for (nest, own), (_, inner) in zip(group.members, _inner_axes(group)):
+        outer = [own[at] for at in group.shared]
+        for use in (use for use in nest.inputs if use.name not in written):
+            # Stages number their axes differently, as when a sum keeps a dimension of 1.
+            moving = [at for at in inner if at in use.axes]
+            dimensions = tuple(map(use.dimension_of, outer + moving))
+            is_row = moving and use.is_regular and None not in dimensions
+            starts = tuple(index.constant for index in use.indices)
+            ways[use.name].add((dimensions, starts) if is_row else None)
+            readers[use.name].append(nest.block)
+            sizes[use.name] = nest.count(moving) * use.width
+    return {
+        name: (blocks, sizes[name])
+        for name, blocks in readers.items()
+        if blocks[1:] and len(ways[name]) == 1 and None not in ways[name]
+    }
 
 
 def find_lanes(device: Gpu, group: FusionGroup) -> dict[Nest, int]:

@@ -5,12 +5,13 @@ of the output. Every access, to global or to shared memory, is then as wide as t
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from tirbridge.auto.axes import output_axis
 from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu, power_above
 from tirbridge.auto.gpu.launches import kernel_rule
-from tirbridge.auto.protocol import DeclinedError, Outcome, Subject
+from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, first_accepted
 from tirbridge.schedule.computation import Nest, Use
 from tirbridge.schedule.handles import Block, Loop
 
@@ -36,11 +37,13 @@ class _Side(NamedTuple):
         return self.steps * self.threads * self.width
 
 
-def _plan_side(nest: Nest, axis: int, uses: list[Use], length: int, threads: int) -> _Side:
-    """`uses` run along this side, which has at most this `length` and these `threads`."""
+def _plan_side(
+    nest: Nest, axis: int, uses: list[Use], length: int, threads: int, lanes: int
+) -> _Side:
+    """`uses` run along this side, which has at most this `length`, `threads` and `lanes`."""
     size, width = nest.axes[axis].size, 1
     if all(use.stride(axis) == 1 for use in uses):
-        width = math.gcd(VECTOR_BYTES // max(use.width for use in uses), size, _MOST_LANES)
+        width = math.gcd(VECTOR_BYTES // max(use.width for use in uses), size, lanes)
     vectors = min(length, power_above(size)) // width
     return _Side(axis, max(vectors // threads, 1), min(vectors, threads), width)
 
@@ -71,32 +74,9 @@ def _spread_over_banks(device: Gpu, stage: Block, use: Use, x: _Side, y: _Side) 
     sch.storage_align(stage, 0, at, _ALL_BANKS_BYTES // use.width, shift // use.width)
 
 
-@kernel_rule("transpose")
-def schedule_transpose(device: Gpu, subject: Subject) -> Outcome:
-    nest = subject.nest
-    sch, warp, lane = device.sch, device.target.thread_warp_size, output_axis(nest)
-    wide = [at for at in nest.spatial if nest.axes[at].size >= _LEAST_SIDE]
-    if lane not in wide or lane is None:
-        raise DeclinedError(f"its output has rows of fewer than {_LEAST_SIDE} elements")
-    names = [use.name for use in nest.inputs]
-    crossed = [
-        (use, at)
-        for use in nest.inputs
-        for at in wide
-        if at != lane and use.stride(at) == 1 and names.count(use.name) == 1 and use.is_regular
-        if (dimension := use.dimension_of(lane)) is not None
-        if dimension < (use.dimension_of(at) or 0)
-    ]
-    if not crossed:
-        raise DeclinedError("it reads no input across that input's rows")
-    along = crossed[0][1]
-    staged = [use for use, at in crossed if at == along][:_MOST_STAGES]
-    # A row of a square fills a line of the cache, and four blocks fit on a multiprocessor.
-    usual = {1: 128, 2: 64, 4: 64}.get(sum(use.width for use in staged), 32)
-    length = device.choices.pick(f"{nest.name} side", [usual, 32, 64])
-    x = _plan_side(nest, lane, list(nest.outputs), length, warp)._replace(steps=1)
-    y = _plan_side(nest, along, staged, length, _MOST_THREADS // x.threads)
-
+def _turn(device: Gpu, nest: Nest, staged: list[Use], x: _Side, y: _Side) -> Outcome:
+    """The output is contiguous along `x`, and the `staged` inputs along `y`."""
+    sch, lane, along = device.sch, x.axis, y.axis
     bands, step, thread_y, rows = sch.split(
         nest.axes[along].loop, [None, y.steps, y.threads, y.width]
     )
@@ -120,3 +100,36 @@ def schedule_transpose(device: Gpu, subject: Subject) -> Outcome:
         f"tiles of {y.length} x {x.length} in shared memory, with {x.threads * y.threads} threads, "
         f"which each read {y.width} and write {x.width} at a time"
     )
+
+
+@kernel_rule("transpose")
+def schedule_transpose(device: Gpu, subject: Subject) -> Outcome:
+    nest = subject.nest
+    warp, lane = device.target.thread_warp_size, output_axis(nest)
+    wide = [at for at in nest.spatial if nest.axes[at].size >= _LEAST_SIDE]
+    if lane not in wide or lane is None:
+        raise DeclinedError(f"its output has rows of fewer than {_LEAST_SIDE} elements")
+    names = [use.name for use in nest.inputs]
+    crossed = [
+        (use, at)
+        for use in nest.inputs
+        for at in wide
+        if at != lane and use.stride(at) == 1 and names.count(use.name) == 1 and use.is_regular
+        if (dimension := use.dimension_of(lane)) is not None
+        if dimension < (use.dimension_of(at) or 0)
+    ]
+    if not crossed:
+        raise DeclinedError("it reads no input across that input's rows")
+    along = crossed[0][1]
+    staged = [use for use, at in crossed if at == along][:_MOST_STAGES]
+    # A row of a square fills a line of the cache, and four blocks fit on a multiprocessor.
+    usual = {1: 128, 2: 64, 4: 64}.get(sum(use.width for use in staged), 32)
+    length = device.choices.pick(f"{nest.name} side", [usual, 32, 64])
+
+    def turn(most_lanes: int) -> Outcome:
+        x = _plan_side(nest, lane, list(nest.outputs), length, warp, most_lanes)._replace(steps=1)
+        y = _plan_side(nest, along, staged, length, _MOST_THREADS // x.threads, _MOST_LANES)
+        return _turn(device, nest, staged, x, y)
+
+    # The rows of a slice may not come in whole groups, and are then stored singly.
+    return first_accepted(device.sch, (partial(turn, each) for each in (_MOST_LANES, 1)))[0]
