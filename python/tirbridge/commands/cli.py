@@ -46,6 +46,8 @@ def _add_program(parser: ArgumentParser, others: str) -> None:
     parser.add_argument(
         "--explain", action="store_true", help="say on standard error how each stage was scheduled"
     )
+    parser.add_argument("--fast-math", action="store_true", help="trade exact rounding for speed")
+    parser.add_argument("--gpu", help="a part of the name of the GPU whose timings count")
 
 
 def _add_build(parser: ArgumentParser) -> None:
@@ -54,13 +56,13 @@ def _add_build(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--trace", help="a schedule to apply first, as Trace.as_json wrote it")
     parser.add_argument("--auto", action="store_true", help="schedule it by the rules")
+    parser.add_argument("--database", help="with --auto, take the best that was tuned into this")
     parser.add_argument(
         "--debug", action="store_true", help="check accesses, and wait for each GPU kernel"
     )
     parser.add_argument(
         "--no-check-bounds", action="store_true", help="trust every index to be in its buffer"
     )
-    parser.add_argument("--fast-math", action="store_true", help="trade exact rounding for speed")
 
 
 def _add_call(parser: ArgumentParser, others: str = "or an exported kernel or model") -> None:
@@ -120,6 +122,8 @@ def _make_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         "--database", default="tuning.db", help="where results are kept; tuning.db by default"
     )
     tune.add_argument("--plot", help="draw speed against time in this .svg, .png or .pdf file")
+    tune.add_argument("--export", metavar="KIT", help="write candidates for a GPU into this folder")
+    tune.add_argument("--timings", metavar="FILE", help="read what a kit measured")
 
     info = commands.add_parser("info", help="describe this installation and this machine")
     only = info.add_mutually_exclusive_group()

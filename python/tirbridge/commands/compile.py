@@ -29,7 +29,7 @@ def _export_model(graph: "tb.Graph", form: str, output: str, options: Namespace)
         raise tb.Error("a model is written as a library or as linalg; use -o FILE.so or FILE.mlir")
     if options.size and not options.explain:
         raise tb.Error("a model is compiled for every size, so --size needs --explain")
-    if form == "library" and find_same_file(weights_path(output), [options.file]):
+    if form == "library" and find_same_file(weights_path(output), [options.file, options.database]):
         raise tb.Error(f"the weights would replace {options.file}; write to another file")
     model = compile_program(graph, options)
     if options.explain:
@@ -46,7 +46,9 @@ def main(options: Namespace) -> None:
         raise tb.Error(f"cannot tell what to write to {output}; use {suffixes} or --emit")
     if form in _BINARIES and output == "-":
         raise tb.Error(f"{_BINARIES[form]} needs a file; name one with -o")
-    if output != "-" and (same := find_same_file(output, [options.file, options.trace])):
+    if output != "-" and (
+        same := find_same_file(output, [options.file, options.trace, options.database])
+    ):
         raise tb.Error(
             f"{output} is the {'input' if same == options.file else 'trace'}; write to another file"
         )

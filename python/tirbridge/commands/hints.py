@@ -40,8 +40,11 @@ def read_options(options: Namespace) -> CommandHints:
 def check_without_rules(options: Namespace, is_called: bool) -> None:
     """Refuse what only the rules could use. A call has a use for numbers and constants too."""
     hints = read_options(options)
+    if options.gpu and not options.database:
+        raise tb.Error("--gpu chooses among the timings of a --database")
     given = {
         "--explain": options.explain,
+        "--database": options.database,
         "a range in --size": hints.ranges,
         "--size": hints.numbers and not is_called,
         "--constant": hints.constants and not is_called,

@@ -19,6 +19,8 @@ def list_kernel_options(options: Namespace) -> list[str]:
     given = {
         "--trace": options.trace,
         "--auto": options.auto,
+        "--database": options.database,
+        "--gpu": options.gpu,
         "--constant": options.constant,
         "a range in --size": read_options(options).ranges,
     }
@@ -26,7 +28,7 @@ def list_kernel_options(options: Namespace) -> list[str]:
 
 
 def refuse_kernel_options(options: Namespace) -> None:
-    if "database" in options:
+    if "trials" in options:
         raise tb.Error(f"{options.file} is a model, and only a kernel can be tuned")
     for what in list_kernel_options(options):
         raise tb.Error(f"{what} is for a kernel; a model is always scheduled by the rules")

@@ -18,7 +18,16 @@ from tirbridge.commands.models import (
 
 _MOST_BYTES, _MOST_MODEL_BYTES = 256 << 20, 2 << 30
 _LIBRARY_MAGIC, _ARCHIVE_MAGIC = b"\x7fELF", b"PK\x03\x04"
-_COMPILING_OPTIONS = "trace", "auto", "target", "debug", "no-check-bounds", "fast-math"
+_COMPILING_OPTIONS = (
+    "trace",
+    "auto",
+    "database",
+    "gpu",
+    "target",
+    "debug",
+    "no-check-bounds",
+    "fast-math",
+)
 
 
 def read_file(path: str, most: int = _MOST_BYTES, advice: str = "") -> bytes:
@@ -59,7 +68,7 @@ def _read_script(data: bytes, name: str, options: Namespace) -> "tb.Module":
     callees = {getattr(call.func, "attr", getattr(call.func, "id", "")) for call in calls}
     source.body = select_statements(source, options.function)
     module = to_module(entry.read_program(source, None, name), "compile")
-    if "Schedule" in callees and not (options.trace or options.auto or "database" in options):
+    if "Schedule" in callees and not (options.trace or options.auto or "trials" in options):
         note = f"{name} is not executed, so its schedule is left out; pass that as a --trace"
         print(f"tirbridge: warning: {note}", file=sys.stderr)
     return module
@@ -106,7 +115,7 @@ def read_program(options: Namespace, may_guess: bool = False) -> "tb.Module | tb
         return _schedule(_read_script(data, name, options), name, options)
 
     parsed = linalg.read_program(data, name)
-    may_be_model = "database" not in options and not list_kernel_options(options)
+    may_be_model = "trials" not in options and not list_kernel_options(options)
     is_graph = may_be_model and "tirbridge.interface" in parsed.operation.attributes
     looks_whole = may_be_model and linalg.holds_weights(parsed)
     if options.model or is_graph or (looks_whole and may_guess):
@@ -121,7 +130,7 @@ def read_program(options: Namespace, may_guess: bool = False) -> "tb.Module | tb
 
 
 def _schedule(module: "tb.Module", name: str, options: Namespace) -> "tb.Module":
-    if "database" not in options:
+    if "trials" not in options:
         check_without_rules(options, is_called="arguments" in options)
     if not module:
         raise tb.Error(f"{name} has no function")
@@ -138,9 +147,15 @@ def _schedule(module: "tb.Module", name: str, options: Namespace) -> "tb.Module"
     if not options.auto:
         return module
     hints = read_options(options)
-    sch = tb.auto_schedule(
-        module, options.target or "cpu", sizes=hints.sizes or None, constants=tuple(hints.constants)
-    )
+    target = options.target or "cpu"
+    given: dict[str, Any] = {"sizes": hints.sizes or None, "constants": tuple(hints.constants)}
+    if options.database is None:
+        sch = tb.auto_schedule(module, target, **given)
+    elif os.path.exists(options.database):
+        given |= {"fast_math": options.fast_math, "gpu": options.gpu}
+        sch = tb.tune(module, target, 0, options.database, **given)
+    else:
+        raise tb.Error(f"there is no tuning database {options.database}")
     if options.explain:
         print(sch.explain(), file=sys.stderr)
     return sch.mod

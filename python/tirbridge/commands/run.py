@@ -27,7 +27,7 @@ def _choose_files(call: CallArguments, options: Namespace) -> dict[str, str]:
     places: dict[str, str] = {}
     for name, path in files.items():
         real = os.path.realpath(path)
-        if find_same_file(path, [options.file, options.trace, weights]):
+        if find_same_file(path, [options.file, options.trace, options.database, weights]):
             raise tb.Error(f"{path} holds the program; write `{name}` to another file with -o")
         if find_same_file(path, call.files) and not options.overwrite:
             raise tb.Error(f"{path} is an input; add -o {name}=FILE.npy, or --overwrite")

@@ -32,10 +32,12 @@ def _check_outputs(options: Namespace, inputs: list[str]) -> None:
         taken[real] = f"the {what}"
 
 
-def _summarize(run: Run) -> str:
+def _summarize(run: Run, kit: str | None) -> str:
     tried = [each for each in run.trials if each.status != "repeat"]
     failed = sum(each.status == "failed" for each in tried)
     counts = f"{run.count} new trials, {len(tried)} in all, {failed} failed"
+    if kit is not None:
+        counts = f"{len(tried)} trials, {failed} failed, {run.count} more exported to {kit}"
     outcome = "nothing is known to beat the rules"
     for best in rank_winners(run.trials)[:1]:
         outcome = f"{spell_seconds(best.seconds or 0)}, {1 / run.ratio:.2f}x the rules' speed"
@@ -48,7 +50,8 @@ def main(options: Namespace) -> None:
     signature = signature_with_packings(function.operation)
     given = assign(options.arguments, signature.parameters, "parameter")
     parameters = [each for each in signature.parameters if each.name in given]
-    _check_outputs(options, [given[each.name] for each in parameters if each.is_buffer])
+    files = [given[each.name] for each in parameters if each.is_buffer]
+    _check_outputs(options, [*files, *filter(None, [options.timings])])
     hints = read_options(options)
     for name in hints.numbers.keys() & hints.ranges.keys():
         raise tb.Error(f"give `{name}` either a number or a range to tune for")
@@ -65,6 +68,10 @@ def main(options: Namespace) -> None:
             constants=hints.constants,
             inputs={each.name: read_value(each, given[each.name]) for each in parameters},
             plot=options.plot,
+            fast_math=options.fast_math,
+            gpu=options.gpu,
+            export=options.export,
+            timings=options.timings,
         )
     except ValueError as error:
         raise tb.Error(str(error)) from None
@@ -79,4 +86,4 @@ def main(options: Namespace) -> None:
         write_atomically(options.output, text.encode())
     if options.explain:
         print(sch.explain(), file=sys.stderr)
-    print(_summarize(run), file=sys.stderr)
+    print(_summarize(run, options.export), file=sys.stderr)

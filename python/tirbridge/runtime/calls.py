@@ -400,19 +400,26 @@ def _adapt(signature: Signature, parameter: Parameter, value: Any) -> object:
     return _adapt(signature, parameter, signature.share(parameter, numpy.from_dlpack, value))
 
 
-def export_alias(array: Any, address: int, owner: object, gpu: int | None = None) -> object:
+def export_alias(
+    array: Any, address: int, owner: object, gpu: int | None = None, dtype: str | None = None
+) -> object:
     """The DLPack capsule of an array like `array`, in memory that `owner` keeps at `address`."""
-    capsule = _alias(array, address, owner).__dlpack__()
+    capsule = _alias(array, address, owner, dtype).__dlpack__()
     if gpu is not None:
         tensor = _capsule_pointer(capsule, b"dltensor")
         (ctypes.c_int32 * 2).from_address(tensor + _DEVICE_OFFSET)[:] = [_DLPACK_CUDA, gpu]
     return capsule
 
 
-def _alias(array: Any, address: int, owner: object) -> Any:
+def as_argument(bits: Any, dtype: str) -> object:
+    """A NumPy array as a buffer of `dtype`, whose elements it holds in any type of that width."""
+    return _alias(bits, bits.ctypes.data, bits, dtype)
+
+
+def _alias(array: Any, address: int, owner: object, dtype: str | None = None) -> Any:
     import numpy
 
-    is_foreign = (dtype := _spell(array.dtype)) in _DLPACK_TYPES
+    is_foreign = (dtype := dtype or _spell(array.dtype)) in _DLPACK_TYPES
     interface = {
         "version": 3,
         "shape": array.shape,

@@ -13,11 +13,12 @@ from tirbridge.errors import DeviceError
 from tirbridge.runtime.arrays import Array, numpy_type
 from tirbridge.runtime.calls import export_alias
 from tirbridge.runtime.driver import driver_for
-from tirbridge.runtime.nibbles import storage_of
+from tirbridge.runtime.nibbles import storage_of, unpack
 
 _RELAXED_CAPTURE, _NON_BLOCKING_STREAM = 2, 1
 
 _call = driver_for("put an array on the GPU")
+_call_to_copy = driver_for("copy an array from the GPU")
 
 
 @cache
@@ -39,7 +40,7 @@ def _upload_stream(ordinal: int) -> ctypes.c_void_p:
 
 
 @contextmanager
-def _outside_capture(ordinal: int) -> Iterator[None]:
+def in_context(ordinal: int) -> Iterator[None]:
     """In the context of a GPU, with leave to set things up while a graph is being captured."""
     mode = ctypes.c_int(_RELAXED_CAPTURE)
     with ExitStack() as stack:
@@ -52,30 +53,53 @@ def _outside_capture(ordinal: int) -> Iterator[None]:
 
 def _free(address: ctypes.c_uint64, ordinal: int) -> None:
     # The driver first waits for the kernels that are queued.
-    with suppress(DeviceError), _outside_capture(ordinal):
+    with suppress(DeviceError), in_context(ordinal):
         _call("cuMemFree_v2", address)
 
 
-class _DeviceMemory:
+class DeviceMemory:
     def __init__(self, size: int, ordinal: int) -> None:
-        self.address = ctypes.c_uint64()
+        self.address, self.size = ctypes.c_uint64(), size
         _call("cuMemAlloc_v2", ctypes.byref(self.address), ctypes.c_size_t(max(size, 1)))
         weakref.finalize(self, _free, self.address, ordinal).atexit = False
 
 
-def upload(array: Array, ordinal: int) -> Any:
-    """A tensor of tvm-ffi that owns the copy. The copy has ended, so any stream may read it."""
+def _bounds(storage: Array) -> tuple[ctypes.c_void_p, ctypes.c_size_t]:
+    first, end = np.lib.array_utils.byte_bounds(storage)
+    return ctypes.c_void_p(first), ctypes.c_size_t(end - first if storage.size else 0)
+
+
+def upload(array: Array, ordinal: int, dtype: str | None = None) -> Any:
+    """A tensor of tvm-ffi that owns the copy. The copy has ended, so any stream may read it.
+
+    With `dtype`, the array may hold the bits of that type.
+    """
     import tvm_ffi
 
     storage = storage_of(array)
-    first, end = np.lib.array_utils.byte_bounds(storage)
-    size = end - first if array.size else 0
-    with _outside_capture(ordinal):
-        memory, stream = _DeviceMemory(size, ordinal), _upload_stream(ordinal)
-        source = ctypes.c_void_p(first), ctypes.c_size_t(size)
-        _call("cuMemcpyHtoDAsync_v2", memory.address, *source, stream)
+    first, size = _bounds(storage)
+    with in_context(ordinal):
+        memory, stream = DeviceMemory(size.value, ordinal), _upload_stream(ordinal)
+        _call("cuMemcpyHtoDAsync_v2", memory.address, first, size, stream)
         _call("cuStreamSynchronize", stream)
-    return tvm_ffi.from_dlpack(export_alias(array, memory.address.value, memory, ordinal))
+    return tvm_ffi.from_dlpack(export_alias(array, memory.address.value, memory, ordinal, dtype))
+
+
+def download(tensor: Any, array: Array) -> None:
+    """Copy an upload of `array` back into it, after the work on the default stream."""
+    first, size = _bounds(storage := storage_of(array))
+    with in_context(tensor.device.index):
+        _call_to_copy("cuMemcpyDtoHAsync_v2", first, ctypes.c_uint64(tensor.data_ptr()), size, None)
+        _call_to_copy("cuStreamSynchronize", None)
+    if storage is not array:
+        array[...] = unpack(storage, array.shape).view(array.dtype)
+
+
+def copy_on_gpu(target: Any, source: Any, array: Array) -> None:
+    """Queue a copy from one upload of `array` to another, on the default stream."""
+    addresses = (ctypes.c_uint64(each.data_ptr()) for each in (target, source))
+    with in_context(target.device.index):
+        _call_to_copy("cuMemcpyAsync", *addresses, _bounds(storage_of(array))[1], None)
 
 
 def empty_on_gpu(shape: Sequence[int], dtype: str, ordinal: int) -> Any:
@@ -84,6 +108,6 @@ def empty_on_gpu(shape: Sequence[int], dtype: str, ordinal: int) -> Any:
 
     # It only describes the tensor, so its pages are never touched.
     array = np.empty(shape, numpy_type(dtype))
-    with _outside_capture(ordinal):
-        memory = _DeviceMemory(array.nbytes, ordinal)
+    with in_context(ordinal):
+        memory = DeviceMemory(array.nbytes, ordinal)
     return tvm_ffi.from_dlpack(export_alias(array, memory.address.value, memory, ordinal))

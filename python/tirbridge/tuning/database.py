@@ -1,17 +1,16 @@
 """Trials in a SQLite file, each committed as it comes."""
 
 import json
-import math
 import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import astuple, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tirbridge.errors import Error
-from tirbridge.tuning.trials import Decision, Trial
+from tirbridge.tuning.trials import Trial, read_trial
 
 FORMAT_VERSION = 1
 _APPLICATION = int.from_bytes(b"tirb")
@@ -67,27 +66,6 @@ def _has_contents(path: str) -> bool:
     return True
 
 
-def _read_decision(data: object) -> Decision:
-    match data:
-        case [str(name), list(options), int(taken)] if 0 <= taken < len(options):
-            return Decision(name, list(map(str, options)), taken)
-    raise ValueError("a decision is malformed")
-
-
-def _read_trial(decisions: str, *others: Any) -> Trial:
-    trial = Trial(list(map(_read_decision, json.loads(decisions))), *others)
-    texts = trial.status, trial.program, trial.trace, trial.error, trial.baseline, trial.rules
-    is_timed = trial.status in ("timed", "confirmed")
-    times = [each for each in (trial.seconds, trial.ratio) if is_timed or each is not None]
-    if not all(isinstance(text, str) for text in texts) or not math.isfinite(trial.elapsed):
-        raise ValueError("a trial is malformed")
-    if not all(isinstance(each, float) and 0 < each < math.inf for each in times):
-        raise ValueError("a time is malformed")
-    if is_timed:
-        json.loads(trial.trace)
-    return trial
-
-
 class Database:
     """With no path, it lasts for one run."""
 
@@ -122,7 +100,14 @@ class Database:
         where = "WHERE function = ? AND target = ? AND arguments = ? ORDER BY id"
         with self._reporting():
             rows = self._connection.execute(f"{query} {where}", key).fetchall()
-            return [_read_trial(*row) for row in rows]
+            return [read_trial(json.loads(decisions), *others) for decisions, *others in rows]
+
+    def list_targets(self, key: Key) -> list[str]:
+        """Those for which the function of `key` has trials with its arguments."""
+        query = "SELECT DISTINCT target FROM trials WHERE function = ? AND arguments = ?"
+        with self._reporting():
+            rows = self._connection.execute(query, (key.function, key.arguments)).fetchall()
+        return sorted(str(target) for (target,) in rows)
 
     def has_other_functions(self, key: Key) -> bool:
         """Whether any trial has the target and the arguments of `key`."""

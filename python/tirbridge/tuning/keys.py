@@ -11,6 +11,8 @@ from tirbridge.ir.structure import name_of
 from tirbridge.script.program import PrimFunc
 from tirbridge.target.target import Target
 
+ON = " on "
+
 
 def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=16).hexdigest()
@@ -53,11 +55,15 @@ def function_key(function: PrimFunc, prints_constants: bool = False) -> str:
     return digest(_spell((_Hashing({}, own)._describe_alone(), texts)).encode())
 
 
-def target_key(target: Target, threads: int) -> str:
+def target_key(target: Target, threads: int, fast_math: bool = False) -> str:
+    """That of a GPU's trials goes on with `ON` and the model that they ran on."""
+    options = " fast-math" * fast_math
+    if target.arch:
+        return target._in_full() + options
     architecture = target.triple.partition("-")[0]
     return (
         f"{architecture} {target.cpu} features={digest(_spell(_changes(target)).encode())[:8]} "
-        f"cores={target.num_cores} threads={threads}"
+        f"cores={target.num_cores} threads={threads}{options}"
     )
 
 

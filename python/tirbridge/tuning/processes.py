@@ -6,13 +6,14 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
 from tirbridge.compiler.workers import WorkerDiedError, WorkerProcess
 from tirbridge.errors import DeviceError, Error
+from tirbridge.runtime.gpu_timer import find_gpu
 from tirbridge.target.target import Target
 from tirbridge.tuning.trials import Proposal, Trial
 from tirbridge.tuning.worker import Job, Reference, Worker
@@ -41,13 +42,32 @@ class Answer(NamedTuple):
     runner: tuple[str, int, int]
     result: Trial | Reference | None
     needs_job: bool = False
+    files: Mapping[str, bytes] = {}
+    """Those of an exported candidate."""
 
 
 class _RunOverError(Exception):
     """The time is up, which says nothing about the candidate."""
 
 
-def check_hardware(target: Target) -> None:
+def _check_gpu(arch: str, wanted: str | None) -> str:
+    start = f"{socket.gethostname()} cannot time 'cuda -arch={arch}'"
+    try:
+        gpu = find_gpu()
+    except DeviceError as error:
+        cause = str(error).partition(": ")[2]
+        raise DeviceError(f"{start}: {cause}; export the candidates to a kit instead") from None
+    if not gpu.runs(arch):
+        raise DeviceError(f"{start}: its GPU, {gpu.name}, is sm_{gpu.capability}")
+    if wanted is not None and wanted not in str(gpu):
+        raise DeviceError(f"{start}: its GPU is {gpu}, not {wanted:.80}")
+    return str(gpu)
+
+
+def check_hardware(target: Target, gpu: str | None = None) -> str | None:
+    """Returns the model of the GPU, if the target has one. `gpu` must be a part of that."""
+    if target.arch:
+        return _check_gpu(target.arch, gpu)
     here = Target("cpu")
     reason = target.missing_here()
     # A level of the architecture is a promise about instructions, which any such CPU keeps.
@@ -57,6 +77,7 @@ def check_hardware(target: Target) -> None:
         reason = reason or f"it has {here.num_cores} cores, not {target.num_cores}"
     if reason:
         raise DeviceError(f"{socket.gethostname()} cannot time {str(target)!r:.80}: {reason}")
+    return None
 
 
 @contextmanager
@@ -166,23 +187,31 @@ def release(run: str, number: int = 0) -> None:
         pool.empty()
 
 
-def _try(task: Task, job: Job, pool: _Pool, process: _Process, end: float) -> Trial:
+def _try(
+    task: Task, job: Job, pool: _Pool, process: _Process, end: float
+) -> tuple[Trial, Mapping[str, bytes]]:
     assert process.compile_seconds is not None
-    trial = Trial([])
+    trial, is_running = Trial([]), False
     limit = task.patience + 10 * process.compile_seconds
     try:
         with _cores(alone=False):
-            if process.run_seconds is None:
+            if is_running := process.run_seconds is None and not job.is_exported:
                 process.run_seconds = process.call(end, float("inf"), "prepare", job.reference)
+            is_running = False
             trial = cast(Trial, process.call(end, limit, "schedule", task.source))
             if trial.program in task.known or not pool.claim(trial.program):
-                return replace(trial, status="repeat", trace="")
+                return replace(trial, status="repeat", trace=""), {}
             process.call(end, limit, "build")
+            if job.is_exported:
+                return replace(trial, status="built"), process.call(end, float("inf"), "export")
         with _cores(alone=True):
-            limit = task.patience + 60 * (process.run_seconds or 0)
-            return cast(Trial, process.call(end, limit, "measure", task.best))
+            limit, is_running = task.patience + 60 * (process.run_seconds or 0), True
+            return cast(Trial, process.call(end, limit, "measure", task.best)), {}
     except Error as error:
-        return replace(trial, error=f"{error!s:.500}")
+        if is_running and job.gpu:
+            # A fault spoils the context for good, and a wrong kernel may have written anywhere.
+            process.kill()
+        return replace(trial, error=f"{error!s:.500}"), {}
 
 
 def perform(task: Task) -> Answer:
@@ -195,7 +224,8 @@ def perform(task: Task) -> Answer:
         job = pool.job
     if job is None or (job.reference is None and not isinstance(task.source, str)):
         return Answer(runner, None, needs_job=True)
-    check_hardware(job.target)
+    if not job.is_exported:
+        check_hardware(job.target, job.gpu)
     with suppress(_RunOverError), pool.lend() as process:
         try:
             with _cores(alone=False):
@@ -208,5 +238,6 @@ def perform(task: Task) -> Answer:
             # No candidate has had a part in it, so the task is lost rather than failed.
             raise ChildProcessError(f"{error}, before any candidate ran") from None
         if task.source != "warm":
-            return Answer(runner, _try(task, job, pool, process, end))
+            trial, files = _try(task, job, pool, process, end)
+            return Answer(runner, trial, files=files)
     return Answer(runner, None)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from tirbridge.auto.cache import rules_key
 from tirbridge.auto.hints import Hints
@@ -16,7 +17,9 @@ from tirbridge.schedule.report import Verdict
 from tirbridge.script.program import PrimFunc
 from tirbridge.target.target import Target
 from tirbridge.tuning.database import Database, Key
-from tirbridge.tuning.keys import function_key, target_key
+from tirbridge.tuning.keys import ON, function_key, target_key
+from tirbridge.tuning.kit_export import write_candidates
+from tirbridge.tuning.kit_timings import TimingsFile
 from tirbridge.tuning.processes import Answer, Task, perform, release
 from tirbridge.tuning.sampling import arguments_key
 from tirbridge.tuning.search import Search
@@ -42,6 +45,13 @@ def _find_release_trials(
     return store.read(key._replace(function=function_key(function, prints_constants=True)))
 
 
+def _choose_gpu(known: Sequence[str], wanted: str | None, where: str) -> str | None:
+    fitting = [each for each in known if wanted is None or wanted in each]
+    if len(fitting) > 1 or (known and not fitting):
+        raise Error(f"{where} has timings on {' and '.join(known):.300}; choose one with `gpu`")
+    return fitting[0] if fitting else None
+
+
 class Run:
     def __init__(
         self,
@@ -52,6 +62,7 @@ class Run:
         workloads: Sequence[Workload],
         store: Database,
         schedule: ScheduleFunction | None = None,
+        fast_math: bool = False,
     ) -> None:
         """With a `schedule` function, its first schedule stands in for the rules' own."""
         self._own = own = schedule and UserSpace(function, schedule)
@@ -64,23 +75,74 @@ class Run:
             tuple(name for name in hints.constants if name in names),
         )
         arguments = arguments_key(workloads, hints) + (f" by {own.name}" if own else "")
-        self._key = Key(function_key(function), target_key(target, threads), arguments)
+        self._target_key = target_key(target, threads, fast_math)
+        self._key = Key(function_key(function), self._target_key, arguments)
         space = SearchSpace(function, target, hints, [each.sizes for each in workloads])
         self._space, self._rules = own or space, own.first if own else space.follow(Proposal())
         self._baseline = function_key(self._rules.sch.func)
         plain, ruled = pickle.dumps(function), pickle.dumps(self._rules.sch.func)
-        self._job = Job(plain, ruled, target, threads, hints, workloads)
+        self._job = Job(plain, ruled, target, threads, hints, workloads, fast_math=fast_math)
+        self.count = 0
+        """The programs that this run has tried, exported or read from a kit's timings."""
+        self.is_exhausted = False
+        self._files: dict[str, bytes] = {}
+        self._read_trials()
+
+    def _read_trials(self) -> None:
+        job, store = self._job, self._store
         stored = store.read(self._key)
         self.trials = [each for each in stored if each.baseline == self._baseline]
         """Those whose ratios are to today's rules."""
         older = [each for each in stored if each.baseline != self._baseline]
-        if not (older or own):
-            older = _find_release_trials(function, self._key, top, hints, store)
+        if not (older or self._own):
+            older = _find_release_trials(
+                self.function, self._key, job.workloads[0], job.hints, store
+            )
         older = [each for each in older if each.status == "confirmed"]
         self._inherited = rank_winners([t for t in older if t.baseline == older[-1].baseline])[:1]
-        self.count = 0
-        """The programs that this run has tried."""
-        self.is_exhausted = False
+
+    def use_gpu(self, gpu: str) -> None:
+        """Each model has trials of its own."""
+        self._job = replace(self._job, gpu=gpu)
+        self._key = self._key._replace(target=f"{self._target_key}{ON}{gpu}")
+        self._read_trials()
+
+    def use_stored_gpu(self, wanted: str | None) -> None:
+        """The one in the database whose name has `wanted`, or else its only one."""
+        parts = (each.partition(ON) for each in self._store.list_targets(self._key))
+        known = [gpu for target, _, gpu in parts if target == self._target_key]
+        if gpu := _choose_gpu(known, wanted, "the database"):
+            self.use_gpu(gpu)
+
+    def read_timings(self, file: TimingsFile, wanted: str | None) -> None:
+        """Store those that are new."""
+        key = self._key
+        found = file.select(self.function.name, key.function, self._target_key, key.arguments)
+        gpu = _choose_gpu([*dict.fromkeys(each.gpu for each in found)], wanted, "the kit")
+        measured = next(each for each in reversed(found) if each.gpu == gpu)
+        file.check_baseline(measured, self._baseline)
+        self.use_gpu(measured.gpu)
+        known = {(each.program, each.path) for each in self.trials}
+        elapsed = max((each.elapsed for each in self.trials), default=0.0)
+        # A repeat takes the ratio of its program, which may come after it.
+        for trial in sorted(measured.trials, key=lambda each: each.status == "repeat"):
+            if (trial.program, trial.path) not in known:
+                self._keep(replace(trial, baseline=self._baseline, elapsed=elapsed + trial.elapsed))
+            if trial.error and trial.program == self._baseline:
+                self._warn(f"the rules' own kernel failed: {trial.error}")
+
+    def export(self, kit: Path, timeout: float, search: Callable[[], None]) -> None:
+        """Write the candidates that `search` comes to. The database learns of them when timed."""
+        job, before, self.count = self._job, len(self.trials), 0
+        self._job = replace(job, is_exported=True)
+        search()
+        self.trials, new = self.trials[:before], self.trials[before:]
+        if not (self._job.reference and any(each.status == "built" for each in new)):
+            return self._warn("no new candidate was built, so none is exported")
+        identity = self._key._replace(target=self._target_key)._asdict()
+        identity |= {"name": self.function.name, "baseline": self._baseline}
+        files, arch = {**self._files, **self._job.reference.files}, str(job.target.arch)
+        return write_candidates(kit, identity, arch, timeout, job.workloads, new, files)
 
     @property
     def ratio(self) -> float:
@@ -104,6 +166,7 @@ class Run:
         whose = "the rules" if trial.baseline == self._baseline else "an earlier release's rules"
         whose = f"the first schedule of `{self._own.name}`" if self._own else whose
         speed = f"measured at {1 / (trial.ratio or 1):.2f}x the speed of {whose}"
+        speed += f" on {self._job.gpu}" if self._job.gpu else ""
         if winner.is_replayed and not self._own:
             return f"{speed}; the rules no longer offer it, so its stored trace was replayed"
         changed = ", ".join(f"`{each.name}`" for each in winner.decisions if each.taken)
@@ -114,13 +177,19 @@ class Run:
         trial.elapsed = self._elapsed + time.monotonic() - self._start
         if isinstance(source, Proposal):
             trial.rules = self._rules_key
-            if trial.status == "repeat":
-                same = (t.ratio for t in self.trials if t.program == trial.program and t.ratio)
-                trial.ratio = next(same, 1.0 if trial.program == self._baseline else None)
-            search.tell(trial, source)
         elif trial.status == "repeat" or not trial.program:
             return
-        self._store.add(self._key, trial)
+        self._keep(trial)
+        if isinstance(source, Proposal):
+            is_pending = self._job.is_exported and trial.status != "failed" and not trial.ratio
+            search.tell(replace(trial, ratio=search.guess(source)) if is_pending else trial, source)
+
+    def _keep(self, trial: Trial) -> None:
+        if trial.status == "repeat":
+            same = (t.ratio for t in self.trials if t.program == trial.program and t.ratio)
+            trial.ratio = next(same, 1.0 if trial.program == self._baseline else None)
+        if not self._job.is_exported:
+            self._store.add(self._key, trial)
         self.trials.append(trial)
         self.count += trial.status != "repeat"
 
@@ -199,6 +268,7 @@ class Run:
                         submit(task.source, self._job)
                         continue
                     runners.add(answer.runner)
+                    self._files.update(answer.files)
                     if answer.needs_job:
                         submit(task.source, self._job)
                     elif isinstance(answer.result, Reference):

@@ -101,6 +101,12 @@ class Search:
             self._effects[trait] += doubt * scale * surprise / total
             self._doubts[trait] = doubt * (1 - doubt * scale * scale / total)
 
+    def guess(self, proposal: Proposal) -> float:
+        """The ratio that is expected of a proposal, for a search that cannot wait to measure it."""
+        if (branch := self._asked.get(proposal.prefix)) is None:
+            return 1.0
+        return math.exp(branch.cost + branch.estimate + self._predict(branch.change)[0])
+
     def tell(self, trial: Trial, proposal: Proposal | None = None) -> None:
         cost, path = math.log(trial.ratio) if trial.ratio else _FAILURE, trial.path
         if proposal and proposal.prefix in self._asked:

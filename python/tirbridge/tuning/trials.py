@@ -1,8 +1,10 @@
 """A point in the space of the rules' choices, and what was learnt about it."""
 
+import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Decision(NamedTuple):
@@ -17,7 +19,10 @@ class Decision(NamedTuple):
 class Trial:
     decisions: list[Decision]
     status: str = "failed"
-    """`timed`, `confirmed` as faster than the rules, `repeat` of another's program, or `failed`."""
+    """`timed`, `confirmed` as faster than the rules, `repeat` of another's program, or `failed`.
+
+    In a kit, one that is yet to run is `built`.
+    """
     program: str = ""
     """The key of the scheduled function."""
     trace: str = ""
@@ -57,3 +62,25 @@ class Proposal:
 def rank_winners(trials: Sequence[Trial]) -> list[Trial]:
     """Those that were confirmed, fastest first."""
     return sorted((t for t in trials if t.status == "confirmed"), key=lambda t: t.ratio or 1.0)
+
+
+def _read_decision(data: object) -> Decision:
+    match data:
+        case [str(name), list(options), int(taken)] if 0 <= taken < len(options):
+            return Decision(name, list(map(str, options)), taken)
+    raise ValueError("a decision is malformed")
+
+
+def read_trial(decisions: Any, *others: Any, **named: Any) -> Trial:
+    """From stored fields, which may hold anything."""
+    trial = Trial(list(map(_read_decision, decisions)), *others, **named)
+    texts = trial.status, trial.program, trial.trace, trial.error, trial.baseline, trial.rules
+    is_timed = trial.status in ("timed", "confirmed")
+    times = [each for each in (trial.seconds, trial.ratio) if is_timed or each is not None]
+    if not all(isinstance(text, str) for text in texts) or not math.isfinite(trial.elapsed):
+        raise ValueError("a trial is malformed")
+    if not all(isinstance(each, float) and 0 < each < math.inf for each in times):
+        raise ValueError("a time is malformed")
+    if is_timed:
+        json.loads(trial.trace)
+    return trial

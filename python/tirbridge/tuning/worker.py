@@ -2,37 +2,41 @@
 
 import json
 import pickle
+import platform
 import time
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import geometric_mean
 
+from tirbridge.auto.choices import Choices
 from tirbridge.auto.hints import Hints
+from tirbridge.auto.rules import apply_rules
 from tirbridge.compiler.lowering import compile_functions
 from tirbridge.compiler.options import Options
-from tirbridge.errors import Error, ScheduleError
+from tirbridge.errors import CompileError, ScheduleError
 from tirbridge.kernel import Kernel
 from tirbridge.runtime.threads import set_num_threads
 from tirbridge.script.program import PrimFunc, to_module
 from tirbridge.target.target import Target
+from tirbridge.tuning import kit_files
 from tirbridge.tuning.keys import function_key
-from tirbridge.tuning.measuring import Expected, Race, Timing, compute_expected, is_surely_faster
+from tirbridge.tuning.kit_export import dump_layout
+from tirbridge.tuning.measuring import Expected, compute_reference, judge, prepare_races
 from tirbridge.tuning.space import SearchSpace
 from tirbridge.tuning.trials import Proposal, Trial
 from tirbridge.tuning.workload import Workload
 
-# What a candidate may lose at one size: on a few samples, and then to be confirmed.
-_SEEMING_LOSS, _MOST_LOSS = 1.15, 1.05
-# A finalist is about as fast as the best, and seems to gain this much at some size.
-_CLOSE, _PROMISING = 1.01, 0.975
+# What any machine with a GPU can be expected to have.
+_HOST_OF_A_KIT = {"x86_64": "cpu -mcpu=x86-64-v3 -num-cores=16"}
+_ANY_HOST = "cpu -mcpu=generic -num-cores=16"
 
 
 @dataclass(frozen=True)
 class Reference:
     results: list[Expected | None]
     """For each workload, unless the function refuses its sizes."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """In their place, the libraries from which a kit computes them."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,15 @@ class Job:
     hints: Hints
     workloads: Sequence[Workload]
     reference: Reference | None = None
+    fast_math: bool = False
+    gpu: str | None = None
+    """The model that a GPU's candidates must run on."""
+    is_exported: bool = False
+
+
+def _compile(function: PrimFunc, target: Target, options: Options) -> Kernel:
+    """Past the cache, which candidates would only flood."""
+    return Kernel(*compile_functions(to_module(function, "tune"), target, options, []))
 
 
 class Worker:
@@ -56,36 +69,45 @@ class Worker:
         self._function = pickle.loads(job.function)
         timed = [each.sizes for each in job.workloads]
         self._space = SearchSpace(self._function, job.target, job.hints, timed)
+        self._layouts: dict[str, bytes] = {}
         baseline = pickle.loads(job.baseline)
         self._baseline, self._baseline_key = self._compile(baseline), function_key(baseline)
         return time.perf_counter() - start
 
     def _compile(self, function: PrimFunc, debug: bool = False) -> Kernel:
-        """Past the cache, which candidates would only flood."""
-        return Kernel(
-            *compile_functions(
-                to_module(function, "tune"), self._job.target, Options(debug=debug), []
-            )
-        )
+        options = Options(fast_math=self._job.fast_math, debug=debug)
+        return _compile(function, self._job.target, options)
 
     @cached_property
     def _unscheduled(self) -> Kernel:
         return self._compile(self._function, debug=True)
 
+    def _compile_for_host(self, target: Target) -> Kernel | None:
+        """It shares no device code with the candidates. Some functions are only for a GPU."""
+        try:
+            sch = apply_rules(self._function, target, Choices(), Hints(self._job.hints.sizes))
+            return _compile(sch.func, target, Options())
+        except (CompileError, ScheduleError):
+            return None
+
     def compute_reference(self) -> Reference:
-        """Only the largest sizes must suit the function, which may assert something of them."""
-        results: list[Expected | None] = [None] * len(self._job.workloads)
-        kernels = self._baseline, lambda: self._unscheduled
-        for at, workload in enumerate(self._job.workloads):
-            with suppress(*[Error] * (at > 0)):
-                results[at] = compute_expected(workload, *kernels, self._job.threads)
-        return Reference(results)
+        job, baseline = self._job, self._baseline
+        if job.is_exported:
+            files = self._export(kit_files.BASELINE, baseline)
+            host = Target(_HOST_OF_A_KIT.get(platform.machine(), _ANY_HOST))
+            if trusted := self._compile_for_host(host):
+                files |= self._export(kit_files.REFERENCE, trusted)
+            return Reference([], files)
+        if job.target.kind == "cuda":
+            trusted = self._compile_for_host(Target("cpu")) or baseline
+            return Reference(compute_reference(job.workloads, trusted))
+        kernels = baseline, lambda: self._unscheduled
+        return Reference(compute_reference(job.workloads, *kernels, job.threads))
 
     def prepare(self, reference: Reference) -> float:
         """Returns about how long the rules' kernel runs, at all the sizes together."""
-        pairs = zip(self._job.workloads, reference.results)
-        self._races = [Race(each, expected, self._baseline) for each, expected in pairs if expected]
-        return sum(race.seconds for race in self._races)
+        self._races, seconds = prepare_races(self._job.workloads, reference.results, self._baseline)
+        return seconds
 
     def schedule(self, source: Proposal | Trial) -> Trial:
         space = self._space
@@ -100,34 +122,25 @@ class Worker:
         is_baseline = self._trial.program == self._baseline_key
         self._kernel = self._baseline if is_baseline else self._compile(self._scheduled)
 
-    def _race(self, least: int, seconds: float, most_loss: float) -> list[Timing]:
-        """Sets the trial's time and ratio. No gain at one size makes up for a loss at another."""
-        timings: list[Timing] = []
-        for race in self._races:
-            timings.append(race.run(least, seconds / len(self._races)))
-            if timings[-1].ratio > most_loss:
-                break
-        ratios = [each.ratio for each in timings]
-        self._trial.seconds = timings[0].seconds
-        self._trial.ratio = max(ratios) if max(ratios) > most_loss else geometric_mean(ratios)
-        return timings
-
     def measure(self, best: float) -> Trial:
-        """Check the candidate and time it, and confirm it if it may beat the ratio `best`."""
-        trial = self._trial
-        for race in self._races:
-            race.enter(self._kernel)
-        least = min(each.ratio for each in self._race(4, 0.04, _SEEMING_LOSS))
-        trial.status = "timed"
+        return judge(self._races, self._kernel, self._kernel is self._baseline, self._trial, best)
+
+    def _export(self, name: str, kernel: Kernel) -> dict[str, bytes]:
+        """Its library, and the layouts that its arguments need."""
+        assert kernel._signature is not None
+        files = {name: kernel._code.library(kernel._signatures)}
+        for workload in self._job.workloads:
+            for each in workload.signature.parameters:
+                if added := workload.packings_added(kernel._signature, each.name):
+                    shape = workload.shapes[each.name]
+                    file = kit_files.layout_file(each.name, shape, added)
+                    if file not in self._layouts:
+                        self._layouts[file] = dump_layout(shape, each.dtype, added)
+                    files[file] = self._layouts[file]
+        return files
+
+    def export(self) -> dict[str, bytes]:
+        """The baseline's files come with the reference."""
         if self._kernel is self._baseline:
-            trial.ratio = 1.0
-        elif (trial.ratio or 1) < min(best * _CLOSE, 1) and least < _PROMISING:
-            # Afresh, since the samples that made it a finalist were picked for being low, and on
-            # other memory, since where an array happens to lie can favour either kernel.
-            for race in self._races:
-                race.move()
-            timings = self._race(14, 0.3, _MOST_LOSS)
-            is_sure = any(is_surely_faster(each.rounds, len(timings)) for each in timings)
-            if is_sure and (trial.ratio or 1) < 1:
-                trial.status = "confirmed"
-        return trial
+            return {}
+        return self._export(f"{self._trial.program}.so", self._kernel)

@@ -154,5 +154,7 @@ def test_the_stored_formats_have_their_versions():
         "Trace": version("schedule.trace", "VERSION"),
         "Exported library": version("runtime.library"),
         "Tuning database": version("tuning.database"),
+        "A kit's candidates": version("tuning.kit_files"),
+        "A kit's timings": version("tuning.kit_files"),
         "Cache entry": version("compiler.cache_store"),
     }

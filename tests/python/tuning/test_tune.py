@@ -150,10 +150,8 @@ class Clocked:
     [((0.9, 1.0, 1.01), "confirmed"), ((0.5, 1.0, 1.1), "timed"), ((0.99, 0.99, 0.99), "timed")],
 )
 def test_a_winner_falls_off_at_no_size(ratios, status):
-    bench = worker.Worker()
-    bench._races, bench._trial = list(map(Clocked, ratios)), Trial([])
-    bench._kernel, bench._baseline = "candidate", "rules"
-    assert bench.measure(best=1).status == status
+    races = list(map(Clocked, ratios))
+    assert measuring.judge(races, "candidate", False, Trial([]), best=1).status == status
 
 
 @pytest.mark.parametrize(
@@ -450,7 +448,7 @@ def test_writers_share_a_new_database():
 
 
 @pytest.mark.parametrize(
-    "target", ["gpusim", "cuda", "cpu -mcpu=nehalem", "cpu -mtriple=aarch64-linux-gnu -mcpu=a64fx"]
+    "target", ["gpusim", "cpu -mcpu=nehalem", "cpu -mtriple=aarch64-linux-gnu -mcpu=a64fx"]
 )
 def test_other_hardware_is_refused(target):
     with pytest.raises(tb.DeviceError, match="cannot time"):

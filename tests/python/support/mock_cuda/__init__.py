@@ -176,6 +176,12 @@ def to_host(tensor):
 @functools.cache
 def _rebuild(*sources):
     """The handle of a library that holds this device code, compiled for the CPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        build_for_the_cpu(sources, library := Path(folder, "k.so"))
+        return ctypes.c_void_p(ctypes.CDLL(library)._handle)
+
+
+def build_for_the_cpu(sources, library):
     llc = Path(*find_spec("llvm").submodule_search_locations, "bin", "llc")
     runtime, parts = find_binary("libTirRuntime.a"), range(len(sources))
     with tempfile.TemporaryDirectory() as folder:
@@ -183,10 +189,9 @@ def _rebuild(*sources):
             Path(folder, f"{at}.ll").write_text(_for_the_cpu(source))
         for command in (
             *([llc, "-O1", "--relocation-model=pic", "--filetype=obj", f"{at}.ll"] for at in parts),
-            ["c++", "-shared", *(f"{at}.o" for at in parts), runtime, "-o", "k.so"],
+            ["c++", "-shared", *(f"{at}.o" for at in parts), runtime, "-o", library],
         ):
             subprocess.run(command, cwd=folder, check=True)
-        return ctypes.c_void_p(ctypes.CDLL(f"{folder}/k.so")._handle)
 
 
 def run_library(path, name, memories, views):

@@ -9,10 +9,13 @@
 #include <cstdlib>
 #include <cstring>
 #include <dlfcn.h>
+#include <filesystem>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <string>
 #include <ucontext.h>
+#include <unistd.h>
 #include <utility>
 #include <vector>
 
@@ -25,6 +28,10 @@ struct CUctx_st {
 struct CUmod_st {
   CUcontext context;
   string ptx;
+  /// Its own code, and what a launch of it does. See `findEmulation`.
+  void *kernels = nullptr;
+  double milliseconds = 0;
+  string defect;
 };
 struct CUfunc_st {
   CUmodule module;
@@ -35,6 +42,10 @@ struct CUfunc_st {
 };
 struct CUevent_st {
   CUstream stream;
+  bool isTimed = false;
+  /// The clock when it was recorded, and how many waits had come before.
+  double milliseconds = -1;
+  long waits = 0;
 };
 struct CUmemPoolHandle_st {
   int device;
@@ -46,11 +57,17 @@ namespace {
 constexpr int kCapabilities[] = {90, 80, 75, 100};
 constexpr int kDeviceWithoutPools = 3;
 constexpr int kMostSharedBytes[] = {227 << 10, 163 << 10, 64 << 10};
+constexpr int kMultiprocessors = 4, kL2Bytes = 64 << 10;
 CUctx_st contexts[] = {{0}, {1}, {2}, {3}};
 
 string history, failingCall;
 CUresult failure;
 bool isInitialized;
+/// After a fault in a kernel, every call that needs a context fails.
+CUresult stickyError;
+/// Only launches advance it, each by what its module says.
+double clockMilliseconds;
+long waits;
 thread_local std::vector<CUcontext> current;
 
 /// Memory that a GPU can reach. All other addresses are the host's alone.
@@ -115,6 +132,8 @@ CUresult note(const string &call, bool needsContext, Numbers... numbers) {
   }
   if (!isInitialized && call != "cuInit")
     return CUDA_ERROR_NOT_INITIALIZED;
+  if (needsContext && stickyError)
+    return stickyError;
   return needsContext && current.empty() ? CUDA_ERROR_INVALID_CONTEXT
                                          : CUDA_SUCCESS;
 }
@@ -243,6 +262,28 @@ bool runBlock() {
   }
 }
 
+/// For processes that a test cannot reach. The folder `MOCK_CUDA_MODULES` has,
+/// for each module, its `.ptx`, its code for the CPU as a `.so`, and in a
+/// `.txt` the milliseconds of a launch and any defect: `fault`, `hang` or
+/// `idle`.
+void findEmulation(CUmod_st &module) {
+  const char *folder = std::getenv("MOCK_CUDA_MODULES");
+  if (!folder)
+    return;
+  // The kernels call back into this library.
+  dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+  for (std::filesystem::path path :
+       std::filesystem::directory_iterator(folder)) {
+    string text;
+    if (path.extension() != ".ptx" ||
+        !std::getline(std::ifstream(path), text, '\0') || text != module.ptx)
+      continue;
+    module.kernels = dlopen(path.replace_extension("so").c_str(), RTLD_NOW);
+    std::ifstream(path.replace_extension("txt")) >> module.milliseconds >>
+        module.defect;
+  }
+}
+
 } // namespace
 
 extern "C" {
@@ -357,11 +398,24 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
+  NOTE(false, device);
+  const char *given = std::getenv("MOCK_CUDA_NAME");
+  std::strncpy(name, given ? given : "Mock GPU", length - 1);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which,
                               CUdevice device) {
   NOTE(false);
   if (which == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) {
     *value = device != kDeviceWithoutPools;
+    return CUDA_SUCCESS;
+  }
+  if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ||
+      which == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE) {
+    *value = which == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE ? kL2Bytes
+                                                        : kMultiprocessors;
     return CUDA_SUCCESS;
   }
   bool isMajor = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
@@ -407,6 +461,7 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
   }
   REQUIRE_NO_CAPTURE;
   *module = new CUmod_st{current.back(), static_cast<const char *>(image)};
+  findEmulation(**module);
   return CUDA_SUCCESS;
 }
 
@@ -446,10 +501,17 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY,
                 findRegion(*static_cast<CUdeviceptr *>(arguments[at]), 0,
                            current.back()->device),
             ILLEGAL_ADDRESS);
-  if (!kernels || isCaptured(stream))
+  const CUmod_st &module = *function->module;
+  void *code = module.kernels ? module.kernels : kernels;
+  clockMilliseconds += module.milliseconds;
+  while (module.defect == "hang")
+    pause();
+  if (module.defect == "fault")
+    stickyError = CUDA_ERROR_ILLEGAL_ADDRESS;
+  if (!code || !module.defect.empty() || isCaptured(stream))
     return CUDA_SUCCESS;
   run.kernel = reinterpret_cast<void (*)(void **)>(
-      dlsym(kernels, ("run." + function->name).c_str()));
+      dlsym(code, ("run." + function->name).c_str()));
   REQUIRE(run.kernel, NOT_FOUND);
   run.arguments = arguments;
   std::copy_n(std::array{gridX, gridY, gridZ}.data(), 3, run.grid);
@@ -607,6 +669,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 CUresult cuStreamSynchronize(CUstream stream) {
   NOTE(true, stream);
   REQUIRE(!isCaptured(stream), STREAM_CAPTURE_UNSUPPORTED);
+  ++waits;
   REQUIRE_NO_CAPTURE;
   return CUDA_SUCCESS;
 }
@@ -631,15 +694,27 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
   NOTE(true);
-  REQUIRE(flags == CU_EVENT_DISABLE_TIMING, INVALID_VALUE);
-  *event = new CUevent_st;
+  REQUIRE(flags == CU_EVENT_DISABLE_TIMING || !flags, INVALID_VALUE);
+  *event = new CUevent_st{nullptr, !flags};
   ++liveEvents;
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   NOTE(true, stream);
-  event->stream = stream;
+  *event = {stream, event->isTimed, clockMilliseconds, waits};
+  return CUDA_SUCCESS;
+}
+
+// Newer headers rename it, and drivers keep the first name too.
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  NOTE(true);
+  for (CUevent event : {start, end}) {
+    REQUIRE(event->isTimed && event->milliseconds >= 0, INVALID_HANDLE);
+    REQUIRE(event->waits < waits, NOT_READY);
+  }
+  *milliseconds = end->milliseconds - start->milliseconds;
   return CUDA_SUCCESS;
 }
 
