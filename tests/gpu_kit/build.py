@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -16,11 +17,13 @@ import torch
 
 import tirbridge as tb
 from gpu_kit import cases, model
-from tirbridge import _calls
 from tirbridge.runtime.arrays import evaluate
+from tirbridge.tuning.kit_export import write_runtime
+from tirbridge.tuning.kit_timings import TimingsFile
 
 # Each library holds a copy of the runtime, which is larger than most kernels.
 _CASES_IN_LIBRARY = 8
+_MOST_SECONDS = 3600
 _RUN = "import sys\n\nfrom runner.main import main\n\nsys.exit(main())\n"
 
 
@@ -50,7 +53,8 @@ def _interpret(program, kernel, path):
 
 def _describe(case, kernel, folder, symbol):
     signature = kernel._signature
-    entry = {key: getattr(case, key) for key in ("name", "kind", "tolerance", "peer", "goal")}
+    keys = "name", "kind", "tolerance", "peer", "goal", "unit", "flops"
+    entry = {key: getattr(case, key) for key in keys}
     if case.original:
         _interpret(case.original, kernel, folder / f"kernels/{symbol}.pt")
         return entry | {"stored": f"kernels/{symbol}.pt"}
@@ -66,11 +70,25 @@ def _describe(case, kernel, folder, symbol):
     return entry | {"reference": case.reference, "parameters": parameters}
 
 
-def write_library(folder, target, chosen, keeps_llvm=False):
+def _tune(case, target, seconds, database, **options):
+    fast_math = case.options.get("fast_math", False)
+    named = tb.Module({re.sub(r"\W+", "_", case.name): case.function()})
+    return tb.tune(named, target, seconds, database, fast_math=fast_math, **options)
+
+
+def _schedule(case, target, database):
+    if case.function is None:
+        return case.make(target)
+    if database is None:
+        return tb.auto_schedule(case.function(), target)
+    return _tune(case, target, 0, database)
+
+
+def write_library(folder, target, chosen, keeps_llvm=False, database=None):
     """`chosen` has cases with the same options, by number. Returns their entries."""
     functions = {}
     for number, case in chosen.items():
-        made = case.make(target)
+        made = _schedule(case, target, database)
         functions[f"kit{number}"] = made.func if isinstance(made, tb.Schedule) else made
     with warnings.catch_warnings(action="ignore"):
         kernel = tb.compile(tb.Module(functions), target, **case.options)
@@ -84,8 +102,9 @@ def write_library(folder, target, chosen, keeps_llvm=False):
     ]
 
 
-def _write_numbered(folder, target, keeps_llvm, numbers):
-    return write_library(folder, target, {at: all_cases()[at] for at in numbers}, keeps_llvm)
+def _write_numbered(folder, target, keeps_llvm, database, numbers):
+    chosen = {at: all_cases()[at] for at in numbers}
+    return write_library(folder, target, chosen, keeps_llvm, database)
 
 
 def _batches(numbers):
@@ -100,21 +119,16 @@ def _batches(numbers):
 
 
 def write_runner(folder, target, entries):
-    """With the part of tirbridge that loads and calls a library, on any version of Python."""
-    package, no_caches = Path(tb.__file__).parent, shutil.ignore_patterns("__pycache__")
-    copy = partial(shutil.copytree, ignore=no_caches, dirs_exist_ok=True)
-    copy(Path(__file__).with_name("runner"), folder / "runner")
-    copy(package / "runtime", folder / "tirbridge/runtime")
-    for name in "__init__.py", "errors.py", "kernel.py":
-        shutil.copy(package / name, folder / "tirbridge")
-    shutil.copy(_calls.__file__, folder / "tirbridge")
+    write_runtime(folder)
+    runner, no_caches = Path(__file__).with_name("runner"), shutil.ignore_patterns("__pycache__")
+    shutil.copytree(runner, folder / "runner", ignore=no_caches, dirs_exist_ok=True)
     (folder / "run.py").write_text(_RUN)
     (folder / "kit.json").write_text(json.dumps({"target": target, "cases": entries}, indent=1))
 
 
-def build(folder, target, keep=lambda case: True, keeps_llvm=False, jobs=1):
+def build(folder, target, keep=lambda case: True, keeps_llvm=False, jobs=1, database=None):
     (folder / "kernels").mkdir(parents=True, exist_ok=True)
-    write = partial(_write_numbered, folder, target, keeps_llvm)
+    write = partial(_write_numbered, folder, target, keeps_llvm, database)
     batches = list(_batches(at for at, case in enumerate(all_cases()) if keep(case)))
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
         entries = [
@@ -126,18 +140,48 @@ def build(folder, target, keep=lambda case: True, keeps_llvm=False, jobs=1):
     return entries
 
 
-def main():
+def read_timings(chosen, target, database, path):
+    """A case that the kit's time did not reach, or whose timings are stale, is only reported."""
+    TimingsFile(path)
+    for case in chosen:
+        try:
+            _tune(case, target, 0, database, timings=path)
+        except tb.Error as error:
+            print(f"{case.name}: {error}")
+
+
+def export_candidates(chosen, target, database, folder, count):
+    for case in chosen:
+        _tune(case, target, _MOST_SECONDS, database, trials=count, export=folder)
+
+
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--arch", default="sm_80", help="the oldest GPU that the kit will run on")
     parser.add_argument("--only", default="", help="a part of the names or the kinds to keep")
-    options = parser.parse_args()
+    parser.add_argument("--database", help="take the best known schedules from this")
+    parser.add_argument("--timings", type=Path, help="first read these into the database")
+    parser.add_argument("--candidates", type=int, help="add so many of each case that is tuned")
+    options = parser.parse_args(arguments)
+    if options.timings and not options.database:
+        parser.error("--timings needs a --database")
     target = f"cuda -arch={options.arch}"
 
     def keep(case):
         return options.only in f"{case.kind} {case.name}"
 
-    entries = build(options.folder, target, keep, jobs=len(os.sched_getaffinity(0)))
+    tuning = (
+        [case for case in all_cases() if case.function and keep(case)],
+        target,
+        options.database,
+    )
+    if options.timings:
+        read_timings(*tuning, options.timings)
+    jobs = len(os.sched_getaffinity(0))
+    entries = build(options.folder, target, keep, jobs=jobs, database=options.database)
+    if options.candidates:
+        export_candidates(*tuning, options.folder, options.candidates)
     size = sum(path.stat().st_size for path in options.folder.rglob("*") if path.is_file())
     print(f"{len(entries)} kernels in {size / 2**20:.1f} MiB; run `python {options.folder}/run.py`")
 

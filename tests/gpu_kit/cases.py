@@ -36,6 +36,11 @@ class Case:
     peer: str | None = None
     """What a benchmark races against, on the inputs as they are."""
     goal: float | None = None
+    unit: str = "speed"
+    """The figure that must reach `goal`: `speed` over the peer's, `TFLOP/s` or `of a copy`."""
+    flops: int | None = None
+    function: Callable | None = None
+    """It makes the unscheduled function of a benchmark that can be tuned."""
     original: Program | None = None
     """With no reference, the interpreter runs this."""
 
@@ -87,6 +92,27 @@ def half_matmul(m, n, k, layout="NN", dtype="float16"):
     buffers = {"A": (b, dtype), "B": (d, dtype), "C": (m, n)}
     statement = f"C[i, j] += T.float32(A[{a}]) * T.float32(B[{c}])"
     return single(statement, buffers, {"i": m, "j": n}, {"k": k})
+
+
+def narrow_matmul(m, n, k, dtype):
+    """As cuBLAS computes it: sums in float32, which are rounded once."""
+    points = {"i": m, "j": n}
+    return function(
+        {"A": ((m, k), dtype), "B": ((k, n), dtype), "Y": ((m, n), dtype)},
+        {"C": (m, n)},
+        stage("C[i, j] += T.float32(A[i, k]) * T.float32(B[k, j])", points, {"k": k}),
+        stage(f"Y[i, j] = T.{dtype}(C[i, j])", points),
+    )
+
+
+def rms_norm(m, n, dtype="float32"):
+    x, gain = "T.float32(X[i, j])", "T.float32(G[j])"
+    return function(
+        {"X": ((m, n), dtype), "G": ((n,), dtype), "Y": ((m, n), dtype)},
+        {"S": (m,)},
+        stage(f"S[i] += {x} * {x}", {"i": m}, {"j": n}),
+        stage(f"Y[i, j] = T.{dtype}({x} * T.rsqrt(S[i] / {n} + 1e-5) * {gain})", {"i": m, "j": n}),
+    )
 
 
 def half_sums(m, n, k):
@@ -180,6 +206,8 @@ _REFERENCES = {
     half_matmul: lambda m, n, k, layout="NN", dtype=None: _product(layout),
     with_constant: lambda m, n, k, dtype="float32": f"X @ {_weights_in_torch((k, n), dtype)}",
     half_sums: "A @ B",
+    narrow_matmul: "A @ B",
+    rms_norm: "F.rms_norm(X, G.shape, G, 1e-5)",
     gather: "A[N.long()]",
     embedding: "F.embedding(N.long(), A)",
     operators.matmul: lambda m, n, k, layout="NN": _product(layout),
@@ -205,9 +233,9 @@ def operator(kind, make, *shape, label="", chooser=None, **more):
     reference = reference(*shape) if callable(reference) else reference
     if make in (gather, embedding):
         more["fills"] = {"N": f"torch.randint({shape[0]}, shape)"}
-    if "float16" in shape or make in (half_matmul, causal_half_matmul):
+    if make in (half_matmul, causal_half_matmul) or (make is with_constant and "float16" in shape):
         # Tensor cores need not round their sums to nearest.
-        more.setdefault("tolerance", 1e-4 if make is not transpose else None)
+        more.setdefault("tolerance", 1e-4)
     schedule = by_rules(make, *shape, chooser=chooser)
     return Case(_name(make, shape) + label, kind, schedule, reference, **more)
 
@@ -252,9 +280,13 @@ def _fused_attention(kind, heads, tokens, size, dtype="float16", is_causal=False
     sizes = {"h": heads, "i": tokens, "j": tokens, "k": size}
     program = attention(CAUSAL if is_causal else "{}", dtype=dtype, **sizes)
     name = f"fused attention {heads} {tokens} {size} {dtype}{', causal' * is_causal}"
-    reference = (
-        f"F.scaled_dot_product_attention(Q[None], K[None], V[None], is_causal={is_causal})[0]"
-    )
+    # One head at a time, since the scores of them all may not fit in float64.
+    head = f"F.scaled_dot_product_attention(*(x[None, None] for x in qkv), is_causal={is_causal})"
+    reference = f"torch.stack([{head}[0, 0] for qkv in zip(Q, K, V)])"
+    if kind in ("benchmark", "goal"):
+        more["peer"] = f"flash_attention(Q[None], K[None], V[None], is_causal={is_causal})[0]"
+        more["flops"] = 4 * heads * tokens**2 * size // (1 + is_causal)
+        more |= {"options": {"fast_math": True}, "function": program.function}
     tolerance = 2e-2 if dtype == "bfloat16" else 3e-3
     return Case(name, kind, by_rules(program.function), reference, tolerance=tolerance, **more)
 
@@ -457,10 +489,38 @@ def checks():
     return [case for group in (*groups, _random_choices, _random_steps) for case in group()]
 
 
-def benchmark(make, *shape, peer=None, **more):
-    case = operator("benchmark", make, *shape, **more)
+def benchmark(make, *shape, peer=None, kind="benchmark", **more):
+    case = operator(kind, make, *shape, **more)
     case.peer = peer or case.reference
     return case
+
+
+def _goal(make, *shape, **more):
+    def unscheduled():
+        made = make(*shape)
+        return getattr(made, "function", made)
+
+    return benchmark(make, *shape, kind="goal", function=unscheduled, **more)
+
+
+def goals(shrink=1):
+    """Those of an H100. With `shrink`, the long axes are that many times shorter."""
+    for dtype in "float16", "bfloat16":
+        for n in (each // shrink for each in (2048, 4096, 8192)):
+            yield _goal(narrow_matmul, n, n, n, dtype, goal=0.95, flops=2 * n**3)
+        shape = 32, 8192 // shrink, 128
+        yield _fused_attention("goal", *shape, dtype, is_causal=True, goal=550, unit="TFLOP/s")
+    for make, m, n, *dtype in [
+        (operators.softmax, 32768, 1024),
+        (operators.softmax, 4096, 8192),
+        (operators.layer_norm, 32768, 1024),
+        (operators.layer_norm, 8192, 4096),
+        (rms_norm, 8192, 4096),
+        (rms_norm, 16384, 4096, "bfloat16"),
+        (transpose, 8192, 8192),
+        (transpose, 8192, 8192, "float16"),
+    ]:
+        yield _goal(make, m // shrink, n // shrink, *dtype, goal=0.9, unit="of a copy")
 
 
 def benchmarks():
@@ -472,16 +532,11 @@ def benchmarks():
         benchmark(operators.batched_matmul, 128, 512, 512, 64),
         benchmark(half_matmul, *cube, goal=0.6),
         benchmark(half_matmul, *cube, "NT"),
-        benchmark(operators.bfloat16_matmul, 2048, 2048, 2048),
         benchmark(operators.convolution, 32, 64, 56, 64, 3),
         benchmark(operators.convolution, 32, 128, 56, 0, 3),
         benchmark(operators.attention, 8, 12, 512, 64),
         benchmark(operators.gemv, 8192, 8192),
         benchmark(operators.gemv, 8192, 8192, True),
-        benchmark(operators.softmax, 32768, 1024, goal=0.85),
-        benchmark(operators.softmax, 4096, 8192),
-        benchmark(operators.layer_norm, 32768, 1024),
-        benchmark(transpose, 8192, 8192, goal=0.85),
         benchmark(add, 8192, 8192),
         benchmark(row_sum, 32768, 1001),
     ]
@@ -492,9 +547,7 @@ def benchmarks():
         cases.append(_sparse(1 << 20, 1 << 20, 16, kind="benchmark", **more))
         cases[-1].peer = "(V * X.index_select(0, N)).reshape(-1, 16).sum(1)"
     for size, is_causal in (64, False), (128, False), (128, True):
-        more = {"options": {"fast_math": True}, "goal": 0.9}
-        cases.append(_fused_attention("benchmark", 32, 4096, size, is_causal=is_causal, **more))
-        cases[-1].peer = cases[-1].reference.replace("F.scaled_dot_product", "flash")
+        cases.append(_fused_attention("benchmark", 32, 4096, size, is_causal=is_causal, goal=0.9))
     hand = by_hand(gpu_workloads.matmul, *cube, stages=3)
     name = "matmul 4096 4096 4096, by hand"
-    return [*cases, Case(name, "benchmark", hand, "A @ B", peer="A @ B", goal=0.7)]
+    return [*goals(), *cases, Case(name, "benchmark", hand, "A @ B", peer="A @ B", goal=0.7)]

@@ -47,6 +47,7 @@ def _work(task, names):
     """In a child. It stops at a failure, which may have left its CUDA context unusable."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     kit = Kit(_FOLDER)
     for name in names:
         try:
@@ -108,7 +109,18 @@ def _split(names, parts):
     return [names[first : first + size] for first in range(0, len(names), size)]
 
 
-def _run_sections(kit, wanted, seconds):
+def judge_goals(cases, results):
+    """A kernel that is wrong, or that was not timed, misses its goal."""
+
+    def judge(case, result):
+        reached = result.get(case["unit"])
+        is_met = reached is not None and reached >= case["goal"]
+        return {"goal": case["goal"], "unit": case["unit"], "reached": reached, "met": is_met}
+
+    return {name: judge(cases[name], each) for name, each in results.items() if cases[name]["goal"]}
+
+
+def _run_sections(kit, wanted, seconds, timings):
     """Yields each section's name and results. Each must end by its share of the time."""
     start = time.monotonic()
     timed = [name for name, case in kit.cases.items() if case["peer"]]
@@ -121,16 +133,32 @@ def _run_sections(kit, wanted, seconds):
         names = [name for name, (_, needed) in SCENARIOS.items() if set(needed) <= set(small)]
         yield "scenarios", _in_parallel(partial(play, [name]) for name in names)
     if "benchmarks" in wanted:
-        yield "benchmarks", _run_all("benchmark", start + 0.7 * seconds, timed)
+        results = _run_all("benchmark", start + 0.7 * seconds, timed)
+        yield "benchmarks", results
+        yield "goals", judge_goals(kit.cases, results)
         yield "ceilings", _run_all("ceilings", start + 0.75 * seconds, ["this machine"])
     if "sanitizers" in wanted and shutil.which("compute-sanitizer"):
         pairs = [(tool, part) for tool in _SANITIZERS for part in _split(small, 4)]
         jobs = (partial(_sanitize, tool, start + seconds, part) for tool, part in pairs)
         yield "sanitizers", _in_parallel(jobs)
+    if "tuning" in wanted and (kit.folder / "candidates").exists():
+        # It needs NumPy, which the rest does not.
+        from tirbridge.tuning.kit_runner import time_candidates
+
+        try:
+            results = time_candidates(kit.folder, timings, start + seconds - time.monotonic())
+        except tb.Error as error:
+            results = {"all": {"failure": str(error)}}
+        yield "tuning", results
 
 
-def is_missed(result):
-    return bool(result.get("goal")) and result["speed"] < result["goal"]
+def print_goals(goals):
+    print(f"goals: {sum(each['met'] for each in goals.values())} of {len(goals)} met")
+    for name, each in goals.items():
+        unit = "of torch's speed" if each["unit"] == "speed" else each["unit"]
+        reached = "no figure" if each["reached"] is None else f"{each['reached']:.3f}"
+        verdict = "met" if each["met"] else "MISSED"
+        print(f"  {verdict:7}{name:46}{reached:>10}, for {each['goal']} {unit}")
 
 
 def _print(section, results):
@@ -143,15 +171,17 @@ def _print(section, results):
             print(f"  {verdict} {name}: {(failures | skipped)[name]}")
         elif "speed" in each:
             times = f"{each['us']:9.1f} us, torch {each['torch us']:9.1f}{each['speed']:6.2f}x"
-            missed = f"  missed {each['goal']}" * is_missed(each)
-            print(f"  {name:44}{times}{each['GB/s']:7.0f} GB/s{missed}")
+            rate = f"{each['TFLOP/s']:7.1f} TFLOP/s" if "TFLOP/s" in each else ""
+            print(f"  {name:46}{times}{each['GB/s']:7.0f} GB/s{rate}")
+        elif section == "tuning":
+            print(f"  {name}: {each['summary']}")
         elif section == "ceilings":
             print("  " + ", ".join(f"{key} {value:.1f}" for key, value in each.items()))
     sys.stdout.flush()
 
 
 def main():
-    sections = ["checks", "scenarios", "benchmarks", "sanitizers"]
+    sections = ["checks", "scenarios", "benchmarks", "sanitizers", "tuning"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=_FOLDER / "results.json")
     parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
@@ -166,10 +196,16 @@ def main():
     machine = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
     report, results = {"version": 1, **machine, "target": kit.index["target"]}, []
     print(", ".join(map(str, [*machine.values(), report["target"]])), flush=True)
-    for section, found in _run_sections(kit, options.sections, options.seconds):
+    timings = options.output.with_name("timings.json")
+    for section, found in _run_sections(kit, options.sections, options.seconds, timings):
         report |= {section: found, "seconds": round(time.monotonic() - start)}
         options.output.write_text(json.dumps(report, indent=1))
         results += found.values()
-        _print(section, found)
+        if section != "goals":
+            _print(section, found)
+    # Last, where the end of a long output has them.
+    if goals := report.get("goals", {}):
+        print_goals(goals)
     print(f"wrote {options.output} after {time.monotonic() - start:.0f} s")
-    return 1 if any("failure" in each for each in results) else 2 * any(map(is_missed, results))
+    is_missed = not all(each["met"] for each in goals.values())
+    return 1 if any("failure" in each for each in results) else 2 * is_missed

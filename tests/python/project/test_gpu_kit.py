@@ -11,9 +11,11 @@ import pytest
 import torch
 
 from gpu_kit import build, cases
+from gpu_kit.runner import main, timing
 from gpu_kit.runner.checks import Kit
 from gpu_kit.runner.scenarios import SCENARIOS
 from support import mock_cuda
+from support.paths import SAMPLES
 
 
 def on_stand_in(kit, name):
@@ -75,6 +77,53 @@ def test_the_kit_on_the_stand_in(part, tmp_path):
         assert done.returncode in (0, 2), done.stdout + done.stderr
     else:
         assert (done.returncode, done.stderr) == (1, "torch finds no CUDA device\n")
+
+
+@pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.long)])
+def test_each_goal_is_checked_and_judged_by_its_own_figure(step, tmp_path, monkeypatch, capsys):
+    """Small and on the CPU, with a clock that gives the kernel 10 us and the better copy 9.5."""
+    chosen = list(cases.goals(shrink=256))[3::step]
+    (tmp_path / "kernels").mkdir()
+    entries = []
+    for at, case in enumerate(chosen):
+        entries += build.write_library(tmp_path, "cpu", {at: case})
+    build.write_runner(tmp_path, "cpu", entries)
+    kit, counts = Kit(tmp_path), []
+
+    def race(*rivals):
+        assert len({len(calls) for calls in rivals}) == 1
+        counts.append(len(rivals[0]))
+        own, peer = ([call() for call in calls][-1] for calls in rivals[:2])
+        assert own is None and peer.shape == rivals[0][-1].args[-1].shape
+        return [10, 9, 12, 9.5][: len(rivals)]
+
+    monkeypatch.setattr(timing, "race", race)
+    monkeypatch.setattr(timing, "_cache_bytes", lambda: 8192)
+    results = {name: timing.benchmark(kit, name, "cpu") for name in kit.cases}
+    assert min(counts) == 1 < max(counts)
+    results[chosen[-1].name] = {"failure": "it is wrong"}
+    goals = main.judge_goals(kit.cases, results)
+    for case in chosen[:-1]:
+        figures = {"speed": 0.9, "of a copy": 0.95, "TFLOP/s": 2 * 32**3 * 128 / 1e7}
+        assert goals[case.name]["reached"] == pytest.approx(figures[case.unit])
+        assert goals[case.name]["met"] == (case.unit == "of a copy")
+    main.print_goals(goals)
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert "MISSED" in last and "no figure, for 0.9 of a copy" in last
+
+
+@pytest.mark.long
+def test_a_goal_is_built_for_hopper_with_its_candidates(tmp_path, capsys):
+    words = [str(tmp_path), "--arch=sm_90a", "--only=narrow matmul 2048 2048 2048 bfloat16"]
+    build.main([*words, "--candidates=2"])
+    (case,) = Kit(tmp_path).cases.values()
+    assert (case["goal"], case["unit"]) == (0.95, "speed")
+    (path,) = tmp_path.glob("candidates/narrow_matmul_2048*/manifest.json")
+    manifest = json.loads(path.read_text())
+    assert len({each["library"] for each in manifest["candidates"]} - {None}) == 2
+    assert manifest["arch"] == "sm_90a" and "reference.so" in manifest["files"]
+    build.main([*words, f"--database={tmp_path}/t.db", f"--timings={SAMPLES}/v1/timings.json"])
+    assert "only of `scale`" in capsys.readouterr().out
 
 
 def add_and(fault):
