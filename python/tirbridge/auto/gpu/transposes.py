@@ -24,7 +24,7 @@ _MOST_LANES = 8
 _BANK_BYTES, _ALL_BANKS_BYTES = 4, 128
 
 
-class _Side(NamedTuple):
+class _TileSide(NamedTuple):
     """One side of a square: each of its threads takes `steps` vectors of `width` elements."""
 
     axis: int
@@ -39,16 +39,18 @@ class _Side(NamedTuple):
 
 def _plan_side(
     nest: Nest, axis: int, uses: list[Use], length: int, threads: int, lanes: int
-) -> _Side:
+) -> _TileSide:
     """`uses` run along this side, which has at most this `length`, `threads` and `lanes`."""
     size, width = nest.axes[axis].size, 1
     if all(use.stride(axis) == 1 for use in uses):
         width = math.gcd(VECTOR_BYTES // max(use.width for use in uses), size, lanes)
     vectors = min(length, power_above(size)) // width
-    return _Side(axis, max(vectors // threads, 1), min(vectors, threads), width)
+    return _TileSide(axis, max(vectors // threads, 1), min(vectors, threads), width)
 
 
-def _stage_square(device: Gpu, block: Block, use: Use, square: Loop, x: _Side, y: _Side) -> Block:
+def _stage_square(
+    device: Gpu, block: Block, use: Use, square: Loop, x: _TileSide, y: _TileSide
+) -> Block:
     sch, at = device.sch, use.dimension_of(x.axis) or 0
     stage = sch.cache_read(block, use.name, "shared")
     if x.width > 1 and (at in use.symbolic or use.shape[at] % x.width):
@@ -61,7 +63,7 @@ def _stage_square(device: Gpu, block: Block, use: Use, square: Loop, x: _Side, y
     return stage
 
 
-def _spread_over_banks(device: Gpu, stage: Block, use: Use, x: _Side, y: _Side) -> None:
+def _spread_over_banks(device: Gpu, stage: Block, use: Use, x: _TileSide, y: _TileSide) -> None:
     """Neighbouring threads read rows that are `x.width` apart, so each such group is padded."""
     sch, at = device.sch, use.dimension_of(x.axis) or 0
     if x.width > 1:
@@ -74,7 +76,7 @@ def _spread_over_banks(device: Gpu, stage: Block, use: Use, x: _Side, y: _Side) 
     sch.storage_align(stage, 0, at, _ALL_BANKS_BYTES // use.width, shift // use.width)
 
 
-def _turn(device: Gpu, nest: Nest, staged: list[Use], x: _Side, y: _Side) -> Outcome:
+def _turn(device: Gpu, nest: Nest, staged: list[Use], x: _TileSide, y: _TileSide) -> Outcome:
     """The output is contiguous along `x`, and the `staged` inputs along `y`."""
     sch, lane, along = device.sch, x.axis, y.axis
     bands, step, thread_y, rows = sch.split(
