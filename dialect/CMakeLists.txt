@@ -5,6 +5,7 @@ function(tir_tablegen output source)
   file(MAKE_DIRECTORY "${folder}")
   add_custom_command(OUTPUT "${output}" VERBATIM
     DEPENDS "${source}" Transforms/PassBase.td IR/ControlOps.td IR/ThreadOps.td IR/ExternalOps.td
+            IR/TileOps.td IR/AsyncOps.td
     COMMAND "${MLIR_TBLGEN}" ${ARGN} -I "${MLIR_INCLUDE_DIRS}" -I "${CMAKE_CURRENT_SOURCE_DIR}"
             --write-if-changed "${CMAKE_CURRENT_SOURCE_DIR}/${source}" -o "${output}")
   set(generated ${generated} "${output}" PARENT_SCOPE)
@@ -16,6 +17,8 @@ tir_tablegen(IR/TirEnums.h.inc IR/Tir.td -gen-enum-decls)
 tir_tablegen(IR/TirEnums.cpp.inc IR/Tir.td -gen-enum-defs)
 tir_tablegen(IR/TirAttrs.h.inc IR/Tir.td -gen-attrdef-decls -attrdefs-dialect=tir)
 tir_tablegen(IR/TirAttrs.cpp.inc IR/Tir.td -gen-attrdef-defs -attrdefs-dialect=tir)
+tir_tablegen(IR/TirTypes.h.inc IR/Tir.td -gen-typedef-decls -typedefs-dialect=tir)
+tir_tablegen(IR/TirTypes.cpp.inc IR/Tir.td -gen-typedef-defs -typedefs-dialect=tir)
 tir_tablegen(IR/TirOps.h.inc IR/Tir.td -gen-op-decls)
 tir_tablegen(IR/TirOps.cpp.inc IR/Tir.td -gen-op-defs)
 tir_tablegen(_tir_ops_gen.py IR/Tir.td -gen-python-op-bindings -bind-dialect=tir)
@@ -56,7 +59,7 @@ function(tir_compile_together group folders)
 endfunction()
 tir_compile_together(Analysis "IR|Analysis")
 tir_compile_together(Transforms "Transforms")
-tir_compile_together(Concurrency "Transforms/(Gpu|Pipelining|Races)")
+tir_compile_together(Concurrency "Transforms/(Gpu|Pipelining|Races|Tiles)")
 tir_compile_together(Conversion "Conversion|Pipelines")
 
 add_library(Tirbridge SHARED

@@ -2,8 +2,10 @@
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::tir;
@@ -129,15 +131,26 @@ bool tir::mayBeWritten(Value buffer) {
 }
 
 std::optional<MutableOperandRange> tir::getAccessIndices(Operation *op) {
-  if (auto load = dyn_cast<memref::LoadOp>(op))
-    return load.getIndicesMutable();
-  if (auto store = dyn_cast<memref::StoreOp>(op))
-    return store.getIndicesMutable();
-  if (auto atomic = dyn_cast<memref::AtomicRMWOp>(op))
-    return atomic.getIndicesMutable();
-  if (auto swap = dyn_cast<AtomicCasOp>(op))
-    return swap.getIndicesMutable();
-  return std::nullopt;
+  return TypeSwitch<Operation *, std::optional<MutableOperandRange>>(op)
+      .Case<memref::LoadOp, memref::StoreOp, memref::AtomicRMWOp, AtomicCasOp,
+            TileOp, TensorMapOp, TensorLoadOp, TensorStoreOp>(
+          [](auto access) { return access.getIndicesMutable(); })
+      .Default(std::nullopt);
+}
+
+Value tir::getAccessedView(Operation *access) {
+  return *llvm::find_if(access->getOperands(), [](Value operand) {
+    return isa<MemRefType>(operand.getType());
+  });
+}
+
+int64_t tir::getAccessExtent(Operation *access, unsigned axis) {
+  auto tile = dyn_cast<TileOp>(access);
+  if (!tile)
+    return 1;
+  SmallVector<int64_t, 2> shape = tile.getStoredShape();
+  size_t after = tile.getIndices().size() - axis;
+  return after > shape.size() ? 1 : shape[shape.size() - after];
 }
 
 bool tir::isOnlyAccessed(Value buffer) {
@@ -167,6 +180,25 @@ SmallVector<Value> tir::locateLane(OpBuilder &builder, Location loc,
     span = llvm::divideCeil(span, size);
   }
   return indices;
+}
+
+SmallVector<Operation *> tir::splitIntoLoads(TileOp row) {
+  OpBuilder builder(row);
+  Location loc = row.getLoc();
+  SmallVector<Operation *> loads;
+  SmallVector<Value> indices(row.getIndices()), elements;
+  for (int64_t lane = 0; lane < row.getType().getNumElements(); ++lane) {
+    indices.back() = builder.createOrFold<arith::AddIOp>(
+        loc, row.getIndices().back(),
+        arith::ConstantIndexOp::create(builder, loc, lane));
+    loads.push_back(
+        memref::LoadOp::create(builder, loc, row.getMemref(), indices));
+    elements.push_back(loads.back()->getResult(0));
+  }
+  row->replaceAllUsesWith(
+      vector::FromElementsOp::create(builder, loc, row.getType(), elements));
+  row.erase();
+  return loads;
 }
 
 /// An index, and the op whose enclosing conditions may bound it.
@@ -212,8 +244,10 @@ std::optional<Span> tir::getAccessedSpan(IndexAnalysis &analysis, Value buffer,
     bool isGuarded = isScarce && user->getParentOfType<scf::IfOp>();
     Index index(analysis.read((*getAccessIndices(user))[axis].get()),
                 isGuarded ? &user->getBlock()->front() : nullptr);
-    if (!llvm::is_contained(indices, index))
-      indices.push_back(index);
+    for (int64_t step : {int64_t(0), getAccessExtent(user, axis) - 1})
+      if (Index end(index.first + step, index.second);
+          !llvm::is_contained(indices, end))
+        indices.push_back(end);
   }
 
   std::optional<Span> best;

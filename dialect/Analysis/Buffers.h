@@ -70,10 +70,17 @@ MatchShapeOp getMatch(Value parameter);
 /// Whether any op may write to `buffer` or to a view of it.
 bool mayBeWritten(Value buffer);
 
-/// The indices of a scalar load, store or atomic.
+/// The indices of a scalar load, store or atomic, or those at which the region
+/// of a tile, a tensor copy or a tensor map starts.
 std::optional<MutableOperandRange> getAccessIndices(Operation *op);
 
-/// Whether `buffer` is used by nothing but scalar loads, stores and atomics.
+/// The operand of `access` that those indices are for.
+Value getAccessedView(Operation *access);
+
+/// How many indices from there `access` takes along `axis`, before flattening.
+int64_t getAccessExtent(Operation *access, unsigned axis);
+
+/// Whether `buffer` is used by nothing but ops that have access indices.
 bool isOnlyAccessed(Value buffer);
 
 /// The indices of the element that `lane` of a vector at `first` takes. A
@@ -81,6 +88,9 @@ bool isOnlyAccessed(Value buffer);
 SmallVector<Value> locateLane(OpBuilder &builder, Location loc, MemRefType type,
                               ValueRange first, VectorType vector,
                               int64_t lane);
+
+/// Replaces a tile of one row by a load of each element. Returns those.
+SmallVector<Operation *> splitIntoLoads(TileOp row);
 
 /// Consecutive indices along one axis.
 struct Span {

@@ -91,6 +91,10 @@ public:
   /// Turns `c * (x / c) + x % c` back into `x`.
   IndexExpr recombine(IndexExpr expr);
 
+  /// `expr`, with what `replace` gives in the place of each value.
+  IndexExpr substitute(const IndexExpr &expr,
+                       function_ref<std::optional<IndexExpr>(Value)> replace);
+
   /// Inclusive bounds, each valid alone, made only of values that pass `keep`.
   SmallVector<IndexExpr> upperBounds(const IndexExpr &expr, ValueTest keep);
   SmallVector<IndexExpr> lowerBounds(const IndexExpr &expr, ValueTest keep);

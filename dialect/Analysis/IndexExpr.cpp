@@ -253,6 +253,27 @@ IndexExpr IndexAnalysis::max(const IndexExpr &lhs, const IndexExpr &rhs) {
   return isNonNegative(rhs - lhs) ? rhs : intern(Atom::Max, lhs, rhs);
 }
 
+IndexExpr IndexAnalysis::substitute(
+    const IndexExpr &expr,
+    function_ref<std::optional<IndexExpr>(Value)> replace) {
+  IndexExpr sum = expr.constant;
+  sum.overflowed = expr.overflowed;
+  for (auto [atom, factor] : expr.terms) {
+    if (atom->kind == Atom::Leaf) {
+      sum = sum + replace(atom->value).value_or(IndexExpr(atom)) * factor;
+      continue;
+    }
+    IndexExpr lhs = substitute(atom->lhs, replace);
+    IndexExpr rhs = substitute(atom->rhs, replace);
+    IndexExpr term = atom->kind == Atom::Div   ? div(lhs, rhs.constant)
+                     : atom->kind == Atom::Mod ? mod(lhs, rhs.constant)
+                     : atom->kind == Atom::Min ? min(lhs, rhs)
+                                               : max(lhs, rhs);
+    sum = sum + term * factor;
+  }
+  return sum;
+}
+
 IndexExpr IndexAnalysis::recombine(IndexExpr expr) {
   for (auto [atom, factor] : expr.terms) {
     if (atom->kind != Atom::Mod)

@@ -16,7 +16,8 @@ bool tir::needsHost(Operation *op) {
 bool tir::isConvergent(Operation *op) {
   return holdsOp(op, [](Operation *nested) {
     StringRef name = nested->getName().getStringRef();
-    return name == "gpu.barrier" || name == "gpu.shuffle";
+    return name == "gpu.barrier" || name == "gpu.shuffle" ||
+           isa<WaitOp>(nested);
   });
 }
 
@@ -45,6 +46,24 @@ SmallVector<ForOp> tir::getLaunchLoops(Operation *kernel) {
     if (loop.getThread())
       loops.push_back(loop);
   });
+  return loops;
+}
+
+std::array<ForOp, 3> tir::getThreadLoops(Operation *kernel) {
+  std::array<ForOp, 3> loops;
+  // The launch loops lie around all else, so this looks at little.
+  for (Operation *op = kernel; op;) {
+    if (auto loop = dyn_cast<ForOp>(op); loop && bindsThreads(op))
+      loops[getTag(op).back() - 'x'] = loop;
+    Region &body = op->getRegion(0);
+    op = nullptr;
+    body.walk<WalkOrder::PreOrder>([&](Operation *inner) {
+      if (getTag(inner).empty())
+        return isa<ForOp>(inner) ? WalkResult::skip() : WalkResult::advance();
+      op = inner;
+      return WalkResult::interrupt();
+    });
+  }
   return loops;
 }
 

@@ -26,8 +26,8 @@ inline bool isHostVariable(Value buffer) {
   return alloc && alloc->hasAttr(kHostAttr);
 }
 
-/// Whether `op` is or holds a barrier or a shuffle, which threads must reach
-/// together.
+/// Whether `op` is or holds a barrier, a shuffle or a wait for copies, which
+/// threads must reach together.
 bool isConvergent(Operation *op);
 
 /// Whether the threads of a block may differ in how often they run the regions
@@ -47,6 +47,9 @@ SmallVector<Operation *> getKernels(Operation *root);
 
 /// The bound loops of a unified kernel, outermost first.
 SmallVector<ForOp> getLaunchLoops(Operation *kernel);
+
+/// Those bound to `threadIdx` x, y and z, each of which may be null.
+std::array<ForOp, 3> getThreadLoops(Operation *kernel);
 
 /// What may differ between the threads of a block, in the kernel around `op`.
 VarianceAnalysis getThreadVariance(Operation *op);

@@ -37,9 +37,8 @@ VarianceAnalysis::VarianceAnalysis(Operation *root, ValueRange seeds,
     : root(root), values(llvm::from_range, seeds) {
   // Each lane gets its own part of a warp's result, even from equal operands.
   auto differsByLane = [&](Operation *op) {
-    auto call = dyn_cast<IntrinsicOp>(op);
-    StringRef tag = call ? "threadIdx.x" : "threadIdx";
-    bool isShared = call ? call.isCollective() : isCollective(op);
+    StringRef tag = isMatrixOp(op) ? "threadIdx.x" : "threadIdx";
+    bool isShared = isMatrixOp(op) || isCollective(op);
     for (; isShared && op; op = op->getParentOp())
       if (getTag(op).starts_with(tag) &&
           contains(op->getRegion(0).getArgument(0)))

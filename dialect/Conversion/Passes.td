@@ -63,16 +63,52 @@ def OutlineKernelsPass
     Option<"arch", "arch", "std::string", "\"sm_80\"", "The GPU's architecture">];
 }
 
-def UseTensorCoresPass : TirPass<"tir-use-tensor-cores", "",
-    ["gpu::GPUDialect", "nvgpu::NVGPUDialect"]> {
-  let summary = "Turn `warp.*` intrinsics into ops of the nvgpu dialect";
+def SpecializeWarpsPass : TirPass<"tir-specialize-warps", "",
+    ["gpu::GPUDialect", "LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
+  let summary = "Give a kernel's tensor loads to a producer warp, which runs ahead";
   let details = [{
-    `warp.mma` becomes `nvgpu.mma.sync`, which needs sm_80. `warp.ldmatrix`
-    becomes `nvgpu.ldmatrix` if its row was just loaded from 16 aligned bytes of
-    a flat shared buffer, and otherwise shuffles, which are far slower.
+    The thread block grows by a warp, one thread of which runs only the loops
+    around the `tir.tensor_load` ops. Each buffer gets `tir.slots` slots. Each
+    slot has an mbarrier that counts its bytes, which `tir.wait` waits on, and
+    one that counts the warps that have passed `tir.release`, in all the blocks
+    of a cluster if it is multicast. The other barriers count only the consumers.
+
+    With several warpgroups that issue `wgmma`, the producers are a warpgroup,
+    and give most of their registers to the others.
+  }];
+}
+
+def ConvertTirToNVGPUPass : TirPass<"convert-tir-to-nvgpu", "",
+    ["gpu::GPUDialect", "LLVM::LLVMDialect", "nvgpu::NVGPUDialect", "NVVM::NVVMDialect"]> {
+  let summary = "Lower the ops on tiles, and asynchronous copies, to `nvgpu` and `nvvm`";
+  let details = [{
+    A `tir.mma` of fragments becomes `nvgpu.mma.sync`. One of tiles becomes a
+    `tir.wgmma` for each 32 bytes of its depth, between a fence and a wait.
+    `tir.load_matrix` becomes `nvgpu.ldmatrix` if its row is a tile, and
+    otherwise shuffles, which are far slower. A kernel with tensor stores waits
+    for them at its end.
   }];
   let options = [
     Option<"arch", "arch", "std::string", "\"sm_80\"", "The GPU's architecture">];
+}
+
+def LowerWgmmaPass : TirPass<"tir-lower-wgmma", "gpu::GPUModuleOp",
+    ["LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
+  let summary = "Lower `tir.wgmma` and `tir.pin`";
+  let details = [{
+    A product of two descriptors becomes `nvvm.wgmma.mma_async`. One of a
+    fragment, which that op cannot take, and a pin become inline assembly.
+  }];
+}
+
+def PassTensorMapsPass : TirPass<"tir-pass-tensor-maps", "gpu::GPUModuleOp",
+    ["LLVM::LLVMDialect", "NVVM::NVVMDialect"]> {
+  let summary = "Have kernels take their tensor maps by value";
+  let details = [{
+    The parameters become `byval` and `grid_constant`, which a `gpu.func` would
+    lose. Where the hardware swizzles, dynamic shared memory is aligned to 1024
+    bytes.
+  }];
 }
 
 def LowerBFloatProductsPass

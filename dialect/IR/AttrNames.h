@@ -26,6 +26,10 @@ constexpr StringLiteral kLayoutAttr = "tir.layout";
 constexpr StringLiteral kPackedAttr = "tir.packed";
 /// On a parameter or a `tir.alloc`: where flattening starts a new axis.
 constexpr StringLiteral kSeparatorsAttr = "tir.separators";
+/// On a shared `tir.alloc`: its rows are stored in panels of 32, 64 or 128
+/// bytes. In each, the units of 16 bytes are permuted as NVIDIA's swizzle of
+/// that width says, so that 8 rows start in different banks.
+constexpr StringLiteral kSwizzleAttr = "tir.swizzle";
 /// On a flattened buffer: the shape that it had before flattening, which error
 /// messages show.
 constexpr StringLiteral kShapeAttr = "tir.shape";
@@ -68,6 +72,15 @@ constexpr StringLiteral kStagesKey = "software_pipeline_stage";
 constexpr StringLiteral kOrderKey = "software_pipeline_order";
 /// On a serial loop: the pipeline stages that may use `cp.async`.
 constexpr StringLiteral kAsyncStagesKey = "software_pipeline_async_stages";
+/// On a block that copies a tile to or from shared memory: on sm_90a, the copy
+/// engine (TMA) does it if it can.
+constexpr StringLiteral kTensorCopyKey = "tensor_copy";
+/// On a loop bound to `blockIdx`: its kernel gets this many thread blocks for
+/// each multiprocessor, which take turns at the whole grid's work.
+constexpr StringLiteral kPersistentKey = "persistent";
+/// On a loop bound to `blockIdx`: on sm_90a, this many neighbours along x form
+/// a cluster, and load the tiles that they have in common once.
+constexpr StringLiteral kClusterKey = "cluster";
 
 // Internal attributes
 
@@ -103,8 +116,19 @@ constexpr StringLiteral kPartialAttr = "tir.partial";
 constexpr StringLiteral kAtomicAttr = "tir.atomic";
 /// On a `tir.alloc`: its accesses already have their barriers.
 constexpr StringLiteral kSynchronizedAttr = "tir.synchronized";
-/// On a `tir.alloc`: its stores are all committed and waited for.
+/// On a `tir.alloc`: how many iterations' tiles it holds once it is pipelined.
+constexpr StringLiteral kSlotsAttr = "tir.slots";
+/// On a pipelined `tir.alloc`: its stores may become asynchronous copies.
 constexpr StringLiteral kAsyncAttr = "tir.async";
+/// On a `tir.alloc`: a block with the annotation `tensor_copy` fills it.
+constexpr StringLiteral kTensorLoadAttr = "tir.tensor_load";
+/// On a `tir.alloc`: a block with the annotation `tensor_copy` empties it.
+constexpr StringLiteral kTensorStoreAttr = "tir.tensor_store";
+/// On a kernel that moves registers between its warps: those that each thread
+/// must start with.
+constexpr StringLiteral kRegistersAttr = "tir.registers";
+/// On a kernel: the thread blocks in each of its clusters.
+constexpr StringLiteral kClusterAttr = "tir.cluster";
 /// On an `nvgpu.device_async_create_group`: a placeholder with no meaning.
 /// Upstream prints the op in a form that cannot be parsed back unless it has an
 /// attribute.
@@ -123,8 +147,7 @@ constexpr StringLiteral kConstantCopyAttr = "is_constant";
 /// On a unit loop that stands for a bound loop: the thread tag of that loop,
 /// whose threads do not communicate through global memory.
 constexpr StringLiteral kIndependentTagKey = "tir.independent";
-/// On a serial loop: the name of each buffer to fill early, with how far
-/// `ahead`, and whether the fill may be `async`.
+/// On a serial loop: it fills the buffers that have `tir.slots` early.
 constexpr StringLiteral kPlanKey = "tir.pipeline";
 
 // Other names by which the passes recognize their own work

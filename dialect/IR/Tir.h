@@ -18,6 +18,9 @@
 #define GET_ATTRDEF_CLASSES
 #include "IR/TirAttrs.h.inc"
 
+#define GET_TYPEDEF_CLASSES
+#include "IR/TirTypes.h.inc"
+
 #define GET_OP_CLASSES
 #include "IR/TirOps.h.inc"
 
@@ -55,6 +58,13 @@ Operation *getExitTarget(Operation *exit);
 /// Whether `op` has only the meaning of threads that run it together.
 inline bool isCollective(Operation *op) {
   return isa<WarpShuffleOp, WarpBallotOp, AllReduceOp>(op);
+}
+
+/// Whether the lanes of a warp run `op` together, on the parts of a matrix.
+inline bool isMatrixOp(Operation *op) {
+  auto stored = dyn_cast<IntrinsicOp>(op);
+  return isa<MmaOp, LoadMatrixOp>(op) ||
+         (stored && stored.getCallee().starts_with("warp."));
 }
 
 /// Whether `op` is a print, an external call or inline PTX.

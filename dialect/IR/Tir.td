@@ -25,6 +25,7 @@ def Tir_Dialect : Dialect {
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
   let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
   let hasConstantMaterializer = 1;
   let hasOperationAttrVerify = 1;
   let hasRegionArgAttrVerify = 1;
@@ -280,13 +281,9 @@ def Tir_MatchShapeOp : Tir_Op<"match_shape"> {
 def Tir_IntrinsicOp : Tir_Op<"intrinsic", [NoMemoryEffect]> {
   let summary = "A machine instruction that touches no memory";
   let description = [{
-    The name is that of an LLVM intrinsic, or one of these, which the 32 threads
-    of a warp run together:
-
-    | Name | Operands | Result |
-    |---|---|---|
-    | `warp.mma` | A thread's 8 elements of A, 4 of B, and 4 `f32` sums | Its 4 new sums, of a 16 by 8 by 16 product |
-    | `warp.ldmatrix`, `warp.ldmatrix.trans` | A row of 8 elements of 16 bits, loaded from shared memory | A thread's 2 elements of each of 1, 2 or 4 matrices |
+    The name is that of an LLVM intrinsic. Stored programs may also name
+    `warp.mma`, `warp.ldmatrix` or `warp.ldmatrix.trans`, which
+    `--tir-upgrade-intrinsics` turns into `tir.mma` and `tir.load_matrix`.
 
     ```mlir
     %sums = tir.intrinsic "llvm.aarch64.neon.sdot"(%c, %a, %b)
@@ -299,10 +296,6 @@ def Tir_IntrinsicOp : Tir_Op<"intrinsic", [NoMemoryEffect]> {
     $callee `(` $arguments `)` attr-dict `:` functional-type($arguments, $result)
   }];
   let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    /// Whether the threads of a warp run it together.
-    bool isCollective() { return getCallee().starts_with("warp."); }
-  }];
 }
 
 class Tir_DivisionOp<string mnemonic>
@@ -341,5 +334,7 @@ def Tir_FloorModOp : Tir_DivisionOp<"floormod"> {
 include "IR/ControlOps.td"
 include "IR/ThreadOps.td"
 include "IR/ExternalOps.td"
+include "IR/TileOps.td"
+include "IR/AsyncOps.td"
 
 #endif // TIR_IR_TIR_TD

@@ -17,6 +17,9 @@ using namespace mlir::tir;
 #define GET_ATTRDEF_CLASSES
 #include "IR/TirAttrs.cpp.inc"
 
+#define GET_TYPEDEF_CLASSES
+#include "IR/TirTypes.cpp.inc"
+
 #define GET_OP_CLASSES
 #include "IR/TirOps.cpp.inc"
 
@@ -25,6 +28,7 @@ void TirDialect::initialize() {
 #define GET_ATTRDEF_LIST
 #include "IR/TirAttrs.cpp.inc"
       >();
+  addTypes<TokenType>();
   addOperations<
 #define GET_OP_LIST
 #include "IR/TirOps.cpp.inc"
@@ -78,14 +82,23 @@ LogicalResult TirDialect::verifyOperationAttribute(Operation *op,
   }
   if (name == kFuncAttrsAttr)
     return expect<DictionaryAttr>(op, attribute, "a dictionary");
-  if (name == kIdAttr)
+  if (name == kSwizzleAttr) {
+    auto bytes = dyn_cast<IntegerAttr>(attribute.getValue());
+    if (bytes && llvm::is_contained({32U, 64U, 128U},
+                                    bytes.getValue().getLimitedValue()))
+      return success();
+    return op->emitError() << attribute.getName() << " must be 32, 64 or 128";
+  }
+  if (name == kIdAttr || name == kSlotsAttr || name == kClusterAttr ||
+      name == kRegistersAttr)
     return expect<IntegerAttr>(op, attribute, "an integer");
   if (name == kShapeAttr || name == kExecutorAttr || name == kDistinctAttr)
     return expect<DenseI64ArrayAttr>(op, attribute, "an array of i64");
   if (llvm::is_contained<StringRef>(
           {kLaunchAttr, kExplicitAttr, kSynchronizedAttr, kAsyncAttr, kHostAttr,
            kPartialAttr, kOverwritesAttr, kStageAttr, kAtomicAttr, kUniformAttr,
-           kSimtAttr, kEqualStoresAttr, kBackwardAttr},
+           kSimtAttr, kEqualStoresAttr, kBackwardAttr, kTensorLoadAttr,
+           kTensorStoreAttr},
           name))
     return expect<UnitAttr>(op, attribute, "a unit attribute");
   if (name != kVersionAttr)

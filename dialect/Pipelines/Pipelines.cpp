@@ -10,6 +10,7 @@
 #include "Transforms/Layout/Passes.h"
 #include "Transforms/Pipelining/Passes.h"
 #include "Transforms/Races/Passes.h"
+#include "Transforms/Tiles/Passes.h"
 
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -20,6 +21,7 @@
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
+#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
@@ -96,6 +98,8 @@ static void prepare(OpPassManager &passes, const ResolveRacesPassOptions &races,
     passes.addPass(createKeepHostVariablesPass());
   passes.addPass(createIsolateWrappingPass());
   passes.addPass(createApplyLayoutTransformsPass());
+  if (races.isGpu)
+    passes.addPass(createUpgradeIntrinsicsPass());
   passes.addPass(createSplitVectorAccessesPass());
   passes.addPass(createResolveRacesPass(races));
   passes.addPass(createInitEmptyReductionsPass());
@@ -197,6 +201,9 @@ static void lowerKernels(OpPassManager &passes, const std::string &arch,
   passes.addPass(createShrinkBuffersPass());
   passes.addPass(createDropGuardsPass());
   passes.addPass(createCompactScratchPass());
+  passes.addPass(createFormTensorCopiesPass({arch}));
+  passes.addPass(createLayOutTilesPass());
+  passes.addPass(createMakePersistentPass());
   // A flat index with a symbolic stride would hide which threads meet.
   passes.addPass(flatten(/*keepGlobal=*/true));
   simplify(passes);
@@ -220,9 +227,11 @@ static void lowerKernels(OpPassManager &passes, const std::string &arch,
   passes.addPass(createUnrollPass());
   simplify(passes);
   passes.addPass(createUseAsyncCopiesPass());
-  passes.addPass(createUseTensorCoresPass({arch}));
-  passes.addPass(createSwizzleSharedPass());
+  passes.addPass(createApplySwizzlesPass());
+  passes.addPass(createFenceProxiesPass());
   passes.addPass(createLowerWarpOpsPass());
+  passes.addPass(createSpecializeWarpsPass());
+  passes.addPass(createConvertTirToNVGPUPass({arch}));
 
   passes.addPass(createLowerDivisionsPass());
   passes.addPass(createOutlineKernelsPass({arch}));
@@ -242,12 +251,15 @@ static void lowerToNVVM(OpPassManager &passes, bool debug) {
   OpPassManager &kernels = passes.nest<gpu::GPUModuleOp>();
   kernels.addPass(createLowerAtomicsPass());
   kernels.addPass(createLowerBFloatProductsPass());
+  kernels.addPass(createLowerWgmmaPass());
   kernels.addPass(createConvertNVGPUToNVVMPass());
   kernels.addPass(memref::createExpandStridedMetadataPass());
   kernels.addPass(createLowerAffinePass());
   kernels.addPass(createPrepareForNVVMPass());
   kernels.addPass(createSCFToControlFlowPass());
   kernels.addPass(createConvertGpuOpsToNVVMOps());
+  kernels.addPass(createPassTensorMapsPass());
+  kernels.addPass(createConvertNVVMToLLVMPass());
   kernels.addPass(createMarkConvergentPass());
   kernels.addPass(createReconcileUnrealizedCastsPass());
 }
@@ -327,6 +339,7 @@ void tir::registerPasses() {
     tir::registerLayoutPasses();
     tir::registerPipeliningPasses();
     tir::registerRacesPasses();
+    tir::registerTilesPasses();
     PassPipelineRegistration<GpuOptions>(
         "tir-to-gpu", "Lower tir to kernels in the gpu dialect", buildToGpu);
     PassPipelineRegistration<UpstreamOptions>(

@@ -322,6 +322,38 @@ void tirbridge_cuda_launch(const char *ptx, void **state, const char *name,
   }
 }
 
+void tirbridge_cuda_tensor_map(void *map, void *data, const int64_t *fields) {
+  int64_t size = fields[0], swizzle = fields[1], rank = fields[2];
+  uint64_t extents[5] = {}, strides[5] = {};
+  uint32_t box[5] = {}, steps[5] = {1, 1, 1, 1, 1};
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const int64_t *own = fields + 3 * (axis + 1);
+    extents[axis] = own[0];
+    strides[axis] = own[1] * size;
+    box[axis] = own[2];
+  }
+  // Elements move as unsigned integers. The enums number their sizes in order,
+  // but for the signed type that comes before that of 8 bytes.
+  int type = size == 8 ? 4 : static_cast<int>(size / 2);
+  int mode = swizzle == 128 ? 3 : static_cast<int>(swizzle / 32);
+  orFail([&](const Driver &driver) {
+    driver.encodeTensorMap(map, type, rank, data, extents, strides + 1, box,
+                           steps, /*interleave=*/0, mode, kPromoteTo256Bytes,
+                           /*fill=*/0);
+  });
+}
+
+int64_t tirbridge_cuda_multiprocessors() {
+  if (session.device->multiprocessors == 0)
+    orFail([](const Driver &driver) {
+      int handle = 0, count = 0;
+      driver.getDevice(&handle, session.ordinal);
+      driver.getAttribute(&count, kMultiprocessors, handle);
+      session.device->multiprocessors = count;
+    });
+  return session.device->multiprocessors;
+}
+
 int32_t __tvm_ffi_tirbridge_synchronize(void *, const void *, int32_t, void *) {
   std::vector<int32_t> ordinals;
   {

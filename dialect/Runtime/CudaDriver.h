@@ -49,6 +49,8 @@ using Address = uint64_t;
 enum : int {
   kOutOfMemory = 2,
   kUnifiedMemory = 4,
+  kMultiprocessors = 16,
+  kPromoteTo256Bytes = 3,
   kCapabilityMajor = 75,
   kCapabilityMinor = 76,
   kMemoryType = 2,
@@ -96,6 +98,9 @@ struct Driver {
   Function<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
            unsigned, Handle, void **, void **>
       launch{"cuLaunchKernel"};
+  Function<void *, int, unsigned, void *, const uint64_t *, const uint64_t *,
+           const uint32_t *, const uint32_t *, int, int, int, int>
+      encodeTensorMap{"cuTensorMapEncodeTiled"};
   Function<Handle *, const PoolProperties *> createPool{"cuMemPoolCreate"};
   Function<Handle, int, void *> setPoolAttribute{"cuMemPoolSetAttribute"};
   Function<Address *, size_t, Handle, Handle> allocate{

@@ -20,6 +20,8 @@ struct Device {
   Handle ownStream = nullptr;
   /// As in `sm_90`.
   int capability = 0;
+  /// 0 until a kernel has asked.
+  std::atomic<int> multiprocessors = 0;
   bool hasPools = false;
   /// By digest.
   std::map<std::string, Address, std::less<>> constants;

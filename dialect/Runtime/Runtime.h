@@ -91,6 +91,14 @@ void tirbridge_cuda_launch(const char *ptx, void **state, const char *name,
                            const int64_t *shape, void **arguments,
                            const char *checks);
 
+/// Fills the 128 bytes of `map` for the array at `data`. `fields` are the bytes
+/// of an element, those of the swizzle and the rank, and then the extent, the
+/// stride and the box of each axis, the innermost first.
+void tirbridge_cuda_tensor_map(void *map, void *data, const int64_t *fields);
+
+/// Those of the call's GPU.
+int64_t tirbridge_cuda_multiprocessors();
+
 /// Device scratch, in the order of the stream. `factors` multiply to its bytes.
 void *tirbridge_cuda_allocate(const int64_t *factors, int64_t count);
 void tirbridge_cuda_free(void *address);

@@ -78,7 +78,7 @@ static bool mayAlias(Value first, Value second) {
   auto isSealed = [](Value buffer) {
     return buffer.getDefiningOp() && isWholeBuffer(buffer) &&
            llvm::all_of(buffer.getUsers(), [](Operation *user) {
-             return getSubscripts(user).has_value();
+             return getSubscripts(user) || isa<TileOp>(user);
            });
   };
   return !(isKnown(first) && isKnown(second)) && !isSealed(first) &&

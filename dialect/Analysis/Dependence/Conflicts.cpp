@@ -79,17 +79,24 @@ Formula tir::meet(AccessInstance first, AccessInstance second) {
 Formula tir::meetInStorage(Unknowns &unknowns, Operation *first,
                            StatementInstance &left, Operation *second,
                            StatementInstance &right) {
-  auto getView = [](Operation *op) {
-    return op->getOperand(isa<memref::LoadOp>(op) ? 0 : 1);
+  auto isElements = [](Operation *op) {
+    auto tile = dyn_cast<TileOp>(op);
+    return tile ? tile.getType().getRank() == 1
+                : getAccessIndices(op) && getSubscripts(op);
+  };
+  auto locate = [&](Operation *op, StatementInstance &instance, unsigned axis) {
+    Linear index = instance.read((*getAccessIndices(op))[axis].get());
+    if (int64_t extent = getAccessExtent(op, axis); extent > 1)
+      index = index + unknowns.create({0, extent - 1});
+    return unknowns.factorize(index);
   };
   Formula isSame;
-  if (getAccessIndices(first) && getAccessIndices(second) &&
-      getView(first) == getView(second) && isDistinctBuffer(getView(first))) {
-    ValueRange lhs = *getSubscripts(first), rhs = *getSubscripts(second);
-    for (auto [own, other] : llvm::zip(lhs, rhs))
-      isSame = isSame & equal(unknowns.factorize(left.read(own)),
-                              unknowns.factorize(right.read(other)));
-  }
+  if (isElements(first) && isElements(second) &&
+      getAccessedView(first) == getAccessedView(second) &&
+      isDistinctBuffer(getAccessedView(first)))
+    for (unsigned axis = 0; axis < getAccessIndices(first)->size(); ++axis)
+      isSame = isSame &
+               equal(locate(first, left, axis), locate(second, right, axis));
   return isSame;
 }
 
@@ -99,7 +106,7 @@ bool tir::hasDisjointWrites(Value buffer, ForOp loop) {
   Accesses accesses(loop->getParentWithTrait<OpTrait::IsIsolatedFromAbove>());
   SmallVector<Operation *> writes;
   for (Operation *user : buffer.getUsers())
-    if (!isa<memref::LoadOp>(user) && loop->isAncestor(user))
+    if (!isa<memref::LoadOp, TileOp>(user) && loop->isAncestor(user))
       writes.push_back(user);
   if (writes.size() > kMostWrites)
     return false;

@@ -328,7 +328,8 @@ Linear StatementInstance::readOperation(Value value) {
     return vary(opaque, span);
   }
   if (op->getNumRegions() > 0 || !isMemoryEffectFree(op) ||
-      isa<IntrinsicOp>(op) || op->getName().getDialectNamespace() == "gpu")
+      isa<IntrinsicOp>(op) || isMatrixOp(op) ||
+      op->getName().getDialectNamespace() == "gpu")
     return vary(opaque, op);
 
   std::optional<Linear> sum = readArithmetic(op);

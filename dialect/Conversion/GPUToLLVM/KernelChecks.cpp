@@ -223,6 +223,9 @@ KernelChecks lowerKernelChecks(gpu::GPUModuleOp module, bool isDebugging) {
       else if (mayExit && isa<gpu::BarrierOp, gpu::ShuffleOp, nvgpu::MmaSyncOp,
                               nvgpu::LdMatrixOp>(op))
         exitTogether(op);
+      else if (OpBuilder builder(op);
+               mayExit && isa<NVVM::WgmmaFenceAlignedOp>(op))
+        exitTogether(gpu::BarrierOp::create(builder, op->getLoc()));
     });
     lowered.kernels[kernel.getName()] =
         mayExit || isDebugging ? Reporting::AtOnce : Reporting::Later;

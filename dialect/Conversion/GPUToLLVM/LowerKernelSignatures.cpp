@@ -3,8 +3,10 @@
 #include "Analysis/Buffers.h"
 #include "Conversion/Passes.h"
 #include "Conversion/TirToLLVM/RuntimeCalls.h"
+#include "Transforms/Gpu/Limits.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_LOWERKERNELSIGNATURESPASS
@@ -31,8 +33,8 @@ bool mayOverlap(Value lhs, Value rhs) {
 SmallVector<Attribute> describeArguments(gpu::GPUFuncOp kernel,
                                          Launches launches) {
   Builder builder(kernel);
-  bool hasBarrier =
-      holdsOp(kernel, llvm::IsaPred<gpu::BarrierOp, CallOpInterface>);
+  bool hasBarrier = holdsOp(
+      kernel, llvm::IsaPred<gpu::BarrierOp, NVVM::BarrierOp, CallOpInterface>);
   SmallVector<unsigned> buffers;
   BitVector isWritten(kernel.getNumArguments());
   for (auto [at, type] : llvm::enumerate(kernel.getArgumentTypes())) {
@@ -84,7 +86,8 @@ LogicalResult lowerArguments(gpu::GPUFuncOp kernel, Launches launches) {
   for (Type type : kernel.getArgumentTypes()) {
     auto buffer = dyn_cast<MemRefType>(type);
     if (buffer ? !buffer.getLayout().isIdentity() || buffer.getMemorySpace()
-               : !type.isIntOrIndexOrFloat() && !isa<VectorType>(type))
+               : !type.isIntOrIndexOrFloat() &&
+                     !isa<VectorType, LLVM::LLVMPointerType>(type))
       return emitError(kernel.getLoc())
              << "a kernel cannot take an argument of type " << type;
   }
@@ -111,6 +114,9 @@ LogicalResult lowerArguments(gpu::GPUFuncOp kernel, Launches launches) {
   }
   // The first word is left for the place where a failed check is reported.
   uint64_t bytes = 8;
+  bytes += (kTensorMapBytes + kTensorMapAlignment) *
+           llvm::count_if(kernel.getArgumentTypes(),
+                          llvm::IsaPred<LLVM::LLVMPointerType>);
   for (BlockArgument argument : body.getArguments().take_front(count)) {
     uint64_t size = DataLayout().getTypeSize(argument.getType());
     bytes = llvm::alignTo(bytes, size) + size;

@@ -3,7 +3,9 @@
 #include "Conversion/GPUToLLVM/KernelChecks.h"
 #include "Conversion/Passes.h"
 #include "Conversion/TirToGPU/KernelMemory.h"
+#include "Conversion/TirToLLVM/Pointers.h"
 #include "Conversion/TirToLLVM/RuntimeCalls.h"
+#include "Transforms/Gpu/Limits.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -99,12 +101,12 @@ public:
   LogicalResult lower(Operation *op) {
     builder.setInsertionPoint(op);
     auto async = dyn_cast<gpu::AsyncOpInterface>(op);
-    if (async && !async.getAsyncToken() &&
-        async.getAsyncDependencies().empty() &&
+    if ((!async ||
+         (!async.getAsyncToken() && async.getAsyncDependencies().empty())) &&
         op->getParentOfType<func::FuncOp>() &&
         llvm::TypeSwitch<Operation *, bool>(op)
-            .Case<gpu::LaunchFuncOp, gpu::AllocOp, gpu::DeallocOp>(
-                [&](auto known) { return replace(known); })
+            .Case<gpu::LaunchFuncOp, gpu::AllocOp, gpu::DeallocOp, TensorMapOp,
+                  MultiprocessorsOp>([&](auto known) { return replace(known); })
             .Default(false)) {
       op->erase();
       return success();
@@ -182,6 +184,10 @@ private:
     }
     for (Value operand : launch.getKernelOperands()) {
       Type type = operand.getType();
+      if (tensorMaps.contains(operand)) {
+        arguments.push_back(operand);
+        continue;
+      }
       arguments.push_back(spill(loc, type.isIndex() || type.isInteger(1)
                                          ? toWord(operand)
                                          : operand));
@@ -227,6 +233,43 @@ private:
     return true;
   }
 
+  bool replace(TensorMapOp map) {
+    Location loc = map.getLoc();
+    int64_t size = getElementBytes(map.getMemref().getType());
+    SmallVector<Value> fields{constant(loc, size),
+                              constant(loc, map.getSwizzle()),
+                              constant(loc, map.getBox().size())};
+    for (size_t axis = map.getBox().size(); axis-- > 0;)
+      fields.append({toWord(map.getExtents()[axis]),
+                     axis < map.getStrides().size()
+                         ? toWord(map.getStrides()[axis])
+                         : constant(loc, 1),
+                     constant(loc, map.getBox()[axis])});
+    auto entry =
+        OpBuilder::atBlockBegin(&map->getParentOfType<func::FuncOp>().front());
+    Value storage = LLVM::AllocaOp::create(
+        entry, loc, pointer, builder.getI8Type(),
+        LLVM::ConstantOp::create(entry, loc, word, kTensorMapBytes),
+        kTensorMapBytes);
+    callRuntime(builder, loc, symbols, "tirbridge_cuda_tensor_map",
+                {storage,
+                 emitAddress(builder, loc, map.getMemref(), map.getIndices()),
+                 spill(loc, fields)});
+    map.getResult().replaceAllUsesWith(storage);
+    tensorMaps.insert(storage);
+    return true;
+  }
+
+  bool replace(MultiprocessorsOp count) {
+    Location loc = count.getLoc();
+    Value found = callRuntime(builder, loc, symbols,
+                              "tirbridge_cuda_multiprocessors", {}, word)
+                      .getResult();
+    count->replaceAllUsesWith(
+        arith::IndexCastOp::create(builder, loc, count.getType(), found));
+    return true;
+  }
+
   Value constant(Location loc, int64_t value) {
     return arith::ConstantIntOp::create(builder, loc, word, value);
   }
@@ -256,6 +299,8 @@ private:
   OpBuilder builder;
   Type word, pointer;
   DenseMap<StringAttr, Program> programs;
+  /// The addresses of maps, which are the arguments themselves.
+  DenseSet<Value> tensorMaps;
 };
 
 struct LowerLaunches : impl::LowerLaunchesPassBase<LowerLaunches> {
@@ -273,7 +318,8 @@ struct LowerLaunches : impl::LowerLaunchesPassBase<LowerLaunches> {
     getOperation().walk<WalkOrder::PreOrder>([&](Operation *op) {
       if (auto module = dyn_cast<gpu::GPUModuleOp>(op))
         modules.push_back(module);
-      else if (isa_and_nonnull<gpu::GPUDialect>(op->getDialect()))
+      else if (isa_and_nonnull<gpu::GPUDialect>(op->getDialect()) ||
+               isa<TensorMapOp, MultiprocessorsOp>(op))
         ops.push_back(op);
       else
         return WalkResult::advance();

@@ -2,6 +2,7 @@
 #include "Analysis/Buffers.h"
 #include "Conversion/Passes.h"
 #include "Transforms/Gpu/Passes.h"
+#include "Transforms/Gpu/TileLayout.h"
 
 using namespace mlir;
 using namespace mlir::tir;
@@ -19,12 +20,22 @@ static uint64_t getStaticBytes(AllocOp alloc) {
   return std::min(bytes, uint64_t(1) << 56);
 }
 
-static uint64_t getTotalBytes(ArrayRef<AllocOp> allocs, uint64_t alignment) {
+/// An instruction that takes the address of a shared buffer needs more.
+static int64_t getSharedAlignment(AllocOp alloc) {
+  if (llvm::none_of(alloc->getUsers(),
+                    llvm::IsaPred<memref::ExtractAlignedPointerAsIndexOp>))
+    return kVectorBytes;
+  return std::max(getSwizzle(alloc) * kSwizzleRows, kBoxAlignment);
+}
+
+static uint64_t getTotalBytes(ArrayRef<AllocOp> allocs) {
   uint64_t total = 0;
   for (AllocOp alloc : allocs)
     if (alloc.getSizes().empty())
       total = llvm::SaturatingAdd<uint64_t>(
-          total, llvm::alignTo(getStaticBytes(alloc), alignment));
+          total,
+          llvm::alignTo(getStaticBytes(alloc),
+                        isShared(alloc) ? getSharedAlignment(alloc) : 1));
   return total;
 }
 
@@ -65,13 +76,13 @@ static Value emitEnd(OpBuilder &builder, AllocOp alloc, Value offset,
     return arith::ConstantIndexOp::create(builder, loc, number);
   };
   Value bytes = constant(getStaticBytes(alloc));
+  int64_t alignment = getSharedAlignment(alloc);
   for (Value size : alloc.getSizes())
     bytes = builder.createOrFold<arith::MulIOp>(loc, bytes,
                                                 values.lookupOrDefault(size));
-  bytes = builder.createOrFold<arith::AddIOp>(loc, bytes,
-                                              constant(kVectorBytes - 1));
   bytes =
-      builder.createOrFold<arith::AndIOp>(loc, bytes, constant(-kVectorBytes));
+      builder.createOrFold<arith::AddIOp>(loc, bytes, constant(alignment - 1));
+  bytes = builder.createOrFold<arith::AndIOp>(loc, bytes, constant(-alignment));
   return builder.createOrFold<arith::AddIOp>(loc, offset, bytes);
 }
 
@@ -126,12 +137,12 @@ FailureOr<Value> tir::lowerKernelScratch(RewriterBase &rewriter,
            << "the size of `" << alloc.getBufferName()
            << "` must be known before its kernel starts";
   });
-  uint64_t sharedBytes = getTotalBytes(shared, kVectorBytes);
+  uint64_t sharedBytes = getTotalBytes(shared);
   if (sorted.wasInterrupted() ||
       failed(checkTotal(shared, sharedBytes, mostSharedBytes, "shared",
                         "a thread block on " + arch)) ||
-      failed(checkTotal(local, getTotalBytes(local, 1), kMostLocalBytes,
-                        "local", "a thread")))
+      failed(checkTotal(local, getTotalBytes(local), kMostLocalBytes, "local",
+                        "a thread")))
     return failure();
 
   for (AllocOp alloc : local) {
@@ -145,10 +156,20 @@ FailureOr<Value> tir::lowerKernelScratch(RewriterBase &rewriter,
 
   auto space = rewriter.getAttr<gpu::AddressSpaceAttr>(
       gpu::GPUDialect::getWorkgroupAddressSpace());
+  // With the most aligned first, each ends where the next may start.
+  llvm::stable_sort(shared, [](AllocOp lhs, AllocOp rhs) {
+    return getSharedAlignment(lhs) > getSharedAlignment(rhs);
+  });
+  bool isAddressed = false;
+  for (AllocOp alloc : llvm::reverse(shared))
+    if (getSharedAlignment(alloc) > kVectorBytes) {
+      rewriter.moveOpBefore(alloc, &kernel.front().front());
+      isAddressed = true;
+    }
   SmallVector<AllocOp> dynamic;
   SmallVector<Attribute> labels;
   for (AllocOp alloc : shared) {
-    bool isDynamic = sharedBytes > kMostStaticSharedBytes ||
+    bool isDynamic = isAddressed || sharedBytes > kMostStaticSharedBytes ||
                      getScope(alloc) == "shared.dyn" ||
                      !alloc.getSizes().empty();
     setMemorySpace(alloc, space);
@@ -177,7 +198,7 @@ static Operation *getLastUse(Block *block, Value buffer, Operation *last) {
       return nullptr;
     last = last->isBeforeInBlock(use) ? use : last;
     for (Value result : user->getResults())
-      if (isa<BaseMemRefType>(result.getType()))
+      if (isa<BaseMemRefType>(result.getType()) || isa<TensorMapOp>(user))
         last = getLastUse(block, result, last);
   }
   return last;

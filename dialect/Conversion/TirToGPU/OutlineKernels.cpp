@@ -8,6 +8,7 @@
 #include "Transforms/Gpu/Limits.h"
 #include "Transforms/Gpu/Passes.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 namespace mlir::tir {
@@ -52,7 +53,8 @@ LogicalResult checkLaunch(Operation *kernel, ArrayRef<ForOp> loops) {
     static constexpr StringLiteral kDialects[] = {
         "arith", "cf",   "gpu", "index", "math", "memref",
         "nvgpu", "nvvm", "scf", "tir",   "ub",   "vector"};
-    if (llvm::is_contained(kDialects, op->getName().getDialectNamespace()) &&
+    if ((llvm::is_contained(kDialects, op->getName().getDialectNamespace()) ||
+         isa<LLVM::IntToPtrOp, LLVM::AddrSpaceCastOp>(op)) &&
         !isa<memref::CopyOp, memref::AllocOp, scf::ParallelOp, scf::ForallOp>(
             op))
       return WalkResult::advance();
@@ -203,6 +205,16 @@ struct OutlineKernels : impl::OutlineKernelsPassBase<OutlineKernels> {
                     device.getUnitAttr());
     if (root->getParentOfType<func::FuncOp>()->hasAttr(kEqualStoresAttr))
       kernel->setAttr(kEqualStoresAttr, device.getUnitAttr());
+    if (auto size = root->getAttrOfType<IntegerAttr>(kClusterAttr))
+      kernel->setAttr("nvvm.cluster_dim",
+                      device.getDenseI32ArrayAttr(
+                          {static_cast<int32_t>(size.getInt()), 1, 1}));
+    if (auto count = root->getAttrOfType<IntegerAttr>(kRegistersAttr)) {
+      kernel->setAttr("nvvm.minctasm", device.getI32IntegerAttr(1));
+      kernel->setAttr(
+          "nvvm.maxnreg",
+          device.getI32IntegerAttr(static_cast<int32_t>(count.getInt())));
+    }
     kernels.insert(kernel);
     if (auto block = getConstantIntValues(
             getAsOpFoldResult(ArrayRef(sizes).drop_front(3))))

@@ -48,7 +48,7 @@ FailureOr<SmallVector<Type>> getDeclaredTypes(IntrinsicOp op,
   auto refuse = [&] {
     return emitError(op.getLoc()) << "the intrinsic " << op.getCalleeAttr();
   };
-  if (op.isCollective())
+  if (isMatrixOp(op))
     return refuse() << " runs only in a GPU kernel";
   llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(op.getCallee());
   if (id == llvm::Intrinsic::not_intrinsic)
@@ -107,8 +107,12 @@ struct LowerIntrinsic : OpRewritePattern<IntrinsicOp> {
 struct LowerIntrinsics : impl::LowerIntrinsicsPassBase<LowerIntrinsics> {
   void runOnOperation() override {
     llvm::LLVMContext context;
-    WalkResult checked = getOperation().walk([&](IntrinsicOp op) {
-      return WalkResult(LogicalResult(getDeclaredTypes(op, context)));
+    WalkResult checked = getOperation().walk([&](Operation *op) -> WalkResult {
+      if (isa<MmaOp, LoadMatrixOp>(op))
+        return emitError(op->getLoc())
+               << "`" << op->getName() << "` runs only in a GPU's kernel";
+      auto call = dyn_cast<IntrinsicOp>(op);
+      return call ? LogicalResult(getDeclaredTypes(call, context)) : success();
     });
     if (checked.wasInterrupted())
       return signalPassFailure();

@@ -18,6 +18,13 @@ struct AccessCollector : RequirementBuilder {
           addVector(access.getBase(), access.getIndices(),
                     access.getVectorType());
         })
+        .Case([&](TileOp tile) {
+          addElement(tile.getMemref(), tile.getIndices());
+          for (auto [axis, index] : llvm::enumerate(tile.getIndices()))
+            if (int64_t extent = getAccessExtent(tile, axis); extent > 1)
+              requireIndex(tile.getMemref(), axis,
+                           plus(index, constant(extent - 1)));
+        })
         .Case<vector::MaskedLoadOp, vector::MaskedStoreOp>([&](auto access) {
           addMasked(access.getBase(), access.getIndices(), access.getMask());
         })

@@ -127,7 +127,7 @@ public:
   Checker(func::FuncOp function, Callees &callees)
       : function(function), callees(callees) {}
 
-  void run() {
+  LogicalResult run() {
     start = &*llvm::find_if(function.front(), [](Operation &op) {
       return op.hasTrait<OpTrait::IsTerminator>() ||
              !(isPure(&op) || isa<MatchShapeOp, memref::DimOp>(op)) ||
@@ -143,8 +143,19 @@ public:
       dominance.invalidate();
     });
     // Only now, so that no guard is taken for a condition of the program.
-    for (auto [op, condition] : guards)
-      skipUnless(op, condition);
+    DenseMap<Operation *, SmallVector<Operation *>> rows;
+    for (auto [op, condition] : guards) {
+      auto tile = rows.contains(op) ? nullptr : dyn_cast<TileOp>(op);
+      if (tile && tile.getType().getRank() > 1)
+        return emitError(tile.getLoc())
+               << "this tile of `" << getDisplayName(tile.getMemref())
+               << "` may lie outside it, and an instruction cannot skip that";
+      if (tile)
+        rows[op] = splitIntoLoads(tile);
+      for (Operation *access : rows.lookup_or(op, SmallVector<Operation *>{op}))
+        skipUnless(access, condition);
+    }
+    return success();
   }
 
   void eraseAllButCallChecks() {
@@ -289,7 +300,8 @@ struct CheckBounds : impl::CheckBoundsPassBase<CheckBounds> {
       if (function.isExternal())
         return;
       Checker checker(function, callees);
-      checker.run();
+      if (failed(checker.run()))
+        return signalPassFailure();
       if (onlyAtCall)
         checker.eraseAllButCallChecks();
     });

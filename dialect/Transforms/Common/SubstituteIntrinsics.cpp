@@ -77,7 +77,7 @@ private:
       return refuse() << "a window does not fit the block or its parameter";
     Operation *access = accesses[window.access];
     auto &[buffer, indices] = origin;
-    buffer = access->getOperand(isa<memref::StoreOp>(access) ? 1 : 0);
+    buffer = getAccessedView(access);
     for (Value index : getAccessIndices(access)->getAsOperandRange())
       indices.push_back(inFirstIteration(index));
     int64_t rank = indices.size();
@@ -135,6 +135,11 @@ private:
       if (!given)
         return refuse() << "its `" << user->getName().getStringRef()
                         << "` is not a load or a store";
+      for (auto [own, axis] : llvm::enumerate(window.axes))
+        if (getAccessExtent(user, own) > 1 &&
+            origin.size() - axis != window.axes.size() - own)
+          return refuse() << "its tile must lie along the last axes of `"
+                          << getDisplayName(buffer) << "`";
       builder.setInsertionPoint(user);
       SmallVector<Value> indices(origin);
       for (auto [axis, index] :

@@ -28,6 +28,28 @@ ForOp tir::createLoop(OpBuilder &builder, Location loc, StringRef name,
   return loop;
 }
 
+FailureOr<int64_t> tir::takeLaunchAnnotation(Operation *kernel, StringRef key,
+                                             int64_t most) {
+  int64_t found = 0;
+  WalkResult taken = kernel->walk([&](ForOp loop) -> WalkResult {
+    if (!getAnnotation(loop, key))
+      return WalkResult::advance();
+    auto number = getAnnotation<IntegerAttr>(loop, key);
+    if (!number || number.getValue().ugt(most))
+      return emitError(loop.getLoc())
+             << "`" << key << "` must be an integer from 0 to " << most;
+    found = static_cast<int64_t>(number.getValue().getZExtValue());
+    NamedAttrList rest(loop.getAnnotationsAttr());
+    rest.erase(key);
+    loop.setAnnotationsAttr(
+        rest.empty() ? nullptr : rest.getDictionary(loop.getContext()));
+    return WalkResult::advance();
+  });
+  if (taken.wasInterrupted())
+    return failure();
+  return found;
+}
+
 ForOp tir::createUnitLoop(OpBuilder &builder, Location loc,
                           DictionaryAttr annotations) {
   Value zero = arith::ConstantIndexOp::create(builder, loc, 0);

@@ -27,6 +27,11 @@ LogicalResult checkBindings(Operation *kernel);
 /// be part of the range of a binding that passed `checkBindings`.
 Value computeBefore(OpBuilder &builder, Operation *kernel, Value value);
 
+/// Removes the annotation `key` from the loops of a unified kernel. Gives its
+/// value, which must be from 0 to `most`, or 0 if there was none.
+FailureOr<int64_t> takeLaunchAnnotation(Operation *kernel, StringRef key,
+                                        int64_t most);
+
 /// Adds a serial loop of one iteration at the insertion point.
 ForOp createUnitLoop(OpBuilder &builder, Location loc,
                      DictionaryAttr annotations = nullptr);

@@ -31,7 +31,7 @@ bool isAlwaysInside(Operation *access) {
 bool isHarmless(Block &body) {
   return llvm::all_of(body.without_terminator(), [](Operation &op) {
     auto store = dyn_cast<memref::StoreOp>(op);
-    if (isAtomic(&op) ||
+    if (isAtomic(&op) || isa<TileOp>(op) ||
         (store && getMemory(store.getMemRef()) != Memory::Local))
       return false;
     if (getAccessIndices(&op))

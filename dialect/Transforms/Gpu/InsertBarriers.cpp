@@ -3,6 +3,7 @@
 #include "Analysis/Buffers.h"
 #include "Analysis/Dependence/Dependences.h"
 #include "Transforms/Gpu/Passes.h"
+#include "Transforms/Gpu/TileLayout.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
@@ -85,9 +86,17 @@ public:
         summary.synchronizes &= arm.synchronizes;
       }
     } else {
-      for (Effect effect : getEffects(op))
-        if (isContended(effect.buffer))
-          summary.leading.push_back({op, effect});
+      // The instruction that takes a tile is what reads it.
+      SmallVector<Operation *> accesses;
+      if (!isa<TileOp>(op))
+        accesses.push_back(op);
+      for (Value operand : op->getOperands())
+        if (auto tile = operand.getDefiningOp<TileOp>())
+          accesses.push_back(tile);
+      for (Operation *access : accesses)
+        for (Effect effect : getEffects(access))
+          if (isContended(effect.buffer))
+            summary.leading.push_back({access, effect});
       summary.trailing = summary.leading;
     }
     return summary;
@@ -103,7 +112,9 @@ private:
 
   static std::pair<Operation *, Summary> addBarrier(Operation *next) {
     OpBuilder builder(next);
-    return {gpu::BarrierOp::create(builder, next->getLoc()), {{}, {}, true}};
+    Operation *barrier = gpu::BarrierOp::create(builder, next->getLoc());
+    insertBeforeReader(next, barrier);
+    return {barrier, {{}, {}, true}};
   }
 
   /// The regions run one after the other.

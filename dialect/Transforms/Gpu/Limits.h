@@ -15,6 +15,12 @@ constexpr int64_t kWarpSize = 32, kMostThreads = 1024;
 constexpr int64_t kVectorBytes = 16;
 /// The elements in a row that `ldmatrix` reads, and the rows in a matrix.
 constexpr int64_t kMatrixSize = 8;
+/// The warps that issue a `wgmma` together.
+constexpr int64_t kGroupWarps = 4;
+/// In bytes: a tensor map, and the alignments of that, of a box in shared
+/// memory, and of a buffer that the hardware swizzles.
+constexpr int64_t kTensorMapBytes = 128, kTensorMapAlignment = 64,
+                  kBoxAlignment = 128, kSwizzleAlignment = 1024;
 /// For x, y and z of the grid, then of a block.
 constexpr int64_t kMostExtents[] = {INT32_MAX, 65535, 65535, 1024, 1024, 64};
 
@@ -30,6 +36,9 @@ inline unsigned getArchNumber(const std::string &arch) {
     std::from_chars(arch.data() + 3, arch.data() + arch.size(), number);
   return number;
 }
+
+/// Whether `arch` has `wgmma`, and so uses the copy engine and clusters.
+inline bool isHopper(const std::string &arch) { return arch == "sm_90a"; }
 
 } // namespace mlir::tir
 

@@ -213,9 +213,8 @@ AccessedBuffers::AccessedBuffers(Operation *root,
       return WalkResult::skip();
     // These order or check accesses, but change no buffer.
     if (op->hasTrait<OpTrait::HasRecursiveMemoryEffects>() ||
-        llvm::is_contained<StringRef>({"cf.assert", "gpu.barrier",
-                                       "nvgpu.device_async_create_group",
-                                       "nvgpu.device_async_wait"},
+        isa<CommitOp, WaitOp, ReleaseOp, DrainOp>(op) ||
+        llvm::is_contained<StringRef>({"cf.assert", "gpu.barrier"},
                                       op->getName().getStringRef()))
       return WalkResult::advance();
     SmallVector<MemoryEffects::EffectInstance> effects;
@@ -224,7 +223,9 @@ AccessedBuffers::AccessedBuffers(Operation *root,
     else
       isOpaque = true;
     for (MemoryEffects::EffectInstance &effect : effects) {
-      if (isa<MemoryEffects::Allocate>(effect.getEffect()))
+      // Nothing else in its kernel touches the array of a tensor store.
+      if (isa<MemoryEffects::Allocate>(effect.getEffect()) ||
+          (isa<TensorStoreOp>(op) && !effect.getValue()))
         continue;
       Value buffer = effect.getValue();
       if (!buffer || !isDistinctBuffer(buffer = getRootBuffer(buffer)))

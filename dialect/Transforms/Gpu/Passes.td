@@ -197,15 +197,12 @@ def PlaceFragmentsPass : TirPass<"tir-place-fragments", "",
   }];
 }
 
-def SwizzleSharedPass : TirPass<"tir-swizzle-shared", "",
-    ["gpu::GPUDialect", "nvgpu::NVGPUDialect"]> {
-  let summary = "Spread the rows that `ldmatrix` reads over the banks";
+def MakePersistentPass : TirPass<"tir-make-persistent", "", ["gpu::GPUDialect"]> {
+  let summary = "Have a few thread blocks take turns at the work of a whole grid";
   let details = [{
-    `ldmatrix` reads 8 rows of 16 bytes at once, and they should lie in 8
-    different groups of banks. Where the rows are an even number of such units
-    apart, every access to the buffer has the low bits of its unit's number
-    XORed with higher ones. The units stay whole, so vector accesses and
-    asynchronous copies keep their width. Terms of an index that cannot change
-    those bits stay outside the XOR, as offsets from a loop-invariant address.
+    Acts on a kernel with the annotation `persistent`. The host launches that
+    many blocks for each multiprocessor of the call's GPU, or the whole grid if
+    it is smaller. The work is dealt out in bands of 16 along x, so that the
+    blocks which run at once share rows and columns in the L2 cache.
   }];
 }

@@ -13,21 +13,21 @@ namespace mlir::tir {
 
 namespace {
 
-WalkResult checkCollective(IntrinsicOp op) {
-  if (!op.isCollective())
+WalkResult checkCollective(Operation *op) {
+  if (!isMatrixOp(op))
     return WalkResult::advance();
   auto refuse = [&](Location cause, const Twine &reason) {
     InFlightDiagnostic error =
-        emitError(op.getLoc())
-        << "the 32 threads of a warp must run " << op.getCallee()
+        emitError(op->getLoc())
+        << "the 32 threads of a warp must run " << op->getName().getStringRef()
         << " together, along threadIdx.x, but " << reason;
-    if (cause != op.getLoc())
+    if (cause != op->getLoc())
       error.attachNote(cause) << "see here";
     return WalkResult::interrupt();
   };
   ForOp lanes = getLaneLoop(op);
   if (!lanes)
-    return refuse(op.getLoc(), "no loop around it is bound to that");
+    return refuse(op->getLoc(), "no loop around it is bound to that");
   if (getConstantIntValue(lanes.getExtent()) != kWarpSize)
     return refuse(lanes.getLoc(),
                   "the extent of loop `" + lanes.getVarName() + "` is not 32");

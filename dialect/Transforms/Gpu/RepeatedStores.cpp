@@ -113,8 +113,7 @@ namespace {
 
 bool holdsCollective(Operation *op) {
   return holdsOp(op, [](Operation *nested) {
-    auto call = dyn_cast<IntrinsicOp>(nested);
-    return call ? call.isCollective() : isCollective(nested);
+    return isMatrixOp(nested) || isCollective(nested);
   });
 }
 

@@ -20,10 +20,6 @@ constexpr int64_t kMostLanes = 16;
 /// each parameter, is a multiple of.
 using Assumptions = llvm::MapVector<Value, int64_t>;
 
-Value getAccessedView(Operation *access) {
-  return access->getOperand(isa<memref::StoreOp>(access) ? 1 : 0);
-}
-
 /// The lanes of one loop, with adjacent accesses merged.
 class Lanes : public Interleaver {
 public:
@@ -33,7 +29,7 @@ public:
       : Interleaver(builder, loop, count, varying), kernel(getKernel(loop)),
         variable(loop.getInductionVar()), assumed(assumed) {
     loop.walk([&](Operation *op) {
-      if (getAccessIndices(op))
+      if (isa<memref::LoadOp, memref::StoreOp>(op))
         widths[op] = chooseWidth(op);
     });
   }

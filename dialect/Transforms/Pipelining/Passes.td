@@ -12,17 +12,20 @@ def PlanPipelinesPass : TirPass<"tir-plan-pipelines", "", ["gpu::GPUDialect"]> {
     | `software_pipeline_order` | Optional: a permutation of the statements. It is checked, but the fills always come first. |
     | `software_pipeline_async_stages` | Optional: the stages that may use `cp.async`. By default all may. |
 
-    A malformed value is an error. Otherwise the pass records, in the annotation
-    `tir.pipeline`, each `shared` buffer whose readers are in a later stage than
-    its writer, and by how many stages. The writer must be one statement that
+    A malformed value is an error. Otherwise the pass gives `tir.slots` to each
+    `shared` buffer whose readers are in a later stage than
+    its writer. The writer must be one statement that
     writes each element at most once. The buffer must be allocated in the loop,
     or have the same elements written in every iteration. A remark says why a
     buffer is left out.
+
+    The pass also marks the shared buffers of the blocks that have the annotation
+    `tensor_copy`.
   }];
 }
 
 def PipelineLoopsPass : TirPass<"tir-pipeline-loops", "",
-    ["gpu::GPUDialect", "nvgpu::NVGPUDialect"]> {
+    ["gpu::GPUDialect"]> {
   let summary = "Fill shared buffers some iterations ahead of their readers";
   let details = [{
     Follows the plan of `--tir-plan-pipelines`, on flat buffers. A buffer that is
@@ -49,8 +52,8 @@ def PipelineLoopsPass : TirPass<"tir-pipeline-loops", "",
 }
 
 def UseAsyncCopiesPass : TirPass<"tir-use-async-copies", "",
-    ["gpu::GPUDialect", "nvgpu::NVGPUDialect"]> {
-  let summary = "Turn the plain copies of a pipelined fill into `cp.async`";
+    ["gpu::GPUDialect"]> {
+  let summary = "Turn the plain copies of a pipelined fill into `tir.async_copy`";
   let details = [{
     Acts on a store of 4, 8 or 16 aligned bytes, loaded from global memory, to a
     buffer that `--tir-pipeline-loops` has marked `tir.async`. A choice between a

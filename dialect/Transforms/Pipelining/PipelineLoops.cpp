@@ -7,7 +7,6 @@
 #include "Transforms/Pipelining/PipelinePlan.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_PIPELINELOOPSPASS
@@ -101,7 +100,9 @@ const char *findObstacle(ForOp loop, AllocOp buffer) {
   return nullptr;
 }
 
-SmallVector<PipelinedBuffer> findStages(ForOp loop, DictionaryAttr plan) {
+/// Takes the plans of the buffers that `loop` is the innermost to hold. Inner
+/// loops have taken theirs.
+SmallVector<PipelinedBuffer> takeStages(ForOp loop, bool hasAsync) {
   SetVector<Operation *> buffers;
   loop.walk([&](memref::StoreOp store) {
     if (auto buffer = store.getMemRef().getDefiningOp<AllocOp>())
@@ -113,18 +114,21 @@ SmallVector<PipelinedBuffer> findStages(ForOp loop, DictionaryAttr plan) {
 
   SmallVector<PipelinedBuffer> stages;
   for (auto buffer : llvm::map_range(buffers, llvm::CastTo<AllocOp>)) {
-    auto entry = plan.getAs<DictionaryAttr>(buffer.getBufferName());
-    auto ahead = entry ? entry.getAs<IntegerAttr>(kAheadKey) : nullptr;
-    if (!ahead || ahead.getValue().isZero() ||
-        ahead.getValue().ugt(kLastStage) || !isShared(buffer))
+    auto slots = buffer->getAttrOfType<IntegerAttr>(kSlotsAttr);
+    if (!slots || llvm::any_of(buffer->getUsers(), [&](Operation *user) {
+          return !loop->isAncestor(user);
+        }))
+      continue;
+    buffer->removeAttr(kSlotsAttr);
+    bool isAsync = buffer->removeAttr(kAsyncAttr) && hasAsync;
+    if (slots.getValue().ule(1) || slots.getValue().ugt(kLastStage + 1) ||
+        !isShared(buffer))
       continue;
     // With no reader, it has shrunk to one element, which each copy would
     // write.
     if (llvm::all_of(buffer->getUsers(), llvm::IsaPred<memref::StoreOp>))
       continue;
-    PipelinedBuffer stage{buffer,
-                          static_cast<int64_t>(ahead.getValue().getZExtValue()),
-                          entry.contains(kAsyncKey)};
+    PipelinedBuffer stage{buffer, slots.getValue().getSExtValue() - 1, isAsync};
     MemRefType type = buffer.getType();
     const char *cause = nullptr;
     if (!isTogether)
@@ -132,11 +136,8 @@ SmallVector<PipelinedBuffer> findStages(ForOp loop, DictionaryAttr plan) {
     else if (type.getRank() != 1 || !type.hasStaticShape() ||
              type.getNumElements() > INT32_MAX)
       cause = "it is not flat, with a small constant size";
-    else if (!loop.isNormalized() || !isOnlyAccessed(buffer) ||
-             llvm::any_of(buffer->getUsers(), [&](Operation *user) {
-               return !loop->isAncestor(user);
-             }))
-      cause = "it needs a normalized loop that holds all its loads and stores";
+    else if (!loop.isNormalized() || !isOnlyAccessed(buffer))
+      cause = "it needs a normalized loop, and nothing but loads and stores";
     else
       cause = findObstacle(loop, buffer);
     if (cause)
@@ -335,21 +336,14 @@ private:
 
   /// Closes a group even if it is empty, since waiting goes by counting them.
   Value commit() {
-    if (!inFlight)
-      return nullptr;
-    auto group = nvgpu::DeviceAsyncCreateGroupOp::create(
-        rewriter, loc, rewriter.getType<nvgpu::DeviceAsyncTokenType>(),
-        ValueRange());
-    group->setAttr(kPipelinedAttr, rewriter.getUnitAttr());
-    return group;
+    return inFlight ? CommitOp::create(rewriter, loc) : Value();
   }
 
   /// Waits for the copies that the next iteration reads.
   void wait(Value newest) {
     if (inFlight)
-      nvgpu::DeviceAsyncWaitOp::create(
-          rewriter, loc, newest,
-          rewriter.getI32IntegerAttr(static_cast<int32_t>(*inFlight)));
+      WaitOp::create(rewriter, loc, newest,
+                     rewriter.getI64IntegerAttr(*inFlight));
   }
 
   RewriterBase &rewriter;
@@ -361,47 +355,22 @@ private:
   std::optional<int64_t> inFlight;
 };
 
-struct PipelineLoop : OpRewritePattern<ForOp> {
-  PipelineLoop(MLIRContext *context, bool hasAsync)
-      : OpRewritePattern(context), hasAsync(hasAsync) {}
-
-  LogicalResult matchAndRewrite(ForOp loop,
-                                PatternRewriter &rewriter) const override {
-    auto plan = getAnnotation<DictionaryAttr>(loop, kPlanKey);
-    if (!plan)
-      return rewriter.notifyMatchFailure(loop, "it has no plan");
-    NamedAttrList annotations(loop.getAnnotationsAttr());
-    annotations.erase(kPlanKey);
-    rewriter.modifyOpInPlace(loop, [&] {
-      loop.setAnnotationsAttr(annotations.empty()
-                                  ? nullptr
-                                  : annotations.getDictionary(getContext()));
-    });
-
-    SmallVector<PipelinedBuffer> stages = findStages(loop, plan);
-    for (PipelinedBuffer &stage : stages)
-      stage.isAsync &= hasAsync;
-    if (!stages.empty())
-      Pipeliner(rewriter, loop, stages).run();
-    return success();
-  }
-
-  bool hasAsync;
-};
-
 struct PipelineLoops : impl::PipelineLoopsPassBase<PipelineLoops> {
   using PipelineLoopsPassBase::PipelineLoopsPassBase;
 
   void runOnOperation() override {
-    SmallVector<Operation *> loops;
+    IRRewriter rewriter(&getContext());
     getOperation()->walk([&](ForOp loop) {
-      if (getAnnotation(loop, kPlanKey))
-        loops.push_back(loop);
+      NamedAttrList annotations(loop.getAnnotationsAttr());
+      if (!annotations.erase(kPlanKey))
+        return;
+      loop.setAnnotationsAttr(annotations.empty()
+                                  ? nullptr
+                                  : annotations.getDictionary(&getContext()));
+      SmallVector<PipelinedBuffer> stages = takeStages(loop, async);
+      if (!stages.empty())
+        Pipeliner(rewriter, loop, stages).run();
     });
-    RewritePatternSet patterns(&getContext());
-    patterns.add<PipelineLoop>(&getContext(), async);
-    if (failed(applyToEach(getOperation(), loops, std::move(patterns))))
-      signalPassFailure();
   }
 };
 

@@ -7,10 +7,6 @@
 
 namespace mlir::tir {
 
-/// The keys of a buffer's entry under `kPlanKey`. Entries go by name, since the
-/// passes in between replace allocations and merge statements.
-constexpr StringLiteral kAheadKey = "ahead", kAsyncKey = "async";
-
 constexpr int64_t kLastStage = 15;
 
 /// Says why a buffer is not filled early.

@@ -6,7 +6,6 @@
 #include "Transforms/Pipelining/PipelinePlan.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "llvm/ADT/StringSet.h"
 
 namespace mlir::tir {
 #define GEN_PASS_DEF_PLANPIPELINESPASS
@@ -195,18 +194,17 @@ const char *findObstacle(ForOp loop, AllocOp buffer, Operation *fill) {
   return nullptr;
 }
 
-/// The plan finds a buffer by its name, which scripts may give to several.
-void makeNameUnique(RewriterBase &rewriter, AllocOp buffer) {
-  llvm::StringSet<> taken;
-  buffer->getParentWithTrait<OpTrait::IsIsolatedFromAbove>()->walk(
-      [&](AllocOp other) {
-        if (other != buffer)
-          taken.insert(other.getBufferName());
-      });
-  std::string name = buffer.getBufferName().str();
-  for (unsigned number = 1; name.empty() || taken.contains(name); ++number)
-    name = (buffer.getBufferName() + "_" + Twine(number)).str();
-  rewriter.modifyOpInPlace(buffer, [&] { buffer.setBufferName(name); });
+/// Passes the annotation `tensor_copy` on to the shared buffers of its block.
+void markTensorCopies(BlockOp block) {
+  if (!isAnnotated(block, kTensorCopyKey))
+    return;
+  AccessedBuffers accessed(block);
+  for (Value buffer :
+       llvm::concat<const Value>(accessed.reads, accessed.writes))
+    if (auto alloc = buffer.getDefiningOp<AllocOp>(); alloc && isShared(alloc))
+      alloc->setAttr(accessed.writes.contains(buffer) ? kTensorLoadAttr
+                                                      : kTensorStoreAttr,
+                     UnitAttr::get(block.getContext()));
 }
 
 struct PlanPipeline : OpRewritePattern<ForOp> {
@@ -217,17 +215,17 @@ struct PlanPipeline : OpRewritePattern<ForOp> {
                                 PatternRewriter &rewriter) const override {
     if (!getAnnotation(loop, kStagesKey))
       return rewriter.notifyMatchFailure(loop, "it is already planned");
-    NamedAttrList annotations(*loop.getAnnotations()), plan;
+    NamedAttrList annotations(*loop.getAnnotations());
     for (StringRef key : {kStagesKey, kOrderKey, kAsyncStagesKey})
       annotations.erase(key);
     if (getKernel(loop) && !loop.getThread()) {
       forwardIterators(getKernel(loop));
       for (auto [statement, stage] : requests[loop].stages)
-        planFill(rewriter, loop, statement, stage, plan);
+        planFill(rewriter, loop, statement, stage);
     } else {
       emitRemark(loop.getLoc(), "only a serial loop in a kernel is pipelined");
     }
-    annotations.set(kPlanKey, plan.getDictionary(getContext()));
+    annotations.set(kPlanKey, rewriter.getUnitAttr());
     rewriter.modifyOpInPlace(loop, [&] {
       loop.setAnnotationsAttr(annotations.getDictionary(getContext()));
     });
@@ -235,7 +233,7 @@ struct PlanPipeline : OpRewritePattern<ForOp> {
   }
 
   void planFill(PatternRewriter &rewriter, ForOp loop, Operation *fill,
-                int64_t stage, NamedAttrList &plan) const {
+                int64_t stage) const {
     const Request &request = requests[loop];
     for (Value written : AccessedBuffers(fill).writes) {
       auto buffer = written.getDefiningOp<AllocOp>();
@@ -250,13 +248,12 @@ struct PlanPipeline : OpRewritePattern<ForOp> {
         explainUnpipelined(loop, buffer, cause);
         continue;
       }
-      makeNameUnique(rewriter, buffer);
-      NamedAttrList entry;
-      entry.set(kAheadKey, rewriter.getI64IntegerAttr(ahead));
-      if (!request.asyncStages ||
-          llvm::is_contained(*request.asyncStages, stage))
-        entry.set(kAsyncKey, rewriter.getUnitAttr());
-      plan.set(buffer.getBufferName(), entry.getDictionary(getContext()));
+      rewriter.modifyOpInPlace(buffer, [&] {
+        buffer->setAttr(kSlotsAttr, rewriter.getI64IntegerAttr(ahead + 1));
+        if (!request.asyncStages ||
+            llvm::is_contained(*request.asyncStages, stage))
+          buffer->setAttr(kAsyncAttr, rewriter.getUnitAttr());
+      });
     }
   }
 
@@ -265,6 +262,7 @@ struct PlanPipeline : OpRewritePattern<ForOp> {
 
 struct PlanPipelines : impl::PlanPipelinesPassBase<PlanPipelines> {
   void runOnOperation() override {
+    getOperation()->walk(markTensorCopies);
     SmallVector<Operation *> loops;
     DenseMap<Operation *, Request> requests;
     WalkResult read = getOperation()->walk([&](ForOp loop) {

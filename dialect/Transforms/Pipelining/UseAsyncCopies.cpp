@@ -6,7 +6,6 @@
 #include "Transforms/Pipelining/PipelinePlan.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::tir {
@@ -72,7 +71,8 @@ bool isFetched(Value value) {
 
 bool isCommitted(Value buffer) {
   Operation *alloc = buffer.getDefiningOp();
-  return alloc && alloc->hasAttr(kAsyncAttr);
+  return alloc && alloc->hasAttr(kAsyncAttr) &&
+         alloc->hasAttr(kSynchronizedAttr);
 }
 
 /// The op that fetches what `store` writes to a pipelined buffer, if it could
@@ -217,19 +217,8 @@ struct CopyAsynchronously : OpRewritePattern<StoreOp> {
     if (!from)
       return rewriter.notifyMatchFailure(store, "not a plain aligned copy");
     Transfer to = *readTransfer(store);
-    Location loc = store.getLoc();
-    // The op knows shared memory only by the gpu dialect's name for it.
-    MemRefType shared =
-        MemRefType::Builder(cast<MemRefType>(to.buffer.getType()))
-            .setMemorySpace(rewriter.getAttr<gpu::AddressSpaceAttr>(
-                gpu::AddressSpace::Workgroup));
-    Value target =
-        memref::MemorySpaceCastOp::create(rewriter, loc, shared, to.buffer);
-    // A tile is read once, so it need not stay in L1. Only 16 bytes can bypass.
-    nvgpu::DeviceAsyncCopyOp::create(
-        rewriter, loc, target, to.indices, from->buffer, from->indices,
-        rewriter.getIndexAttr(to.elements), nullptr,
-        to.bytes == 16 ? rewriter.getUnitAttr() : nullptr);
+    AsyncCopyOp::create(rewriter, store.getLoc(), to.buffer, to.indices,
+                        from->buffer, from->indices, to.elements);
     rewriter.eraseOp(store);
     return success();
   }

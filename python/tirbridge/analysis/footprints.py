@@ -105,6 +105,11 @@ def _locate(read: Reader, op: ir.OpView, at: int, footprint: Footprint) -> Footp
         return replace(footprint, indices=tuple(read.apply(op.attributes["map"].value, rest)))
     first = list(map(read.expr, rest[: buffer.type.rank]))
     footprint = replace(footprint, indices=tuple(first))
+    if name == "tir.tile":
+        extents = op.result.type.shape[:: -1 if "transposed" in op.attributes else 1]
+        footprint, lanes = footprint.spread(extents)
+        steps = [ZERO] * (len(first) - len(lanes)) + lanes
+        return replace(footprint, indices=tuple(map(Expr.__add__, first, steps)))
     if name.startswith(("memref.", "tir.")):
         return footprint
     vector = (op.results[0] if op.results else operands[0 if at else -1]).type

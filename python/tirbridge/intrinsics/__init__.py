@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from tirbridge.intrinsics import amx, arm, cuda, x86
+from tirbridge.intrinsics import amx, arm, cuda, hopper, x86
 from tirbridge.script.program import PrimFunc
 
 _ENTRIES = x86.ENTRIES | arm.ENTRIES | cuda.ENTRIES
@@ -20,5 +20,7 @@ ALIASES = x86.ALIASES | arm.ALIASES
 @cache
 def find(name: str) -> tuple[PrimFunc, PrimFunc] | None:
     """The description and the implementation of an entry, which are read on first use."""
+    if entry := hopper.Wgmma.parse(name):
+        return hopper.build(entry)
     build = (_ENTRIES | amx.ENTRIES).get(ALIASES.get(name, name))
     return None if build is None else build()

@@ -31,7 +31,7 @@ def locate_in_fragment(operand: str, transposed: bool, i: Any, j: Any) -> tuple[
 
 def _mma(dtype: str, sums: str = "float32") -> tuple[PrimFunc, PrimFunc]:
     at_a, at_b, at_c = (partial(locate_in_fragment, operand, False) for operand in "abc")
-    eight, four = f"{dtype}x8", f"{sums}x4"
+    eight = f"{dtype}x8"
 
     @T.prim_func
     def desc(
@@ -58,16 +58,15 @@ def _mma(dtype: str, sums: str = "float32") -> tuple[PrimFunc, PrimFunc]:
         for lane in T.thread_binding(32, thread="threadIdx.x"):
             a, b = A.vload([lane, 0], eight), B.vload([lane, 0], eight)
             c = C.vload([lane, 0], f"{sums}x8")
-            left = T.intrinsic(four, "warp.mma", a, T.vectorlow(b), T.vectorlow(c))
-            right = T.intrinsic(four, "warp.mma", a, T.vectorhigh(b), T.vectorhigh(c))
+            left = T.mma(a, T.vectorlow(b), T.vectorlow(c))
+            right = T.mma(a, T.vectorhigh(b), T.vectorhigh(c))
             C.vstore([lane, 0], T.vectorcombine(left, right))
 
     return desc, impl
 
 
 def _ldmatrix(operand: str, transposed: bool, dtype: str) -> tuple[PrimFunc, PrimFunc]:
-    place, eight = partial(locate_in_fragment, operand, transposed), f"{dtype}x8"
-    instruction = "warp.ldmatrix" + ".trans" * transposed
+    place = partial(locate_in_fragment, operand, transposed)
 
     def find_row(lane: Any) -> list[Any]:
         """Each 8 lanes give the rows of a quarter, in the order of the fragment's elements."""
@@ -91,7 +90,8 @@ def _ldmatrix(operand: str, transposed: bool, dtype: str) -> tuple[PrimFunc, Pri
     ) -> None:
         T.func_attr({"features": ["sm_75"]})
         for lane in T.thread_binding(32, thread="threadIdx.x"):
-            F.vstore([lane, 0], T.intrinsic(eight, instruction, S.vload(find_row(lane), eight)))
+            i, j = find_row(lane)
+            F.vstore([lane, 0], T.load_matrix(T.tile(S[i, j], 8), 4, transposed))
 
     return desc, impl
 

@@ -12,6 +12,16 @@ DTYPES = {"bool": "i1", **INTEGERS, **FLOATS}
 MODEL_DTYPES = {name: text for name, text in DTYPES.items() if name not in (*FLOAT8S, *NIBBLES)}
 """Those that the tensors of a whole model may have."""
 MOST_LANES = 1024
+PTX_TYPES = {
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "tf32",
+    "int8": "s8",
+    "uint8": "u8",
+    "float8_e4m3fn": "e4m3",
+    "float8_e5m2": "e5m2",
+}
+"""What tensor cores call the types that they multiply."""
 
 _NAMES = {text: name for name, text in DTYPES.items() if not name.startswith("u")}
 _NAMES["index"] = "int64"

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from mlir import ir
 
 from tirbridge.ir.constants import digest_contents
-from tirbridge.ir.ops import OPS, Role, look_up, names_with
+from tirbridge.ir.ops import MATRIX_OPS, OPS, Role, look_up, names_with
 from tirbridge.ir.signature import (
     axis_read_by,
     declared_numbers,
@@ -35,7 +35,7 @@ PURE_VECTOR_OPS = {
     name for name in names_with(Role.PURE) if name.startswith("vector.") and OPS[name].in_script
 }
 # A warp runs some intrinsics together, so where one stands matters as it does for a load.
-_LOADS = ("memref.load", "vector.load", "tir.intrinsic")
+_LOADS = ("memref.load", "vector.load", "tir.intrinsic", *MATRIX_OPS)
 
 
 def significant_attributes(op: ir.OpView) -> dict[str, str]:

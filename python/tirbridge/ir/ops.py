@@ -75,12 +75,12 @@ OPS: dict[str, Op] = {
     ),
     **_rows(
         Op(Role.INERT),
-        "tir.match_shape tir.intrinsic tir.barrier tir.print cf.assert",
+        "tir.match_shape tir.intrinsic tir.mma tir.load_matrix tir.barrier tir.print cf.assert",
         "memref.dealloc memref.prefetch",
     ),
     **_rows(
         _access((0, Effect.READ)),
-        "memref.load vector.load",
+        "memref.load vector.load tir.tile",
         "affine.load vector.maskedload vector.gather vector.transfer_read",
     ),
     **_rows(
@@ -114,6 +114,8 @@ OPS: dict[str, Op] = {
     **_rows(Op(Role.CALL), others="func.call"),
 }
 """Every op of `arith` and `math` is pure and in the script, and has no row."""
+
+MATRIX_OPS = ("tir.tile", "tir.load_matrix", "tir.mma")
 
 _ARITHMETIC, _UNKNOWN = Op(Role.PURE, in_script=True), Op(Role.UNKNOWN)
 

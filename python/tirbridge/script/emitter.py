@@ -227,17 +227,21 @@ class Emitter:
             fail("this call has an effect, and would run twice; give its value a name", expr.place)
         if expr.is_effect:
             self.performed.add(expr)
-        if expr.op.startswith("vector."):
+        if expr.op.startswith("vector.") or expr.lanes:
             # This loads the dialect, which most programs never need.
             location.context.get_dialect_descriptor("vector")
         if not location.context.is_registered_operation(expr.op):
             fail(f"MLIR has no op {describe(expr.op)}", expr.place)
-        lazy = expr.op == "scf.if"
+        lazy, keys = expr.op == "scf.if", list(expr.attributes)
+        kind = self.type_of(full_type(expr))
+        if expr.op == "tir.tile" and "shape" in keys:
+            keys.remove("shape")
+            kind = ir.VectorType.get(expr.attributes["shape"], kind.element_type, loc=location)
         op = ir.Operation.create(
             expr.op,
-            [self.type_of(full_type(expr))],
+            [kind],
             operands,
-            {key: self._op_attribute(expr, key) for key in expr.attributes},
+            {key: self._op_attribute(expr, key) for key in keys},
             regions=2 * lazy,
             loc=location,
         )
@@ -247,7 +251,7 @@ class Emitter:
         return op.result
 
     def _plain_attribute(self, key: str, value: Any) -> ir.Attribute:
-        if key in ("is_unsigned", "is_pure"):
+        if key in ("is_unsigned", "is_pure", "transposed"):
             return ir.UnitAttr.get()
         is_numbers = isinstance(value, tuple)
         return ir.DenseI64ArrayAttr.get(list(value)) if is_numbers else self.attribute(value)

@@ -14,6 +14,7 @@ from tirbridge.ir.dtypes import (
     FLOATS,
     INTEGERS,
     MOST_LANES,
+    PTX_TYPES,
     bits_of,
     join_lanes,
     split_lanes,
@@ -21,6 +22,7 @@ from tirbridge.ir.dtypes import (
 )
 from tirbridge.ir.equality import significant_attributes
 from tirbridge.ir.locations import find_place, point_at
+from tirbridge.ir.ops import MATRIX_OPS
 from tirbridge.ir.signature import ParameterAxis, axis_read_by
 from tirbridge.ir.structure import constant_of, is_parameter, name_of, owner_of
 
@@ -225,6 +227,8 @@ class ExprPrinter:
         name = name_of(op)
         if len(op.results) != 1:
             refuse(op, f"`{name}`")
+        if name in MATRIX_OPS:
+            return self._matrix_op(op)
         dtype = script_type(op, op.result.type, is_unsigned)
         attributes = significant_attributes(op)
         phrase = None
@@ -273,6 +277,24 @@ class ExprPrinter:
         return call_text(function, dtype, operands, quoted(dtype), quoted(callee))._replace(
             loads=True
         )
+
+    def _matrix_op(self, op: ir.OpView) -> ExprText:
+        name, attributes, kind = name_of(op), significant_attributes(op), op.result.type
+        for key in sorted(attributes.keys() - {"transposed", "a_type", "b_type"}):
+            refuse(op, f"the attribute `{key}`")
+        options = [ExprText("transposed=True", "")] * ("transposed" in attributes)
+        if name == "tir.tile":
+            first = self.subscript(op.operands[0], list(op.operands)[1:])
+            shape = ExprText(str(tuple(kind.shape) if kind.rank > 1 else kind.shape[0]), "")
+            return call_text("T.tile", f"{first.dtype}x{kind.shape[-1]}", [first, shape, *options])
+        parts = [self.typed(each) for each in op.operands]
+        if name == "tir.load_matrix":
+            parts += [ExprText(str(kind.shape[0] // 2), ""), *options]
+        for part, key in zip(parts, ("a_type", "b_type")):
+            if key in attributes and PTX_TYPES[_element(part.dtype)] != op.attributes[key].value:
+                refuse(op, f"a product that reads {_element(part.dtype)} as {attributes[key]}")
+        dtype = f"{_element(parts[-1 if name == 'tir.mma' else 0].dtype)}x{kind.shape[0]}"
+        return call_text(f"T.{name[4:]}", dtype, parts)._replace(loads=True)
 
     def _rearrangement(self, op: ir.OpView, dtype: str) -> ExprText | None:
         name, source = name_of(op), op.operands[0]

@@ -53,6 +53,7 @@ from tirbridge.script.expressions import (
     settle,
     type_of,
 )
+from tirbridge.script.matrices import MATRIX_FUNCTIONS
 from tirbridge.script.promotion import common_type, promote
 from tirbridge.script.vectors import VECTOR_FUNCTIONS, reinterpret_lanes
 
@@ -369,6 +370,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "reinterpret": reinterpret,
     "mlir_op": mlir_op,
     **VECTOR_FUNCTIONS,
+    **MATRIX_FUNCTIONS,
 }
 
 

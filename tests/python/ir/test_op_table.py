@@ -12,14 +12,15 @@ from support.op_samples import SAMPLES, X, function_text
 from support.running import assert_round_trips
 from tirbridge.analysis.accesses import Analysis
 from tirbridge.analysis.regions import RegionModel
-from tirbridge.ir.ops import OPS, Role, look_up, names_with
+from tirbridge.ir.ops import MATRIX_OPS, OPS, Role, look_up, names_with
 from tirbridge.ir.structure import body_of, name_of, ops_in
 
 each_sample = pytest.mark.parametrize("name", SAMPLES)
 
 
 # None runs on every target, so each has tests of its own.
-TESTED_APART = {"tir.intrinsic", "tir.barrier", *names_with(Role.COLLECTIVE, Role.FOREIGN)}
+TESTED_APART = {"tir.intrinsic", "tir.barrier", *MATRIX_OPS}
+TESTED_APART |= {*names_with(Role.COLLECTIVE, Role.FOREIGN)}
 # What each target refuses to compile, and the name that it gives it.
 REFUSED = {
     "interpreter": {},

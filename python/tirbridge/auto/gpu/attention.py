@@ -11,17 +11,18 @@ from tirbridge.auto.chains import Chain, find_chain, is_product, move_last
 from tirbridge.auto.gpu.device import VECTOR_BYTES, Gpu
 from tirbridge.auto.gpu.fragments import lay_out, split_load, split_over_lanes
 from tirbridge.auto.gpu.launches import kernel_rule
+from tirbridge.auto.gpu.planner import find_wgmma
 from tirbridge.auto.groups import FusionGroup
 from tirbridge.auto.normalize import find_fillers, stage
 from tirbridge.auto.protocol import DeclinedError, Outcome, Subject
 from tirbridge.intrinsics.cuda import LANES, TILE, name_of_load
+from tirbridge.intrinsics.hopper import WARPS, Wgmma
 from tirbridge.layout.algebra import positions_in
 from tirbridge.schedule.computation import Nest, Use
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.tensorize.matching import choose_instruction
 
-_WARPS, _QUAD, _LEAST_QUERIES = 4, 4, 4
-_THREADS = {"threadIdx.y": _WARPS, "threadIdx.x": LANES}
+_QUAD, _LEAST_QUERIES = 4, 4
 # The sums of more features would not fit in the registers of a thread.
 _MOST_FEATURES = 256
 
@@ -33,11 +34,15 @@ class AttentionPlan(NamedTuple):
     stages: int
     holds_queries: bool
     """Whether the queries stay in registers, or else are loaded again for each tile."""
+    warps: int = WARPS
+    uses_wgmma: bool = False
 
     def __str__(self) -> str:
         return (
-            f"{_WARPS} warps with {self.rows} queries each, an online softmax over "
+            f"{self.warps} warps with {self.rows} queries each, an online softmax over "
             f"{self.keys} keys, and {self.stages} stages in shared memory"
+            + ", for wgmma"
+            * self.uses_wgmma
         )
 
 
@@ -71,6 +76,7 @@ class _AttentionEmitter:
     def __init__(self, device: Gpu, chain: Chain, plan: AttentionPlan, mma: Sequence[str]) -> None:
         self._device, self._sch, self._chain, self._plan = device, device.sch, chain, plan
         self._products = dict(zip((chain.nests[0].block, chain.second.block), mma))
+        self._threads = {"threadIdx.y": plan.warps, "threadIdx.x": LANES}
         self._bindings: list[tuple[Loop, str]] = []
         self._loads: dict[Block, tuple[str, bool, str]] = {}
 
@@ -123,7 +129,7 @@ class _AttentionEmitter:
 
     def _make_tasks(self) -> list[Loop]:
         """Returns the loops over thread blocks."""
-        sch, step = self._sch, self._plan.rows * _WARPS
+        sch, step = self._sch, self._plan.rows * self._plan.warps
         if is_product(last := self._chain.group.root):
             self._reread(sch.cache_write(last.block, last.outputs[0].name, "global"))
         chain, ranks = self._chain, {}
@@ -153,7 +159,7 @@ class _AttentionEmitter:
         if not axes or len(axes) > 2 + (nest.block in self._products):
             raise DeclinedError(f"its stage `{nest.name}` does not work on a matrix or its rows")
         i, *others = nest.loops(axes)
-        warp, rows = self._sch.split(i, [_WARPS, self._plan.rows])
+        warp, rows = self._sch.split(i, [self._plan.warps, self._plan.rows])
         units = [at for at in range(len(nest.axes)) if at not in axes]
         self._sch.reorder(*nest.loops(units), warp, rows, *others)
         self._bindings.append((warp, "threadIdx.y"))
@@ -173,7 +179,7 @@ class _AttentionEmitter:
         parts = sch.rfactor(sch.split(j, [None, _QUAD, 2])[1], len(use.shape))
         own = self._device.read(parts)
         i, member = (own.axes[at].loop for at in own.spatial if own.axes[at].size > 1)
-        warp, rows, group = sch.split(i, [_WARPS, None, 8])
+        warp, rows, group = sch.split(i, [self._plan.warps, None, 8])
         sch.reorder(warp, rows, group, member, *own.loops(own.reduced))
         self._bindings += [(warp, "threadIdx.y"), (sch.fuse(group, member), "threadIdx.x")]
         sch.transform_layout(
@@ -191,8 +197,17 @@ class _AttentionEmitter:
         sch, use = self._sch, self._device.read(queries).outputs[0]
         copy = self._load_fragments(self._chain.nests[0].block, use, "a", False)
         sch.compute_at(copy, task, preserve_unit_loops=True)
-        warp, _ = sch.split(sch.get_loops(copy)[-2], [_WARPS, None])
+        warp, _ = sch.split(sch.get_loops(copy)[-2], [self._plan.warps, None])
         self._bindings.append((warp, "threadIdx.y"))
+
+    def _choose_wgmma(self, nest: Nest) -> None:
+        """One instruction takes all of a warp's rows, from tiles that stay in shared memory."""
+        is_second = nest.block == self._chain.second.block
+        _, (j, k) = self._split_rows(nest)
+        _, a, b = nest.operands
+        columns, depth = (self._device.extent(loop) or 0 for loop in (j, k))
+        entry = Wgmma((a.dtype, b.dtype), columns, depth, "warp" * is_second, is_second)
+        self._products[nest.block] = entry._replace(has_init=nest.has_init).name
 
     def _tile_product(self, nest: Nest) -> None:
         sch, block, is_second = self._sch, nest.block, nest.block == self._chain.second.block
@@ -244,7 +259,7 @@ class _AttentionEmitter:
         order[-2:] = order[-2:][:: -1 if is_across else 1]
         self._device.arrange(nest, order)
         width = 1 if is_across else VECTOR_BYTES // nest.outputs[0].width
-        self._device.share(nest.loops(order), _THREADS, width)
+        self._device.share(nest.loops(order), self._threads, width)
 
     def _pipeline(self, tiles: Loop, copies: list[Block]) -> None:
         sch, stages = self._sch, {}
@@ -264,7 +279,7 @@ class _AttentionEmitter:
             sch.set_scope(nest.block, 0, "shared")
         for nest in nests:
             if nest.block in self._products:
-                self._tile_product(nest)
+                (self._choose_wgmma if plan.uses_wgmma else self._tile_product)(nest)
             elif nest not in searches and nest.block not in copies:
                 self._schedule_stage(nest)
         loads = self._lay_out(nests)
@@ -273,9 +288,11 @@ class _AttentionEmitter:
             sch.bind(loop, tag)
         device.bind_tiles(grid)
         for nest in searches:
-            device.share(nest.loops(range(len(nest.axes))), _THREADS)
+            device.share(nest.loops(range(len(nest.axes))), self._threads)
         for copy in copies:
             self._fetch(copy)
+            if plan.uses_wgmma:
+                sch.annotate(copy, "tensor_copy", True)
         if plan.stages > 1 and not searches:
             self._pipeline(tiles, copies)
         tiled = [sch.blockize(sch.get_loops(block)[-3]) for block in self._products]
@@ -300,8 +317,18 @@ def _list_plans(device: Gpu, chain: Chain) -> list[AttentionPlan]:
         for keys in (64, 32)[width > 128 :]
         if rows == TILE or width <= 64
     ]
+    if find_wgmma(device, first) and find_wgmma(device, second):
+        queries = chain.group.root.axes[chain.query or 0]
+        is_tall = queries.size > WARPS * TILE or not (queries.is_constant or device.knows(first))
+        # One warpgroup's softmax runs beside the other's products.
+        plans[:0] = (
+            AttentionPlan(TILE, keys, stages, False, groups * WARPS, True)
+            for groups in (2, 1)[not is_tall :]
+            for keys in (128, 64)[width > 128 :]
+            for stages in (2, 3)
+        )
     row, most = 2 * TILE * -(-width // TILE), device.target.max_shared_memory_per_block
-    return [p for p in plans if (p.rows * _WARPS + 2 * p.stages * p.keys) * row <= most]
+    return [p for p in plans if (p.rows * p.warps + 2 * p.stages * p.keys) * row <= most]
 
 
 @kernel_rule("attention")

@@ -7,9 +7,10 @@ from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.emit import emit
 from tirbridge.auto.gpu.launches import kernel_rule
 from tirbridge.auto.gpu.plan import MULTIPLY_ADD, GpuInstruction, GpuPlan
-from tirbridge.auto.gpu.planner import GpuPlanner, warp_instruction
+from tirbridge.auto.gpu.planner import GpuPlanner, find_wgmma, warp_instruction
 from tirbridge.auto.normalize import separate_groups
 from tirbridge.auto.protocol import DeclinedError, Outcome, Subject, attempt, first_accepted
+from tirbridge.intrinsics.hopper import Wgmma
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.intrinsic_matching import MismatchError
@@ -57,10 +58,17 @@ def _absorb(device: Gpu, subject: Subject, loads: list[Block]) -> Iterator[Nest]
 
 
 def tile_with(
-    device: Gpu, subject: Subject, instructions: Sequence[GpuInstruction]
+    device: Gpu,
+    subject: Subject,
+    instructions: Sequence[GpuInstruction],
+    wgmma: Wgmma | None = None,
 ) -> tuple[Outcome, Block]:
-    """Take the steps of the first plan that is not refused. The block is the instruction's."""
+    """Take the steps of the first plan that is not refused. The block is the instruction's.
+
+    All the shapes of `wgmma` come before `instructions`.
+    """
     planner = GpuPlanner(device, separate_groups(device, device.read(subject.nest.block)))
+    families = [planner.wgmmas(wgmma) if wgmma else [], *([each] for each in instructions)]
 
     def take(plan: GpuPlan) -> tuple[Outcome, Block]:
         block, absorbed = emit(device, planner, plan, partial(_absorb, device, subject))
@@ -69,7 +77,7 @@ def tile_with(
         )
         return Outcome(plan, absorbed), block
 
-    plans = (partial(take, plan) for plan in planner.choices(instructions))
+    plans = (partial(take, plan) for plan in planner.choices(families))
     result, refusals = first_accepted(device.sch, plans)
     for reason in refusals:
         device.report(subject.nest, "a plan", reason, is_taken=False)
@@ -83,10 +91,12 @@ def tile_contraction(device: Gpu, subject: Subject) -> Outcome:
         raise DeclinedError(f"it uses the elements of an input fewer than {_LEAST_REUSE} times")
     if _is_small(nest) and sum(map(_is_small, subject.others)) > _FEW:
         raise DeclinedError("it is one of many small products, which are not worth the steps")
+    wgmma = find_wgmma(device, device.read(nest.block))
     if any(use.width < 4 for use in nest.inputs):
         try:
             intrinsic = choose_instruction(device.read(nest.block), None, device.target)
             instructions.insert(0, warp_instruction(intrinsic))
         except MismatchError as reason:
-            device.report(nest, "tensor cores", reason, is_taken=False)
-    return tile_with(device, subject, instructions)[0]
+            if not wgmma:
+                device.report(nest, "tensor cores", reason, is_taken=False)
+    return tile_with(device, subject, instructions, wgmma)[0]

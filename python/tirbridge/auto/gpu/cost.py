@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tirbridge.auto.gpu.device import VECTOR_BYTES
 from tirbridge.auto.gpu.plan import GpuPlan
+from tirbridge.intrinsics.hopper import WARPS
 from tirbridge.ir.dtypes import bytes_of
 from tirbridge.target.target import Target
 
@@ -24,6 +25,11 @@ _LATENCY, _BARRIER = 600, 40
 _EXPOSED = 0.5
 # The weight of all blocks' work, which tells apart plans that leave multiprocessors idle.
 _THRIFT = 0.25
+# For `wgmma`: the bytes of an input that a multiprocessor multiplies in a cycle, and the cycles
+# from the end of one group to the start of the next, which a second warpgroup fills.
+_WGMMA_RATE, _TURNAROUND = 4096, 80
+# The bytes of the mbarriers.
+_RING_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -42,12 +48,16 @@ class GpuCostModel:
     def shared_bytes(self, plan: GpuPlan) -> int:
         # Fragments are swizzled, but threads need a gap after each row to avoid bank conflicts.
         gaps = 0 if plan.instruction.intrinsic else VECTOR_BYTES * sum(plan.block[:2])
-        return (self._bytes(plan, plan.block) * plan.block[2] + gaps) * plan.stages
+        staged = min(plan.staged, plan.block[1] * self.width) * plan.block[0]
+        extra = staged + _RING_BYTES if plan.instruction.wgmma else 0
+        return (self._bytes(plan, plan.block) * plan.block[2] + gaps) * plan.stages + extra
 
     def registers(self, plan: GpuPlan) -> int:
         """Of a thread: its sums, and the inputs of this instruction and of the next."""
         sums = math.prod(plan.team) * self.width
         inputs = 2 * self._bytes(plan, plan.team) * plan.instruction.shape[2]
+        if entry := plan.instruction.wgmma:
+            inputs = (sums + sums // 4) * entry.is_promoted
         return (sums + inputs) // (4 * plan.instruction.lanes) + _ADDRESS_REGISTERS
 
     def occupancy(self, plan: GpuPlan) -> int:
@@ -78,9 +88,26 @@ class GpuCostModel:
         units = math.prod(plan.block) / rate, (fetched + read) / _SHARED_RATE, self._fetching(plan)
         return max(units) + _EXPOSED * (sum(units) - max(units)) + _BARRIER
 
+    def _warpgroup_step(self, plan: GpuPlan) -> float:
+        """The copies run beside the products, so only the slowest unit counts."""
+        (rows, columns, depth), width = plan.block, bytes_of(plan.operands[0].dtype)
+        groups, row = plan.teams[0] // WARPS, depth * width
+        busy = max(
+            rows * columns * row / _WGMMA_RATE,
+            ((groups + 1) * columns + 2 * rows) * row / _SHARED_RATE / 2,
+            (rows + columns / plan.cluster) * max(row, _SHORTEST_ROW) / _GLOBAL_RATE,
+            _LATENCY / (plan.stages - 1),
+        )
+        return busy + _TURNAROUND / groups**2
+
     def cycles(self, plan: GpuPlan) -> float:
         rows, columns, steps = (-(-size // tile) for size, tile in zip(self.sizes, plan.block))
         share = self.batch * rows * columns / self.target._chip.multiprocessors
+        if plan.instruction.wgmma:
+            # A persistent grid loads its next tile while it stores the last.
+            stores = math.prod(plan.block[:2]) * self.width / _SHARED_RATE + _LATENCY
+            tile = steps * self._warpgroup_step(plan) + stores
+            return _LATENCY * plan.cluster + (math.ceil(share) + _THRIFT * share) * tile
         # The chips of an architecture differ in size, so the last wave counts as half empty.
         blocks = share + 0.5 if share > 1 else 1
         resident = min(blocks, self.occupancy(plan))

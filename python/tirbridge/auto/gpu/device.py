@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tirbridge.auto.protocol import Context
+from tirbridge.dialects import tir
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block, Loop
+from tirbridge.schedule.schedule import look_at
 
 VECTOR_BYTES = 16
 ENOUGH_THREADS = 1 << 16
@@ -50,6 +52,13 @@ class Gpu(Context):
     def knows(self, nest: Nest) -> bool:
         """Whether the caller has said what to expect of its symbolic extents."""
         return bool(nest.symbols) and nest.symbols <= self.sizes.keys()
+
+    def allows_tf32(self, nest: Nest) -> bool:
+        """Whether its function lets tensor cores drop the low 13 bits of float32 factors."""
+        with look_at(self.sch, nest.block) as (step, _):
+            attributes = step.function.attributes
+            given = tir.from_attribute(attributes["tir.attrs"]) if "tir.attrs" in attributes else {}
+            return bool(given.get("allow_tf32"))
 
     def extent(self, loop: Loop) -> int | None:
         extent = self.sch.get(loop).extent
@@ -103,6 +112,21 @@ class Gpu(Context):
             return
         for loop, axis in zip(ranked, "xyz"):
             self.sch.bind(loop, f"blockIdx.{axis}")
+
+    def bind_persistent(self, loops: Sequence[Loop], cluster: int) -> None:
+        """Have a block on each multiprocessor take turns at a batch, its rows and its columns."""
+        *outer, rows, columns = loops
+        batch = self.join(outer)
+        # The launch of a persistent grid has no limits, but `bind` does not know of that.
+        most = max(self.extent(loop) or 1 for loop in (*batch, columns))
+        if batch[1:] or most > self.target.max_grid_extents[1]:
+            rows, cluster = self.bind_grid([*batch, rows, columns]), 1
+        else:
+            for loop, axis in zip((rows, columns, *batch), "xyz"):
+                self.sch.bind(loop, f"blockIdx.{axis}")
+        self.sch.annotate(rows, "persistent", 1)
+        if cluster > 1:
+            self.sch.annotate(rows, "cluster", cluster)
 
     def bind_threads(self, loops: Sequence[Loop], threads: int, width: int = 1) -> Loop:
         """Give each thread `width` iterations of nested loops. Returns the loop over threads."""

@@ -3,6 +3,7 @@
 Inputs go from global memory to shared memory and on to registers, where the sums stay.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 from tirbridge.auto.axes import output_axis
@@ -31,7 +32,8 @@ class _GpuEmitter:
         self._device, self._sch, self._plan = device, device.sch, plan
         self._nest, self._groups, self._block = planner.nest, planner.groups, planner.nest.block
         self._intrinsic = plan.instruction.intrinsic
-        tags = ("z", "y") if self._intrinsic else ("y", "x")
+        self._is_wgmma = plan.instruction.wgmma is not None
+        tags = ("y", "z") if self._is_wgmma else ("z", "y") if self._intrinsic else ("y", "x")
         self._threads = {f"threadIdx.{tag}": plan.teams[at] for tag, at in zip(tags, plan.order)}
         if self._intrinsic:
             self._threads["threadIdx.x"] = LANES
@@ -63,7 +65,8 @@ class _GpuEmitter:
         plan, sch = self._plan, self._sch
         each, teams = plan.team[side], plan.teams[side]
         if self._intrinsic:
-            return sch.split(loop, [None, teams, each // TILE, TILE])
+            own = plan.instruction.shape[side]
+            return sch.split(loop, [None, teams, each // own, own])
         is_single = side == plan.order[-1] and not plan.operands[side].is_transposed
         width = 1 if is_single else min(each, 4)
         return sch.split(loop, [None, each // width, teams, width])
@@ -101,6 +104,24 @@ class _GpuEmitter:
                 sch.vectorize(axis.loop)
             else:
                 self._device.unroll(axis.loop)
+
+    def _stage_results(self, store: Block, task: Loop) -> Block | None:
+        """Have `store` fill a tile in shared memory. Returns the copy that empties it."""
+        sch, nest = self._sch, self._device.read(store)
+        (output,), columns = nest.outputs, self._plan.block[1]
+        is_updated = any(use.name == output.name for use in nest.inputs)
+        if not self._plan.staged or is_updated or output.stride(len(nest.axes) - 1) != 1:
+            return None
+        copy = sch.reindex(store, ("write", 0))
+        sch.set_scope(store, 0, "shared")
+        sch.reverse_compute_at(store, task, preserve_unit_loops=True)
+        i, j = sch.get_loops(store)[-2:]
+        warp, rows = sch.split(i, [self._plan.teams[0], TILE])
+        part, _ = sch.split(j, [None, math.gcd(columns, self._plan.staged // output.width)])
+        sch.reorder(part, warp, rows)
+        sch.reverse_compute_at(copy, part, preserve_unit_loops=True)
+        self._bindings.append((warp, "threadIdx.y"))
+        return copy
 
     def _tensorize(self, intrinsic: str, fragments: list[Block]) -> Block:
         sch, loads = self._sch, []
@@ -140,10 +161,12 @@ class _GpuEmitter:
         sch.set_scope(block, 0, "warp" if self._intrinsic else "local")
         staged = fetches if self._intrinsic else []
         absorbed = tuple(absorb([load for load in matmul.loads if load not in staged]))
-        fragments = [sch.cache_read(block, sch.get(each).writes[0], "warp") for each in staged]
+        loaded = [] if self._is_wgmma else staged
+        fragments = [sch.cache_read(block, sch.get(each).writes[0], "warp") for each in loaded]
 
         grid, team, depth = self._tile()
-        sch.reverse_compute_at(matmul.store, team, preserve_unit_loops=True)
+        if not (drain := self._stage_results(matmul.store, grid[-1])):
+            sch.reverse_compute_at(matmul.store, team, preserve_unit_loops=True)
         for copy in fragments:
             sch.compute_at(copy, depth[-1], preserve_unit_loops=True)
         if matmul.start:
@@ -157,7 +180,15 @@ class _GpuEmitter:
         for copy in fetches:
             sch.compute_at(copy, depth[-2], preserve_unit_loops=True)
         # After the moves, which would turn the test of a ragged split into one of each element.
-        device.bind_tiles(grid)
+        if self._is_wgmma:
+            device.bind_persistent(grid, plan.cluster)
+        else:
+            device.bind_tiles(grid)
+        if drain:
+            unit = VECTOR_BYTES // device.read(drain).outputs[0].width
+            device.share(sch.get_loops(drain)[-2:], self._threads, unit)
+        for copy in filter(None, (*fetches, drain)) if self._is_wgmma else ():
+            sch.annotate(copy, "tensor_copy", True)
         for operand, load, fetch in zip(plan.operands, matmul.loads, fetches):
             if not (self._intrinsic or operand.is_transposed):
                 gap = VECTOR_BYTES // bytes_of(operand.dtype)

@@ -3,6 +3,8 @@
 import math
 from typing import Literal, NamedTuple
 
+from tirbridge.intrinsics.hopper import Wgmma
+
 
 class GpuInstruction(NamedTuple):
     shape: tuple[int, int, int]
@@ -10,6 +12,10 @@ class GpuInstruction(NamedTuple):
     """The threads that issue it together, which are called a team."""
     intrinsic: str | None = None
     """Without one, it is the block's own formula on one element."""
+
+    @property
+    def wgmma(self) -> Wgmma | None:
+        return Wgmma.parse(self.intrinsic or "")
 
 
 MULTIPLY_ADD = GpuInstruction((1, 1, 1), 1)
@@ -42,6 +48,10 @@ class GpuPlan(NamedTuple):
     operands: tuple[Fetch, ...]
     order: tuple[int, int]
     """The sides, of which the last is the one along which neighbouring teams lie."""
+    staged: int = 0
+    """The bytes of each row of results that leave through shared memory at a time, if any do."""
+    cluster: int = 1
+    """The blocks along the rows that load their second input together."""
 
     @property
     def teams(self) -> list[int]:
@@ -65,4 +75,7 @@ class GpuPlan(NamedTuple):
             f"{('rows', 'columns')[self.order[-1]]}"
             f"\nstages in shared memory: {self.stages}"
             + "".join(f"\ninput: {each}" for each in self.operands)
+            + f"\nresults: through shared memory, in rows of {self.staged} bytes"
+            * bool(self.staged)
+            + f"\nclusters: of {self.cluster} blocks" * (self.cluster > 1)
         )
