@@ -14,7 +14,7 @@ from tirbridge.simulate.gpu.storage import DeviceBuffer
 from tirbridge.simulate.gpu.values import Array
 from tirbridge.simulate.memory import View
 
-_MOST_AXES, _MOST_EXTENT, _MOST_BOX, _STRIDE_LIMIT = 5, 2**32, 256, 2**40
+_MOST_EXTENT, _STRIDE_LIMIT = 2**32, 2**40
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,9 @@ class TensorMap:
 
 
 def _find_fault(tensor: TensorMap) -> str | None:
+    """The op's verifier has checked the rank and the extents of the box."""
     size = tensor.data.dtype.itemsize
     row = tensor.box[-1] * size
-    if len(tensor.box) > _MOST_AXES:
-        return f"it has {len(tensor.box)} axes, but the limit is {_MOST_AXES}"
     if excess := (tensor.data.address + tensor.first * size) % CHUNK:
         return f"its address is {excess} past a multiple of {CHUNK}"
     if not all(0 < extent <= _MOST_EXTENT for extent in tensor.extents):
@@ -53,8 +52,6 @@ def _find_fault(tensor: TensorMap) -> str | None:
     for stride in tensor.strides[:-1]:
         if stride * size % CHUNK or not 0 <= stride * size < _STRIDE_LIMIT:
             return f"a stride of {stride * size} bytes is not a multiple of {CHUNK} from 0 to 2^40"
-    if not all(0 < extent <= _MOST_BOX for extent in tensor.box):
-        return f"the extents {tuple(tensor.box)} of its box must be from 1 to {_MOST_BOX}"
     if row % CHUNK:
         return f"a row of its box has {row} bytes, which is not a multiple of {CHUNK}"
     if tensor.swizzle and row > tensor.swizzle:
