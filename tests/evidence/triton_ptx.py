@@ -134,7 +134,7 @@ def _trace(ptx, thread=0):
 
     Values are those of one thread, with shared memory at address 0, and None where unknown.
     """
-    known = {"%tid.x": thread}
+    known = {"%tid.x": thread, "%tid.y": 0}
 
     def evaluate(operand):
         base, _, offset = operand.strip("[] ").partition("+")

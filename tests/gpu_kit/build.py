@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 import tirbridge as tb
-from gpu_kit import cases, model
+from gpu_kit import cases, model, probes
 from tirbridge.runtime.arrays import evaluate
 from tirbridge.tuning.kit_export import write_runtime
 from tirbridge.tuning.kit_timings import TimingsFile
@@ -136,6 +136,8 @@ def build(folder, target, keep=lambda case: True, keeps_llvm=False, jobs=1, data
         ]
     if keep(cases.Case("model", "models", make=None)):
         model.write_model(folder / "kernels", target)
+    if keep(cases.Case("instructions", "probes", make=None)):
+        probes.write_probes(folder, target)
     write_runner(folder, target, entries)
     return entries
 

@@ -269,7 +269,7 @@ def _operators():
 def _tensor_cores():
     for layout, dtype in zip(("NN", "NT", "TN", "TT"), ("float16", "bfloat16") * 2):
         yield operator("tensor cores", half_matmul, 64, 96, 160, layout, dtype)
-    for shape in (45, 24, 19), (16, 16, 16), (130, 136, 520):
+    for shape in (45, 24, 19), (16, 16, 16), (130, 136, 520), (2304, 2056, 520):
         yield operator("tensor cores", half_matmul, *shape)
     yield operator("tensor cores", operators.bfloat16_matmul, 30, 40, 48)
     yield operator("tensor cores", causal_half_matmul, 48, 16)
@@ -293,6 +293,7 @@ def _fused_attention(kind, heads, tokens, size, dtype="float16", is_causal=False
 
 def _attention():
     yield _fused_attention("tensor cores", 2, 70, 32)
+    yield _fused_attention("tensor cores", 2, 1000, 128, is_causal=True)
     yield _fused_attention("tensor cores", 1, 130, 24, "bfloat16", is_causal=True)
 
 

@@ -31,6 +31,14 @@ Rings::Rings(RewriterBase &rewriter, Operation *kernel, ArrayRef<WaitOp> waits,
              Value thread, int64_t warps, int64_t cluster)
     : IndexBuilder(rewriter, kernel->getLoc()), rewriter(rewriter),
       kernel(kernel), thread(thread), warps(warps), cluster(cluster) {
+  // Other versions of the kernel use the same allocations.
+  SetVector<Value> buffers;
+  kernel->walk([&](TensorLoadOp load) { buffers.insert(load.getMemref()); });
+  for (Value buffer : buffers)
+    buffer.replaceUsesWithIf(
+        OpBuilder(kernel).clone(*buffer.getDefiningOp())->getResult(0),
+        [&](OpOperand &use) { return kernel->isAncestor(use.getOwner()); });
+
   SmallVector<Ring> made;
   for (WaitOp wait : waits) {
     Value first = getLoads(wait).front().getMemref();

@@ -133,11 +133,16 @@ private:
     ValueRange indices = copy.isLoad ? load.getIndices() : store.getIndices();
     for (auto [axis, value] : llvm::enumerate(indices)) {
       IndexExpr index = analysis.read(value);
+      auto follows = [&](Value place) {
+        return isFixed(analysis.recombine(index - analysis.read(place)));
+      };
       if (axis > 0 && type.getLayout().isIdentity() &&
           !type.isDynamicDim(axis)) {
         IndexExpr sum = inArray.back() * type.getDimSize(axis) + index;
         IndexExpr merged = analysis.recombine(sum);
-        if (type.getDimSize(axis) == 1 || merged.getSize() < sum.getSize()) {
+        if (type.getDimSize(axis) == 1 ||
+            (merged.getSize() < sum.getSize() &&
+             llvm::none_of(inTile.take_back(2), follows))) {
           inArray.back() = merged;
           copy.lastAxes.back() = axis;
           continue;

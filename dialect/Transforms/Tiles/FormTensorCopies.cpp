@@ -63,6 +63,7 @@ public:
     // Nothing says that a store spares the rest of its last 16 bytes.
     if (!copy.isLoad)
       requireAligned(mul(extents.back(), number(size)));
+    dependsOnSizes = !tests.empty();
     // Scratch and constants are aligned.
     if (Value root = getRootBuffer(array); isParameter(root))
       requireAligned(add(
@@ -73,6 +74,7 @@ public:
   SmallVector<Value> extents, strides;
   /// What must hold for the map to be valid, unless it is a constant true.
   SmallVector<Value> tests;
+  bool dependsOnSizes = false;
 
 private:
   SmallVector<Value> toValues(ArrayRef<OpFoldResult> mixed) {
@@ -218,11 +220,45 @@ private:
           scf::IfOp::create(rewriter, loc, conjoin(rewriter, loc, tests),
                             /*withElseRegion=*/true);
       rewriter.setInsertionPoint(choice.elseYield());
-      rewriter.clone(*kernel);
+      IRMapping mapping;
+      Operation *fallback = rewriter.clone(*kernel, mapping);
       rewriter.moveOpBefore(kernel, choice.thenYield());
+      settleFallback(fallback, mapping);
     }
     if (cluster > 1)
       kernel->setAttr(kClusterAttr, rewriter.getI64IntegerAttr(cluster));
+  }
+
+  /// Results with rows of odd lengths are common, so they keep the tensor
+  /// loads. The last version must take any array, and is kept small.
+  void settleFallback(Operation *fallback, const IRMapping &mapping) {
+    auto makeScalar = [](Operation *root) {
+      root->walk([](ForOp loop) {
+        if (!loop.getThread())
+          loop.setKind(ForKind::Serial);
+      });
+    };
+    bool keepsLoads = llvm::any_of(copies, [](auto &each) {
+      return !each.first.isLoad && each.second.dependsOnSizes;
+    });
+    for (auto &[copy, shape] : copies) {
+      if (keepsLoads && copy.isLoad)
+        continue;
+      Operation *tile = mapping.lookup(copy.tile.getOperation());
+      for (StringRef name : {kTensorLoadAttr, kTensorStoreAttr, kSlotsAttr})
+        tile->removeAttr(name);
+      makeScalar(mapping.lookup(copy.statement));
+    }
+    if (keepsLoads)
+      return TensorCopyFormer(rewriter, fallback).run(cluster);
+    // Or it would get versions of its own, for the alignment of its vectors.
+    fallback->walk([](ForOp loop) {
+      AccessedBuffers own(loop);
+      if (loop.getKind() == ForKind::Vectorized &&
+          llvm::any_of(llvm::concat<const Value>(own.reads, own.writes),
+                       isParameter))
+        loop.setKind(ForKind::Serial);
+    });
   }
 
   /// One copy for each panel and each box of rows. Gives the loads' tokens.

@@ -1,6 +1,7 @@
 // Gives the buffers that instructions read a swizzled layout.
 
 #include "Analysis/Buffers.h"
+#include "Analysis/Threads.h"
 #include "Transforms/Gpu/LoopNests.h"
 #include "Transforms/Gpu/TileLayout.h"
 #include "Transforms/Tiles/Passes.h"
@@ -85,8 +86,9 @@ WalkResult checkWarpgroup(MmaOp op) {
   if (!warps ||
       getConstantIntValue(warps.getExtent()).value_or(1) % kGroupWarps != 0)
     return refuse() << "its extent is not a multiple of 4";
+  VarianceAnalysis perThread = getThreadVariance(op);
   for (Operation *up : getPath(kernel, op))
-    if (getTag(up).empty() && splitsThreads(up)) {
+    if (getTag(up).empty() && mayDiverge(up, perThread)) {
       InFlightDiagnostic error = refuse() << "some threads may skip it";
       error.attachNote(up->getLoc()) << "see here";
       return error;

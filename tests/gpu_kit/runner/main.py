@@ -21,7 +21,7 @@ import torch
 
 import tirbridge as tb
 
-from . import timing
+from . import probes, timing
 from .checks import Kit
 from .scenarios import SCENARIOS
 
@@ -37,6 +37,7 @@ def _only_run(kit, name):
 _TASKS = {
     "check": Kit.check,
     "scenario": lambda kit, name: SCENARIOS[name][0](kit),
+    "probe": probes.record,
     "benchmark": timing.benchmark,
     "ceilings": timing.ceilings,
     "run": _only_run,
@@ -125,6 +126,8 @@ def _run_sections(kit, wanted, seconds, timings):
     start = time.monotonic()
     timed = [name for name, case in kit.cases.items() if case["peer"]]
     small = [name for name in kit.cases if name not in timed]
+    if "probes" in wanted and (names := list(probes.read_probes(kit.folder))):
+        yield "probes", _run_all("probe", start + 0.1 * seconds, names)
     if "checks" in wanted:
         check = partial(_run_all, "check", start + 0.3 * seconds)
         yield "checks", _in_parallel(partial(check, part) for part in _split(small, 12))
@@ -181,7 +184,7 @@ def _print(section, results):
 
 
 def main():
-    sections = ["checks", "scenarios", "benchmarks", "sanitizers", "tuning"]
+    sections = ["probes", "checks", "scenarios", "benchmarks", "sanitizers", "tuning"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=_FOLDER / "results.json")
     parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
@@ -198,6 +201,9 @@ def main():
     print(", ".join(map(str, [*machine.values(), report["target"]])), flush=True)
     timings = options.output.with_name("timings.json")
     for section, found in _run_sections(kit, options.sections, options.seconds, timings):
+        if section == "probes":
+            recording = options.output.with_name("recording.json")
+            probes.write_recording(recording, kit.folder, machine, found)
         report |= {section: found, "seconds": round(time.monotonic() - start)}
         options.output.write_text(json.dumps(report, indent=1))
         results += found.values()

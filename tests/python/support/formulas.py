@@ -13,7 +13,7 @@ _STAGE = re.compile(r"(\w+)\[(.*?)\] (=|\+=|max=|min=) (.*)")
 _STARTS = {"+=": 0.0, "max=": -np.inf, "min=": np.inf}
 _NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in ("exp", "exp2", "log", "tanh", "abs")},
-    **dict.fromkeys(["float16", "bfloat16", "float32"], np.float64),
+    **dict.fromkeys(["float16", "bfloat16", "float32", "int32"], np.float64),
     **dict.fromkeys(["Select", "if_then_else"], np.where),
     And=np.logical_and,
     Or=np.logical_or,
@@ -75,7 +75,7 @@ class Formulas:
                 f'        {", ".join(axes)} = T.axis.remap("{kinds}", [{loops}])',
             ]
             if how != "=":
-                start = "0.0" if how == "+=" else f'T.{self._dtype(name)}("{_STARTS[how]}")'
+                start = "0" if how == "+=" else f'T.{self._dtype(name)}("{_STARTS[how]}")'
                 lines += ["        with T.init():", f"            {target} = {start}"]
                 value = f"{target} + {value}" if how == "+=" else f"T.{how[:3]}({target}, {value})"
             lines.append(f"        {target} = {value}")

@@ -15,6 +15,8 @@ from tirbridge.target.target import Target
 # The same on every architecture: for a multiprocessor, and for a thread.
 _REGISTERS, _SCHEDULERS, _MOST_BLOCKS, _MOST_REGISTERS = 1 << 16, 4, 16, 255
 _ADDRESS_REGISTERS = 32
+# What a producer warpgroup leaves for each thread of two others.
+_MOST_GIVEN_REGISTERS = 232
 # Bytes in each cycle: from shared memory, and a multiprocessor's part of the L2 cache's.
 _SHARED_RATE, _GLOBAL_RATE = 128, 40
 # A shorter row of a tile takes as long to fetch as one of this many bytes.
@@ -63,7 +65,8 @@ class GpuCostModel:
     def occupancy(self, plan: GpuPlan) -> int:
         """The blocks that a multiprocessor holds at once. It is 0 if the plan would not fit."""
         registers = self.registers(plan)
-        return (registers <= _MOST_REGISTERS) * min(
+        most = _MOST_GIVEN_REGISTERS if plan.instruction.wgmma else _MOST_REGISTERS
+        return (registers <= most) * min(
             _MOST_BLOCKS,
             self.target._chip.threads // plan.threads,
             _REGISTERS // (registers * plan.threads),

@@ -131,6 +131,8 @@ class GpuPlanner:
         is_fixed = all(self.nest.axes[at].is_constant for at in self.groups[0])
         for groups, cluster in product((2, 1), (2, 1)):
             rows = groups * WARPS * TILE
+            if groups > 1 and sizes[0] <= rows // 2:
+                continue
             if cluster > 1 and not (is_fixed and -(-sizes[0] // rows) % cluster == 0):
                 continue
             block, team = (rows, columns, depth), (TILE, columns)

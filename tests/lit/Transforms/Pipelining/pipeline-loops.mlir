@@ -1,30 +1,30 @@
 // RUN: tir-opt %s --tir-plan-pipelines --tir-pipeline-loops --tir-use-async-copies | FileCheck %s
 // RUN: tir-opt %s --tir-plan-pipelines --tir-pipeline-loops=async=false --tir-use-async-copies \
-// RUN:   | FileCheck %s --check-prefix=OLD --implicit-check-not=nvgpu
+// RUN:   | FileCheck %s --check-prefix=OLD --implicit-check-not=tir.async_copy
 
 // Three slots of 6 elements, each rounded up to 16 bytes.
 // CHECK:      tir.alloc() {{.*}}tir.synchronized{{.*}} memref<24xf32
-// CHECK:      nvgpu.device_async_copy
-// CHECK:      nvgpu.device_async_create_group
-// CHECK:      nvgpu.device_async_copy
-// CHECK:      nvgpu.device_async_create_group
-// CHECK-NEXT: nvgpu.device_async_wait {{.*}} {numGroups = 1 : i32}
+// CHECK:      tir.async_copy
+// CHECK:      tir.commit
+// CHECK:      tir.async_copy
+// CHECK:      tir.commit
+// CHECK-NEXT: tir.wait {{.*}} pending 1
 // CHECK-NEXT: tir.for serial %k
 // CHECK-NEXT:   gpu.barrier
 // CHECK-NEXT:   %[[NEXT:.*]] = arith.addi %k, %c2
 // CHECK-NEXT:   arith.cmpi slt, %[[NEXT]], %arg2
-// CHECK:        nvgpu.device_async_copy %arg0[%[[NEXT]], %t]
-// CHECK:        nvgpu.device_async_create_group
+// CHECK:        tir.async_copy 1 from %arg0[%[[NEXT]], %t]
+// CHECK:        tir.commit
 // CHECK-NOT:    gpu.barrier
 // CHECK:        memref.load %S
-// CHECK:        nvgpu.device_async_wait {{.*}} {numGroups = 1 : i32}
+// CHECK:        tir.wait {{.*}} pending 1
 
 // OLD:         memref<24xf32
 // OLD-COUNT-2: memref.store %{{.*}}, %S
 // OLD:         tir.for serial %k
 // OLD-NEXT:      gpu.barrier
 // EXAMPLE: --tir-plan-pipelines --tir-pipeline-loops
-// EXCERPT: tir.alloc|gpu.barrier|nvgpu|load %S
+// EXCERPT: tir.alloc|gpu.barrier|tir.commit|tir.wait|load %S
 func.func @tiles(%X: memref<?x6xf32>, %Y: memref<?x6xf32>, %n: index) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

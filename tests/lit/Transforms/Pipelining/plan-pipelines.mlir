@@ -1,6 +1,7 @@
 // RUN: tir-opt %s --tir-plan-pipelines | FileCheck %s
 
-// CHECK: annotations {other = 1 : i64, tir.pipeline = {S = {ahead = 2 : i64, async}}}
+// CHECK: annotations {other = 1 : i64, tir.pipeline}
+// CHECK-NEXT: tir.alloc() {{.*}}tir.async, tir.slots = 3
 // EXAMPLE
 func.func @tiles(%X: memref<?x6xf32>, %Y: memref<?x6xf32>, %n: index) {
   %c0 = arith.constant 0 : index

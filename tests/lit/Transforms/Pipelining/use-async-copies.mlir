@@ -3,15 +3,15 @@
 !tile = memref<64xf16, #tir.scope<"shared">>
 
 // CHECK-LABEL: @widths
-// CHECK:      nvgpu.device_async_copy {{.*}}, 8 {bypassL1}
-// CHECK:      nvgpu.device_async_copy {{.*}}, 2 :
+// CHECK:      tir.async_copy 8 from
+// CHECK:      tir.async_copy 2 from
 // Too narrow, and then not known to be aligned.
 // CHECK-NEXT: memref.load
 // CHECK-NEXT: memref.store
 // CHECK-NEXT: vector.load
 // CHECK-NEXT: vector.store
 func.func @widths(%X: memref<64xf16>, %n: index) {
-  %S = tir.alloc() {tir.async} : !tile
+  %S = tir.alloc() {tir.async, tir.synchronized} : !tile
   tir.launch_thread "threadIdx.x" %t extent %n {
     %a = vector.load %X[%t] {alignment = 16} : memref<64xf16>, vector<8xf16>
     vector.store %a, %S[%t] {alignment = 16} : !tile, vector<8xf16>
@@ -27,12 +27,12 @@ func.func @widths(%X: memref<64xf16>, %n: index) {
 
 // CHECK-LABEL: @padding
 // CHECK:      scf.if %arg2 {
-// CHECK:        nvgpu.device_async_copy
+// CHECK:        tir.async_copy
 // CHECK-NEXT: } else {
 // CHECK-NEXT:   memref.store %arg3
 // EXAMPLE
 func.func @padding(%X: memref<64xf32>, %n: index, %inside: i1, %pad: f32) {
-  %S = tir.alloc() {tir.async} : memref<64xf32, #tir.scope<"shared">>
+  %S = tir.alloc() {tir.async, tir.synchronized} : memref<64xf32, #tir.scope<"shared">>
   tir.launch_thread "threadIdx.x" %t extent %n {
     %value = scf.if %inside -> f32 {
       %x = memref.load %X[%t] : memref<64xf32>
@@ -46,9 +46,9 @@ func.func @padding(%X: memref<64xf32>, %n: index, %inside: i1, %pad: f32) {
 }
 
 // CHECK-LABEL: @source_changes
-// CHECK-NOT:   nvgpu
+// CHECK-NOT:   tir.async_copy
 func.func @source_changes(%X: memref<64xf32>, %n: index, %new: f32) {
-  %S = tir.alloc() {tir.async} : memref<64xf32, #tir.scope<"shared">>
+  %S = tir.alloc() {tir.async, tir.synchronized} : memref<64xf32, #tir.scope<"shared">>
   tir.launch_thread "threadIdx.x" %t extent %n {
     %x = memref.load %X[%t] : memref<64xf32>
     memref.store %new, %X[%t] : memref<64xf32>
@@ -59,11 +59,11 @@ func.func @source_changes(%X: memref<64xf32>, %n: index, %new: f32) {
 
 // CHECK-LABEL: @padded_vector
 // CHECK:      scf.if %arg2 {
-// CHECK:        nvgpu.device_async_copy {{.*}}, 2 :
+// CHECK:        tir.async_copy 2 from
 // CHECK-NEXT: } else {
 // CHECK:        vector.store
 func.func @padded_vector(%X: memref<64xf16>, %n: index, %inside: i1, %pad: f16) {
-  %S = tir.alloc() {tir.async} : !tile
+  %S = tir.alloc() {tir.async, tir.synchronized} : !tile
   tir.launch_thread "threadIdx.x" %t extent %n {
     %x:2 = scf.if %inside -> (f16, f16) {
       %pair = vector.load %X[%t] {alignment = 4} : memref<64xf16>, vector<2xf16>

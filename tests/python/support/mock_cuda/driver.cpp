@@ -38,6 +38,8 @@ struct CUfunc_st {
   string name;
   /// For each parameter, whether it is a pointer.
   std::vector<bool> pointers;
+  /// The parameters that are tensor maps.
+  std::vector<size_t> maps;
   unsigned sharedBytes = 48 << 10;
 };
 struct CUevent_st {
@@ -58,6 +60,7 @@ constexpr int kCapabilities[] = {90, 80, 75, 100};
 constexpr int kDeviceWithoutPools = 3;
 constexpr int kMostSharedBytes[] = {227 << 10, 163 << 10, 64 << 10};
 constexpr int kMultiprocessors = 4, kL2Bytes = 64 << 10;
+constexpr char kMapMark[] = "a tensor map";
 CUctx_st contexts[] = {{0}, {1}, {2}, {3}};
 
 string history, failingCall;
@@ -472,8 +475,12 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
   size_t at = ptx.find(string(".entry ") + name + "(");
   REQUIRE(at != string::npos, NOT_FOUND);
   *function = new CUfunc_st{module, name};
-  for (size_t end = ptx.find(')', at); (at = ptx.find(".param", at + 1)) < end;)
-    (*function)->pointers.push_back(ptx.find(".ptr", at) < ptx.find('\n', at));
+  for (size_t end = ptx.find(')', at); (at = ptx.find(".param", at + 1)) < end;) {
+    string line = ptx.substr(at, ptx.find('\n', at) - at);
+    if (line.find("[128]") != string::npos)
+      (*function)->maps.push_back((*function)->pointers.size());
+    (*function)->pointers.push_back(line.find(".ptr") != string::npos);
+  }
   return CUDA_SUCCESS;
 }
 
@@ -501,6 +508,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY,
                 findRegion(*static_cast<CUdeviceptr *>(arguments[at]), 0,
                            current.back()->device),
             ILLEGAL_ADDRESS);
+  for (size_t at : function->maps)
+    REQUIRE(!std::memcmp(arguments[at], kMapMark, sizeof kMapMark),
+            ILLEGAL_ADDRESS);
   const CUmod_st &module = *function->module;
   void *code = module.kernels ? module.kernels : kernels;
   clockMilliseconds += module.milliseconds;
@@ -521,6 +531,49 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY,
     for (run.index[1] = 0; run.index[1] < gridY; ++run.index[1])
       for (run.index[0] = 0; run.index[0] < gridX; ++run.index[0])
         REQUIRE(runBlock(), LAUNCH_TIMEOUT);
+  return CUDA_SUCCESS;
+}
+
+/// Logs its arguments, with each axis as its extent, its stride and its box.
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type,
+                                cuuint32_t rank, void *data,
+                                const cuuint64_t *extents,
+                                const cuuint64_t *strides, const cuuint32_t *box,
+                                const cuuint32_t *steps,
+                                CUtensorMapInterleave interleave,
+                                CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion,
+                                CUtensorMapFloatOOBfill fill) {
+  size_t size = type == CU_TENSOR_MAP_DATA_TYPE_UINT8    ? 1
+                : type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2
+                : type == CU_TENSOR_MAP_DATA_TYPE_UINT32 ? 4
+                : type == CU_TENSOR_MAP_DATA_TYPE_UINT64 ? 8
+                                                         : 0;
+  size_t width = swizzle == CU_TENSOR_MAP_SWIZZLE_32B    ? 32
+                 : swizzle == CU_TENSOR_MAP_SWIZZLE_64B  ? 64
+                 : swizzle == CU_TENSOR_MAP_SWIZZLE_128B ? 128
+                                                         : 0;
+  NOTE(true, size, width);
+  REQUIRE(size && rank - 1 < 5 && (size_t)map % 64 == 0 &&
+              (size_t)data % 16 == 0 && box[0] * size % 16 == 0 &&
+              (!width || box[0] * size <= width) &&
+              interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
+              promotion == CU_TENSOR_MAP_L2_PROMOTION_L2_256B &&
+              fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+          INVALID_VALUE);
+  size_t bytes = size;
+  for (unsigned axis = 0; axis < rank; ++axis) {
+    size_t stride = axis ? strides[axis - 1] : size;
+    note("axis", false, extents[axis], stride, box[axis]);
+    REQUIRE(extents[axis] - 1 < 1UL << 32 && box[axis] - 1 < 256 &&
+                steps[axis] == 1 && stride < 1UL << 40 &&
+                (!axis || stride % 16 == 0),
+            INVALID_VALUE);
+    bytes += (extents[axis] - 1) * stride;
+  }
+  REQUIRE(findRegion((CUdeviceptr)data, bytes, current.back()->device),
+          ILLEGAL_ADDRESS);
+  std::memcpy(map, kMapMark, sizeof kMapMark);
   return CUDA_SUCCESS;
 }
 
