@@ -19,6 +19,7 @@ def one_tile(matmul):
     """A warpgroup's product, of tiles with the shapes that Triton's have."""
     dtype = matmul.dtype.replace("tf32", "float32")
     sums, turned = "int32" if dtype == "int8" else "float32", matmul.a_major == "MN"
+    corner = "0, 16 * w" if turned else "16 * w, 0"
     copies = "".join(
         f"""
             S{name} = T.alloc_buffer({matmul.tile(name.lower())}, "{dtype}", scope="shared.dyn")
@@ -35,7 +36,7 @@ def one_tile(matmul):
         for block in T.thread_binding(1, thread="blockIdx.x"):{copies}
             for w in T.thread_binding(4, thread="threadIdx.y"):
                 for t in T.thread_binding(32, thread="threadIdx.x"):
-                    a = T.tile(SA[{"0, 16 * w" if turned else "16 * w, 0"}], (16, {matmul.k}), {turned})
+                    a = T.tile(SA[{corner}], (16, {matmul.k}), {turned})
                     b = T.tile(SB[0, 0], ({matmul.n}, {matmul.k}), {matmul.b_major == "MN"})
                     C.vstore([w, t, 0], T.mma(a, b, T.broadcast(T.{sums}(0), {matmul.n // 2})))
         """,

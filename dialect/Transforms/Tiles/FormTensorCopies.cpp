@@ -270,6 +270,11 @@ private:
     int64_t width = swizzle ? swizzle / getElementBytes(type) : columns;
     int64_t sharers = cluster > 1 && isCommon(copy) ? cluster : 1;
     int64_t height = chooseHeight(rows, columns / width, sharers);
+    // A block's own box is what keeps its neighbours from running a lap ahead.
+    if (height == 0) {
+      sharers = 1;
+      height = chooseHeight(rows, 1, 1);
+    }
     SmallVector<int64_t> box(copy.origin.size(), 1);
     box.back() = width;
     if (copy.rowAxis)
@@ -316,16 +321,17 @@ private:
     return tokens;
   }
 
-  /// The most rows in a box, with which the sharers get equal parts if they
-  /// can. Each box starts where the swizzle does.
+  /// The most rows in a box with which each sharer gets one, and as many as the
+  /// others if it can. Each box starts where the swizzle does. 0 if none fits.
   static int64_t chooseHeight(int64_t rows, int64_t panels, int64_t sharers) {
     for (int64_t parts : {sharers, int64_t(1)})
       for (int64_t height = std::min(rows, kMostBoxExtent); height > 0;
            --height)
-        if (rows % height == 0 && panels * (rows / height) % parts == 0 &&
+        if (int64_t boxes = panels * (rows / height);
+            rows % height == 0 && boxes % parts == 0 && boxes >= sharers &&
             (height == rows || height % kSwizzleRows == 0))
           return height;
-    llvm_unreachable("a taller tile has a multiple of 8 rows");
+    return 0;
   }
 
   /// Its load, or the choice around that, may lie in front of it.

@@ -86,6 +86,8 @@ class TensorIntrin:
                     return None
                 close = get_close_matches(name[:80], [*_registry, *intrinsics.NAMES], 1)
                 hint = f"; did you mean `{close[0]}`?" if close else ""
+                if name.startswith("cuda.wgmma."):
+                    hint = "; N is a multiple of 16, K of 32 bytes, and both are at most 256"
                 raise ScheduleError(f"no instruction is registered as {name!r:.80}{hint}")
             _built[name] = TensorIntrin(*entry)
         return _built[name]

@@ -248,7 +248,7 @@ def best_plan(program, arch="sm_80", sizes=None):
     nest, instruction = device.read("C"), MULTIPLY_ADD
     if nest.inputs[0].dtype == "float16":
         instruction = warp_instruction(read_instruction("cuda.mma.f16"))
-    return GpuPlanner(device, nest).choices([instruction])[0]
+    return GpuPlanner(device, nest).choices([[instruction]])[0]
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_87", "sm_89", "sm_90a", "sm_100", "sm_120"])

@@ -19,7 +19,7 @@ from support.hopper_programs import (
     launched_by,
     product,
 )
-from support.running import noise
+from support.running import noise, script
 from tirbridge import script as T
 from tirbridge.auto.rules import apply_rules
 from tirbridge.target.toolkit import find_ptxas
@@ -110,6 +110,54 @@ def test_each_call_with_symbolic_sizes_takes_the_version_that_it_can():
 def test_clusters_share_their_columns_over_several_turns(rows, count):
     program = product(count, 48, 136, b="j k")
     assert "multicast_mask" in check(program, build(program, Forced(rows, cluster=2)))
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize(("columns", "cluster"), [(32, 3), (32, 8), (8, 2), (24, 2), (24, 3)])
+def test_a_cluster_by_hand_whose_blocks_cannot_share_a_tile_evenly(columns, cluster):
+    program = product(32 * 24, columns, 160, b="j k")
+    sch = tb.Schedule(program.function())
+    i, j, k = sch.get_loops("C")
+    (block, row), (k0, k1) = sch.split(i, [None, 32]), sch.split(k, [None, 32])
+    sch.reorder(block, row, k0, j, k1)
+    sch.bind(block, "blockIdx.x")
+    sch.bind(row, "threadIdx.x")
+    sch.compute_at(load := sch.cache_read("C", "B", "shared"), k0)
+    sch.bind(sch.get_loops(load)[-1], "threadIdx.x")
+    sch.annotate(load, "tensor_copy", True)
+    sch.annotate(k0, "software_pipeline_stage", [0, 1])
+    sch.annotate(block, "cluster", cluster)
+    ran = check(program, tb.compile(sch, SIMULATED))
+    assert LOAD in ran and ("multicast" in ran) == (columns >= 8 * cluster)
+
+
+@pytest.mark.parametrize("has_epilogue", [False, True])
+def test_a_ragged_product_that_updates_its_result(has_epilogue):
+    target = "S" if has_epilogue else "Y"
+    function = script(
+        'A: T.Buffer((136, 72), "float16"), B: T.Buffer((88, 72), "float16"), '
+        "Y: T.Buffer((136, 88))",
+        f"""
+        S = T.alloc_buffer((136, 88))
+        for i, j, k in T.grid(136, 88, 72):
+            with T.block("C"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                {"with T.init(): S[vi, vj] = 0.0" * has_epilogue}
+                {target}[vi, vj] += T.float32(A[vi, vk]) * T.float32(B[vj, vk])
+        """
+        + has_epilogue
+        * """for i, j in T.grid(136, 88):
+            with T.block("Y"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                Y[vi, vj] = S[vi, vj] + Y[vi, vj]
+        """,
+    )
+    sch = tb.auto_schedule(function, SIMULATED)
+    assert "wgmma" in sch.explain() and "a plan declined" not in sch.explain()
+    a, b, y = noise(136, 72, dtype="float16"), noise(88, 72, dtype="float16"), noise(136, 88)
+    expected = y + a.astype("f8") @ b.astype("f8").T
+    tb.compile(sch, SIMULATED)(a, b, y)
+    np.testing.assert_allclose(y, expected, 1e-4, 1e-4)
 
 
 def test_a_convolution():

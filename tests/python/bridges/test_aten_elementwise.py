@@ -77,7 +77,9 @@ BINARY = {
     "clamp": lambda x, y: x.clamp(y, y + y),
 }
 # Eager's vector and scalar loops give zeros of different signs.
-ANY_ZERO = "maximum minimum fmax fmin clamp clamp_min clamp_max relu relu6 softshrink logsigmoid"
+ANY_ZERO = (
+    "gelu maximum minimum fmax fmin clamp clamp_min clamp_max relu relu6 softshrink logsigmoid"
+)
 
 
 def accepted(functions, *arguments):

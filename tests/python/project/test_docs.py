@@ -131,7 +131,7 @@ def test_the_passes_are_listed_in_order(heading, options):
     with mlir.ir.Context() as context:
         tb.register(context)
         pipeline = PassManager.parse(f"builtin.module(tir-to-llvm{{fast-math=true {options}}})")
-    passes = re.findall(r"\btir-([\w-]+)", str(pipeline))
+    passes = re.findall(r"\btir-([\w-]+)", str(pipeline).replace("convert-tir", "tir-convert-tir"))
     listed = [name for row in rows_under(DOCS / "lowering.md", heading) for name in code_in(row[1])]
     assert listed == [name for name in passes if name != "simplify-indices"]
 
@@ -156,5 +156,6 @@ def test_the_stored_formats_have_their_versions():
         "Tuning database": version("tuning.database"),
         "A kit's candidates": version("tuning.kit_files"),
         "A kit's timings": version("tuning.kit_files"),
+        "A kit's recording": str(import_module("gpu_kit.runner.probes").VERSION),
         "Cache entry": version("compiler.cache_store"),
     }

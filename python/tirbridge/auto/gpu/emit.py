@@ -109,7 +109,7 @@ class _GpuEmitter:
         """Have `store` fill a tile in shared memory. Returns the copy that empties it."""
         sch, nest = self._sch, self._device.read(store)
         (output,), columns = nest.outputs, self._plan.block[1]
-        is_updated = any(use.name == output.name for use in nest.inputs)
+        is_updated = output.name in sch.get(store).reads
         if not self._plan.staged or is_updated or output.stride(len(nest.axes) - 1) != 1:
             return None
         copy = sch.reindex(store, ("write", 0))

@@ -29,7 +29,9 @@ _LARGE = 2048
 
 
 def warp_instruction(intrinsic: IntrinsicInfo) -> GpuInstruction:
-    if (entry := Wgmma.parse(intrinsic.name)) and entry.a != "warp":
+    if entry := Wgmma.parse(intrinsic.name):
+        if entry.a == "warp" or entry.has_init:
+            raise DeclinedError("its instruction has `.a_warp` or `.init`, which need `tensorize`")
         return GpuInstruction((TILE, entry.columns, entry.depth), LANES, intrinsic.name)
     if [operand.scope for operand in intrinsic.desc.operands] != ["warp"] * 3:
         raise DeclinedError("its instruction must multiply fragments of a warp, on a GPU")

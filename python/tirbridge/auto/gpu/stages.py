@@ -124,6 +124,11 @@ def schedule_for_gpu(device: Gpu, blocks: list[Block]) -> None:
     for nest in nests:
         if device.is_open(nest) and nest.is_contraction:
             _apply(device, [tile_contraction], nest, nests)
+    if any(nest.is_contraction for nest in nests):
+        # Sums that go on from earlier values, and are padded, leave a copy on each side.
+        known = {nest.block for nest in nests} | device.done
+        added = (each for each in device.sch.get_child_blocks("root") if each not in known)
+        nests += filter(device.is_open, map(device.read, added))
     for nest in filter(device.is_open, reversed(nests)):
         rules = [schedule_rows, schedule_results]
         if nest.count(nest.reduced) == 1:

@@ -106,7 +106,7 @@ def _load(code: DeviceFunction, op: ir.OpView) -> Step:
     return code.simple(op, run)
 
 
-class _Store(NamedTuple):
+class _BulkStore(NamedTuple):
     op: ir.OpView
     group: int
     time: int
@@ -118,7 +118,7 @@ class _Stores(Unit):
     def __init__(self, thread: Threads) -> None:
         self.thread, self.group = thread, 0
         self.agents = [cluster_of(thread).add_agent("TMA store") for _ in range(2)]
-        self.flying: tuple[list[_Store], list[_Store]] = [], []
+        self.flying: tuple[list[_BulkStore], list[_BulkStore]] = [], []
         """Those that may still read, and those that may still write."""
 
     def check_end(self) -> None:
@@ -149,7 +149,7 @@ def _store(code: DeviceFunction, op: ir.OpView) -> Step:
             engine = Engine(thread, stores.agents[1], clock, len(inside))
             tensor.data.store(op, elements, take(box, inside), engine)
         for flying in stores.flying:
-            flying.append(_Store(op, stores.group, cluster.now))
+            flying.append(_BulkStore(op, stores.group, cluster.now))
 
     def run(threads: Threads, tensor: TensorMap, *operands: Any) -> None:
         for thread, _, *numbers in group_by(op, threads, threads.lanes, *operands):

@@ -91,7 +91,7 @@ def _read_descriptor(op: ir.OpView, operand: Scalar, threads: Threads) -> int:
 
 
 @dataclass
-class _Sums(InFlight):
+class _FlyingSums(InFlight):
     op: ir.OpView
     warpgroup: "_Warpgroup"
     group: int
@@ -226,9 +226,9 @@ def _multiply(code: DeviceFunction, op: ir.OpView) -> Step:
     _check_form(op, columns)
     zeros: Matrix = np.zeros((_M, columns), numpy_type(op.result.type)), None
 
-    def run(threads: Threads, a: Any, b: Scalar, c: Any) -> _Sums:
+    def run(threads: Threads, a: Any, b: Scalar, c: Any) -> _FlyingSums:
         cluster, warpgroup = cluster_of(threads), _warpgroup_of(op, threads)
-        if not isinstance(c, _Sums):
+        if not isinstance(c, _FlyingSums):
             warpgroup.check_fenced(op, c, "the sums")
         elif c.is_taken:
             c.reject(op, threads)
@@ -241,9 +241,9 @@ def _multiply(code: DeviceFunction, op: ir.OpView) -> Step:
         else:
             left = _load(op, "a", _read_descriptor(op, a, threads), _M, engine)
         right = _load(op, "b", _read_descriptor(op, b, threads), columns, engine)
-        sums = zeros if overwrites else c.matrix if isinstance(c, _Sums) else _assemble(c)
+        sums = zeros if overwrites else c.matrix if isinstance(c, _FlyingSums) else _assemble(c)
         warpgroup.flying.append((warpgroup.committed, cluster.now, op))
-        return _Sums(op, warpgroup, warpgroup.committed, _accumulate(left, right, sums))
+        return _FlyingSums(op, warpgroup, warpgroup.committed, _accumulate(left, right, sums))
 
     return code.simple(op, run)
 
@@ -251,7 +251,7 @@ def _multiply(code: DeviceFunction, op: ir.OpView) -> Step:
 @RULES.add("tir.pin")
 def _pin(code: DeviceFunction, op: ir.OpView) -> Step:
     def run(threads: Threads, vector: Any) -> tuple[Scalar, ...]:
-        if not isinstance(vector, _Sums):
+        if not isinstance(vector, _FlyingSums):
             # It counts as a write of the registers, which a fence must follow.
             return tuple(compute(np.ndarray.view, each) for each in vector)
         if vector.is_taken or not vector.is_complete:

@@ -13,7 +13,7 @@
 // CHECK:        nvvm.mbarrier.arrive.expect_tx
 // CHECK:        nvvm.cp.async.bulk.tensor.shared.cluster.global
 // EXAMPLE
-// EXCERPT: tir\.(tensor_load|wait|release)|nvvm.(mbarrier.(try|arrive)|cp)
+// EXCERPT: tir\.tensor_load|nvvm.cp
 func.func @ring(%X: memref<64x32xf32>, %Y: memref<8x32xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

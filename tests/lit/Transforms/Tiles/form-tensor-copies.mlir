@@ -12,8 +12,8 @@
 // CHECK-NEXT:   tir.release %[[TOKEN]]
 // CHECK:      } else {
 // CHECK:        memref.load %arg0
-// EXAMPLE
-// EXCERPT: tir\.(tensor|wait|release)|memref.load
+// EXAMPLE: --tir-form-tensor-copies --canonicalize
+// EXCERPT: tir\.(tensor|wait|release)
 func.func @box(%X: memref<8x32xf32>, %Y: memref<32xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
