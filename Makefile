@@ -44,7 +44,7 @@ gpu-kit: $(BUILT) .venv/group-test
 bench: $(BUILT) .venv/group-bench .venv/group-openvino
 	@# OPENBLAS_CORETYPE would hold NumPy to an older CPU's kernels.
 	@# Each runs even if an earlier one misses a target, and a miss in any fails.
-	unset OPENBLAS_CORETYPE; missed=0; for name in run suite sizes tvm_llm models attention llm; do $(BIN)/python tests/benchmarks/$$name.py || missed=1; done; exit $$missed
+	unset OPENBLAS_CORETYPE; missed=0; for name in run suite sizes tvm_llm models attention llm classic; do $(BIN)/python tests/benchmarks/$$name.py || missed=1; done; exit $$missed
 
 lint: style tidy
 

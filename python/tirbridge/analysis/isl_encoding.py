@@ -64,10 +64,11 @@ def is_from_isl(error: Exception) -> bool:
 
 
 @contextmanager
-def budget() -> Iterator[None]:
-    """Raise `UndecidedError` once isl has used up `BUDGET` in the body."""
+def budget(most: int | None = None) -> Iterator[None]:
+    """Raise `UndecidedError` once isl has used up `most` operations in the body."""
     context = isl_context()
-    context.set_max_operations(BUDGET)
+    most, outer = most or BUDGET, context.get_max_operations()
+    context.set_max_operations(most)
     context.reset_operations()
     try:
         yield
@@ -79,11 +80,11 @@ def budget() -> Iterator[None]:
 
         if _is_spent():
             raise UndecidedError(
-                f"isl did not settle the question within {BUDGET:,} operations"
+                f"isl did not settle the question within {most:,} operations"
             ) from None
         raise UndecidedError(f"isl could not settle the question ({error})") from None
     finally:
-        context.set_max_operations(0)
+        context.set_max_operations(outer)
 
 
 def is_too_deep(index: Expr) -> bool:

@@ -82,8 +82,13 @@ def find_pair(analysis: Analysis, block: tir.BlockOp) -> PairedUpdate | Obstacle
     return _check_elements(analysis, block) or pair
 
 
-def find_updates(analysis: Analysis, block: tir.BlockOp) -> list[Update] | Obstacle:
-    """The updates of a block that does nothing but reduce."""
+def find_updates(
+    analysis: Analysis, block: tir.BlockOp, reads_others: bool = False
+) -> list[Update] | Obstacle:
+    """The updates of a block that does nothing but reduce.
+
+    With `reads_others`, its terms may read its outputs, and the caller checks which elements.
+    """
     starts, rest = split_accesses(analysis, block)
     if other := next((each for each in starts + writes(rest) if not each.is_plain), None):
         return "it holds more than plain loads and stores", other.op
@@ -93,7 +98,8 @@ def find_updates(analysis: Analysis, block: tir.BlockOp) -> list[Update] | Obsta
         if (update := find_update(store)) is None:
             return f"`{name}` is not reduced by +, *, min, max, `and` or `or`", store.op
         own = (update.load, update.store)
-        if stray := [a.op for a in rest if a.buffer == store.buffer and a.op not in own]:
+        others = (a for a in rest if a.buffer == store.buffer and a.op not in own)
+        if stray := [a.op for a in others if a.is_write or not reads_others]:
             return f"the block also uses the running value of `{name}`", stray[0]
         updates.append(update)
     return _check_elements(analysis, block) or updates or ("its block reduces nothing", block)

@@ -129,10 +129,13 @@ class RegionModel:
         nest = self.nest(access.site, access.indices, ordered, within_site)
         return replace(nest, shape=tuple(self.analysis.reader.shape(access.buffer)))
 
+    def _regroup(self, nests: list[PointSet]) -> list[PointSet]:
+        return untile(nests)
+
     def prepare(self, nests: Sequence[PointSet]) -> list[PointSet]:
         """Untile `nests` together, and settle the parameters."""
         around = replace(self.nest(self.frame), condition=all_of(self.frame.conditions))
-        around, *prepared = untile([around, *nests])
+        around, *prepared = self._regroup([around, *nests])
         self._axes = {axis.atom: axis for nest in [around, *prepared] for axis in nest.axes}
         atoms = [atom for nest in [around, *prepared] for atom in nest.atoms()]
         facts = relevant(self.analysis.facts, atoms)

@@ -47,6 +47,7 @@ def find_groups(
     nests: list[Nest],
     done: Collection[Block] = (),
     may_join: Callable[[Nest, FusionGroup], bool] = lambda nest, group: True,
+    follow: Callable[[Nest, list[tuple[Use, dict[int, int]]], int], int | None] = _follow,
 ) -> list[FusionGroup]:
     """Every plain stage that is not `done` is in one group, which may have no other member."""
     groups: list[FusionGroup] = []
@@ -69,7 +70,7 @@ def find_groups(
             and all(home.get(n) is group for n in users)
         ):
             readers = [(u, axes) for n, axes in group.members for u in n.inputs if u.name in names]
-            found = {axis: _follow(nest, readers, axis) for axis in group.shared} if readers else {}
+            found = {axis: follow(nest, readers, axis) for axis in group.shared} if readers else {}
             axes = {axis: own for axis, own in found.items() if own is not None}
             if axes:
                 group.shared = list(axes)

@@ -1,14 +1,14 @@
 """What a rule is, what it is given, and how it is tried."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, NamedTuple, TypeVar
 
 from tirbridge.auto.choices import Choices
 from tirbridge.errors import ScheduleError
 from tirbridge.schedule.block_reader import read_nest
 from tirbridge.schedule.computation import Nest
-from tirbridge.schedule.handles import Block
+from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.intrinsic_matching import MismatchError
 from tirbridge.schedule.report import Verdict
 from tirbridge.schedule.schedule import Schedule
@@ -34,9 +34,21 @@ class Context:
     """The parameters and globals whose layout a plan may still choose."""
     ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """The least and the greatest value that the caller expects, of some symbolic sizes."""
+    done: set[Block] = field(default_factory=set)
+    """The stages that no further rule may take or fuse."""
+    outer: tuple[Loop, ...] = ()
+    """The loops around the stages, which stay as they are."""
+    is_threaded: bool = False
+    """Whether threads will share one of those. Otherwise a stage may have threads of its own."""
 
     def read(self, block: Block) -> Nest:
-        return read_nest(self.sch, block, self.sizes)
+        nest = read_nest(self.sch, block, self.sizes, self.outer)
+        return replace(nest, is_nested=True) if self.is_threaded else nest
+
+    def read_with_loops(self, block: Block) -> Nest:
+        """With all the loops inside `outer` as its axes, even those that it shares."""
+        nest = read_nest(self.sch, block, self.sizes, self.outer, takes_shared=True)
+        return replace(nest, is_nested=self.is_threaded)
 
     def report(self, nest: Nest, rule: str, detail: object, is_taken: bool = True) -> None:
         """Add to what `sch.explain` says."""

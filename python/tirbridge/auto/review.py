@@ -93,7 +93,7 @@ def review(sch: Schedule, name: str, target: Target, nests: list[Nest]) -> list[
             stage, op = _stage_of(access)
             own = [v for v in sch._verdicts if (v.function, v.stage) == (name, stage)]
             if not own and name_of(op) in _LOOPS:
-                decline(stage, "it has no block, and the rules schedule only blocks")
+                decline(stage, "it has no block, and none can be inferred")
                 own = sch._verdicts[-1:]
             is_left = bool(own) and not any(each.is_taken for each in own)
             if is_gpu and runs > 1:

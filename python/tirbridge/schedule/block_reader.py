@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from mlir import ir
 
@@ -17,6 +17,7 @@ from tirbridge.ir.signature import strided_layout
 from tirbridge.ir.structure import (
     ancestors,
     collect,
+    contains,
     dtype_of,
     is_argument,
     is_dense,
@@ -38,7 +39,7 @@ from tirbridge.script.program import PrimFunc
 
 TYPICAL_EXTENT = 512
 """What a symbolic size counts as, if nothing else is known."""
-_MOST_OPS = 64
+_SPARSE_ROW, _MOST_OPS = 32, 64
 _CHEAP_MATH = ("math.absf", "math.absi", "math.fma", "math.floor", "math.ceil", "math.copysign")
 _DIVISIONS = ("arith.divf", "arith.remf", "tir.floordiv", "tir.floormod")
 
@@ -219,8 +220,39 @@ def _find_complication(
     return None if any(not _is_in_init(a) for a in writes(accesses)) else "it writes nothing"
 
 
-def read_nest(sch: Schedule, block: Block | str, sizes: Mapping[str, int] = {}) -> Nest:
-    """`sizes` are the values to expect for symbolic sizes, by name."""
+def _in_the_middle(
+    analysis: Analysis, loops: list[tir.ForOp], sizes: Mapping[str, int]
+) -> list[int]:
+    """The number of iterations of each of these nested loops, halfway through those around it."""
+    values: dict[Atom | None, Expr] = {}
+    counts = []
+    for loop in loops:
+        start, extent, stride = (each.replace(values.get) for each in analysis.reader.bounds(loop))
+        # The rows of a sparse matrix end where data says.
+        is_known = all(atom.kind not in ("load", "data") for atom in extent.atoms)
+        counts.append(expected_value(extent.ceildiv(stride), sizes) if is_known else _SPARSE_ROW)
+        values[analysis.variable(loop).atom] = start + stride * ((counts[-1] - 1) // 2)
+    return counts
+
+
+def _find_followed(analysis: Analysis, loop: tir.ForOp, others: list[tir.ForOp]) -> frozenset[int]:
+    terms = (term for bound in analysis.reader.bounds(loop) for term in bound.terms)
+    atoms = {atom for term in terms if term.kind != "load" for atom in term.atoms}
+    return frozenset(at for at, each in enumerate(others) if analysis.variable(each).atom in atoms)
+
+
+def read_nest(
+    sch: Schedule,
+    block: Block | str,
+    sizes: Mapping[str, int] = {},
+    outer: Collection[Loop] = (),
+    takes_shared: bool = False,
+) -> Nest:
+    """`sizes` are the values to expect for symbolic sizes, by name.
+
+    The loops `outer` are not among its axes, and do not count as loops that it shares. With
+    `takes_shared`, the other loops around it are axes even if they hold other statements.
+    """
     if isinstance(block, str):
         block = sch.get_block(block)
     loops = sch.get_loops(block)
@@ -228,9 +260,10 @@ def read_nest(sch: Schedule, block: Block | str, sizes: Mapping[str, int] = {}) 
         analysis, around = step.analysis, loops_around(op)
         handles = dict(zip(around, loops))
         own = [loop for loop in between(own_nest(op), op) if isinstance(loop, tir.ForOp)]
-        own = own[
-            max((at + 1 for at, loop in enumerate(own) if loop.kind != "serial"), default=0) :
-        ]
+        own = around if takes_shared else own
+        taken = (at + 1 for at, x in enumerate(own) if x.kind != "serial" or handles[x] in outer)
+        own = own[max(taken, default=0) :]
+        counts = dict(zip(around, _in_the_middle(analysis, around, sizes)))
         reducing = {atom for each in analysis.iterators(op, "reduce") for atom in each.atoms}
         iterators = _read_iterators(analysis, op, handles, own)
         moved = {each.loop: each.name for each in iterators}
@@ -239,17 +272,18 @@ def read_nest(sch: Schedule, block: Block | str, sizes: Mapping[str, int] = {}) 
             _, extent, stride = analysis.reader.bounds(loop)
             (counter,) = analysis.variable(loop).terms
             count = extent.ceildiv(stride)
-            name, size = (
-                value_name(loop.induction_variable) or f"i{at}",
-                expected_value(count, sizes),
-            )
+            name, size = value_name(loop.induction_variable) or f"i{at}", counts[loop]
             symbols = frozenset(a.name for a in count.atoms if a.kind in ("size", "scalar"))
             is_reduce = counter in reducing
             # Steps call the loops that they make ax0, ax1 and so on.
             name = moved.get(handles[loop], name) if name.startswith("ax") else name
-            axes.append(NestLoop(name, size, not count.terms, is_reduce, handles[loop], symbols))
+            known = name, size, not count.terms, is_reduce, handles[loop], symbols
+            axes.append(NestLoop(*known, _find_followed(analysis, loop, own)))
             values[counter] = variable(at).expr * (stride.number or 1)
         accesses, ops = analysis.accesses_in(op), list(ops_in(op))
+        accesses = [
+            a for a in accesses if a.buffer.type.rank or not contains(op, owner_of(a.buffer))
+        ]
         inner = [each for each in ops if each.regions and each != op]
         holds_loops = any(isinstance(each, tir.BlockOp) or may_repeat(each) for each in inner)
         obstacle = "it holds loops or blocks of its own" if holds_loops else None
@@ -270,7 +304,7 @@ def read_nest(sch: Schedule, block: Block | str, sizes: Mapping[str, int] = {}) 
             sum(map(_weigh, ops)),
             _depth(accesses),
             _find_complication(op, accesses, around, holds_loops),
-            len(own) < len(around),
+            any(loop not in own and handles[loop] not in outer for loop in around),
         )
 
 

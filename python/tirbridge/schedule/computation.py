@@ -33,6 +33,8 @@ class NestLoop(Axis):
     loop: Loop
     symbols: frozenset[str]
     """The symbolic sizes that its extent depends on."""
+    follows: frozenset[int] = frozenset()
+    """The axes with which its bounds move, as in a triangle."""
 
 
 class IterVar(NamedTuple):
@@ -223,6 +225,23 @@ class Nest(Computation):
     def is_plain(self) -> bool:
         """Whether its loops are serial, and it holds no loop, no block and only plain accesses."""
         return self.complication is None
+
+    @property
+    def reads_its_output(self) -> bool:
+        """Whether it reads other elements of a buffer that it writes."""
+        return any(use.name == output.name for use in self.inputs for output in self.outputs)
+
+    @property
+    def is_irregular(self) -> bool:
+        """Whether it is more than one block in a rectangle of loops, with no recurrence."""
+        return self.is_nested or self.is_slanted() or self.reads_its_output
+
+    def is_slanted(self, axes: Iterable[int] | None = None) -> bool:
+        """Whether a bound ties two axes together, of which one is among `axes`."""
+        tied = {
+            at for own, axis in enumerate(self.axes) if axis.follows for at in (own, *axis.follows)
+        }
+        return bool(tied if axes is None else tied.intersection(axes))
 
     @property
     def symbols(self) -> set[str]:

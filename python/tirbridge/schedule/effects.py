@@ -11,6 +11,7 @@ from tirbridge.schedule.step import Step
 KEEPING_ORDER = (
     *("split", "fuse", "add_unit_loop", "unroll", "annotate", "unannotate", "blockize", "version"),
     *("cache_read", "cache_write", "cache_inplace", "reindex", "place", "transform_layout"),
+    *("infer_blocks", "loop_partition", "skew", "rectangularize", "expand_scratch"),
 )
 """The primitives that run every statement as often as before, and in the same order."""
 

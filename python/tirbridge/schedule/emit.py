@@ -81,6 +81,14 @@ def index(expr: Expr | int) -> ir.Value:
     return _add(total, index(abs(rest)), rest) if rest else total
 
 
+def span(start: Expr, extent: Expr) -> tuple[ir.Value, ir.Value]:
+    """The bounds of a loop, which then print as its start and its stop."""
+    first = index(start)
+    if start.number != 0 and extent.terms:
+        return first, combine("arith.subi", index(start + extent), first)
+    return first, index(extent)
+
+
 def _add(left: ir.Value, right: ir.Value, sign: int) -> ir.Value:
     return combine("arith.addi" if sign > 0 else "arith.subi", left, right)
 

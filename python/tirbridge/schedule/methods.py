@@ -14,6 +14,7 @@ from tirbridge.schedule.primitives import (
     block_layout,
     blocks,
     caches,
+    distribution,
     inlining,
     instructions,
     layouts,
@@ -23,10 +24,13 @@ from tirbridge.schedule.primitives import (
     motion,
     padded_copies,
     padding,
+    partitioning,
     placement,
+    polyhedral,
     queries,
     reduction_fusion,
     reductions,
+    rolling,
     signs,
     stage_padding,
     staging,
@@ -93,6 +97,13 @@ class Primitives(ABC):
     fuse = _method(loops.fuse)
     reorder = _method(loops.reorder)
     merge = _method(merging.merge)
+    fission = _method(distribution.fission)
+    loop_partition = _method(partitioning.loop_partition)
+    skew = _method(polyhedral.skew)
+    tile = _method(polyhedral.tile)
+    transform_loops = _method(polyhedral.transform_loops)
+    rectangularize = _method(polyhedral.rectangularize)
+    reschedule = _method(polyhedral.reschedule)
     add_unit_loop = _method(loops.add_unit_loop)
     version = _method(versions.version)
 
@@ -126,11 +137,14 @@ class Primitives(ABC):
     rfactor_reductions = _method(reduction_fusion.rfactor_reductions)
     shift_operand = _method(signs.shift_operand)
 
+    rolling_buffer = _method(rolling.rolling_buffer)
+    expand_scratch = _method(distribution.expand_scratch)
     set_scope = _method(storage.set_scope)
     storage_align = _method(storage.storage_align)
     pad_einsum = _method(padding.pad_einsum)
     pad_stages = _method(stage_padding.pad_stages)
     decompose_padding = _method(padded_copies.decompose_padding)
+    infer_blocks = _method(blocks.infer_blocks)
     blockize = _method(blocks.blockize)
     place = _method(placement.place)
     tensorize = _method(instructions.tensorize)

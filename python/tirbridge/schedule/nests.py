@@ -13,6 +13,7 @@ from tirbridge.ir.equality import only_reads
 from tirbridge.ir.ops import Role
 from tirbridge.ir.structure import (
     ancestors,
+    body_of,
     collect,
     contains,
     is_argument,
@@ -23,6 +24,7 @@ from tirbridge.ir.structure import (
 )
 from tirbridge.schedule.step import Step
 
+UPSTREAM_LOOPS = ("scf.for", "affine.for")
 _VARYING = ("loop", "load", "data")
 
 
@@ -139,3 +141,15 @@ def is_visible(value: ir.Value, body: ir.Block, before: ir.OpView | None) -> boo
 def require_same_scope(step: Step, block: ir.OpView, loop: ir.OpView) -> None:
     if parent_of(path_to(block)[0]) != parent_of(path_to(loop)[0]):
         step.refuse("they are not directly inside the same block")
+
+
+def is_in_block(op: ir.OpView) -> bool:
+    return any(isinstance(each, tir.BlockOp) for each in ancestors(op))
+
+
+def has_loose_statements(op: ir.OpView) -> bool:
+    """Whether it holds a statement that is in a loop, but in no block."""
+    loops = (loop for loop in collect(op, "tir.for", *UPSTREAM_LOOPS) if not is_in_block(loop))
+    return any(
+        not collect(each, "tir.block") for loop in loops for each in statements(body_of(loop))
+    )

@@ -8,6 +8,7 @@ from mlir import ir
 from tirbridge.analysis.accesses import buffers_of
 from tirbridge.analysis.boxes import Box
 from tirbridge.analysis.expr import TRUE, Condition, Expr, all_of
+from tirbridge.analysis.reader import Reader
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
 from tirbridge.ir.equality import is_pure, only_reads
@@ -97,6 +98,21 @@ def loop_nest(
         yield loops
 
 
+def set_bounds(loop: tir.ForOp, start: Expr, extent: Expr) -> None:
+    with before(loop):
+        for at, bound in enumerate(emit.span(start, extent)):
+            loop.operands[at] = emit.cast(bound, loop.induction_variable.type)
+
+
+def shift_variable(loop: tir.ForOp, offset: Expr) -> None:
+    """Have the body see the variable of `loop`, an `index`, less `offset`."""
+    users = [(use.owner, use.operand_number) for use in loop.induction_variable.uses]
+    with ir.InsertionPoint.at_block_begin(loop.body), loop.location:
+        old = emit.index(emit.variable(loop.induction_variable) - offset)
+    for user, at in users:
+        user.operands[at] = old
+
+
 def box_block(step: Step, name: str, shape: Sequence[Expr], box: Box) -> tir.BlockOp:
     """An empty block, in new loops, whose iterators take the points of `box` within `shape`."""
     with loop_nest(box.extents) as loops:
@@ -178,7 +194,7 @@ def guard(step: Step, body: ir.Block, test: Condition) -> None:
     if test == TRUE:
         return
     ops = contents(body)
-    if not all(map(_is_harmless, ops)):
+    if not all(_is_harmless(op, test) for op in ops):
         wrap_in_if(ops, test)
         return
     for op in ops:
@@ -188,12 +204,18 @@ def guard(step: Step, body: ir.Block, test: Condition) -> None:
             guard(step, body_of(op), test)
 
 
-def _is_harmless(op: ir.OpView) -> bool:
+def _is_harmless(op: ir.OpView, test: Condition) -> bool:
     """Whether `op` itself does nothing wrong in an iteration that should not run."""
     if isinstance(op, tir.AllocOp):
         owners = map(owner_of, sources(op.operands))
         return all(name_of(owner) in ("memref.dim", "func.func") for owner in owners)
     name = name_of(op)
+    if name == "memref.load" and any(atom.kind == "load" for atom in test.atoms):
+        # The bounds of a sparse row, which the test loads anyway.
+        return (
+            isinstance(op.result.type, ir.IntegerType)
+            and Reader().expr(op.result).atom in test.atoms
+        )
     return name in ("tir.block", "tir.for", "tir.launch_thread", "memref.dim") or is_pure(name)
 
 

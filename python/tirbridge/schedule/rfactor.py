@@ -4,9 +4,10 @@ from typing import TypeVar
 
 from mlir import ir
 
+from tirbridge.analysis.accesses import reads, writes
 from tirbridge.analysis.conflicts import Instance, find_conflicts
 from tirbridge.analysis.expr import TRUE, Condition, Expr, all_equal, all_of, less
-from tirbridge.analysis.reductions import PairedUpdate, find_pair, find_updates
+from tirbridge.analysis.reductions import PairedUpdate, find_pair, find_updates, split_accesses
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
 from tirbridge.schedule.inits import between
@@ -28,7 +29,7 @@ class Factoring:
         self._step, self._analysis, self._axis = step, step.analysis, axis
         self.block, self.root, self.factor = block, root, factor
         analysis, self._frame = step.analysis, step.analysis.site_of(root)
-        found = find_pair(analysis, block) or find_updates(analysis, block)
+        found = find_pair(analysis, block) or find_updates(analysis, block, reads_others=True)
         if isinstance(found, tuple):
             step.refuse(*found)
         self.pair = found if isinstance(found, PairedUpdate) else None
@@ -36,6 +37,7 @@ class Factoring:
         self.stores = [self.pair.best, self.pair.index] if self.pair else []
         self.stores += [update.store for update in self.updates]
         self._stores = [analysis.accesses_in(store)[0] for store in self.stores]
+        self._check_terms()
         rank = min(len(store.indices) for store in self._stores)
         if type(axis) is not int or not -rank - 1 <= axis <= rank:
             step.refuse(f"factor_axis must be from {-rank - 1} to {rank}")
@@ -75,6 +77,16 @@ class Factoring:
         counters = {self._analysis.variable(loop).atom for loop in self.reducing}
         return any(atom in counters or atom.kind == "data" for atom in test.atoms)
 
+    def _check_terms(self) -> None:
+        """No term may read an element that the nest writes, since that now happens after it."""
+        analysis, own = self._analysis, {update.load for update in self.updates}
+        starts, rest = split_accesses(analysis, self.block)
+        terms = [load for load in reads(rest) if self.updates and load.op not in own]
+        stores = [*self._stores, *writes(starts)]
+        for earlier, later in (stores, terms), (terms, stores):
+            if conflict := next(find_conflicts(earlier, later, self._frame), None):
+                self._step.refuse(f"the block also uses the running value: {conflict}")
+
     def _check_elements(self, spatial: list[tir.ForOp]) -> None:
         def differ(source: Instance, sink: Instance) -> Condition:
             return ~all_equal(source.counters(spatial), sink.counters(spatial))
@@ -98,7 +110,13 @@ class Factoring:
         is_empty = analysis.reduces_nothing(self.block)
         has_terms = ~is_empty if is_whole and not self._cuts(is_empty) else TRUE
         filled = all_of(entries[loop] for loop in self.others)
-        if may(has_terms, entries[self.factor], ~self.at_first(filled, self.others)):
+        # With no init of its own to run, it only adds the identity of each partial result.
+        counters = {analysis.variable(loop).atom for loop in self.reducing}
+        bounds_used = (a for x in self.others for b in analysis.reader.bounds(x) for a in b.atoms)
+        is_harmless = not (self.block.init or self.pair) and counters.isdisjoint(bounds_used)
+        if not is_harmless and may(
+            has_terms, entries[self.factor], ~self.at_first(filled, self.others)
+        ):
             step.refuse("another reduction loop may be empty")
         if self.block.init:
             starts, bounds = analysis.init_condition(self.block), analysis.reader.bounds

@@ -18,6 +18,7 @@ from tirbridge.dialects import tir
 from tirbridge.errors import LayoutError, ScheduleError
 from tirbridge.ir.display import show
 from tirbridge.ir.structure import collect
+from tirbridge.schedule.block_inference import find_plain_nests, wrap_plain_statements
 from tirbridge.schedule.effects import KEEPING_ORDER, check_order, describe_order
 from tirbridge.schedule.handles import Block, BlockInfo, Handle, Loop, LoopInfo
 from tirbridge.schedule.primitives import instructions, loop_kinds, placement, queries
@@ -94,6 +95,13 @@ class Schedule(Sampling):
             with self._look(name, "schedule") as step:
                 forget_ids(step.function)
                 step.tidy()
+                is_plain = not collect(step.function, "tir.block") and find_plain_nests(
+                    step.function
+                )
+            if is_plain:
+                with self._edit(name, "infer blocks") as step:
+                    wrap_plain_statements(step)
+                    _check_result(step, unchecked=True)
 
     def _function_name(self, name: object = None) -> str:
         name = self._current if name is None else name

@@ -137,7 +137,10 @@ class Step:
             self.refuse(f"{len(found)} blocks are named `{handle}`", *found[:2])
         if not found and handle != "root":
             names = ", ".join(f"`{block.block_name.value}`" for block in blocks) or "none"
-            self.refuse(f"no block is named `{handle:.80}`; `{self._name}` has {names:.200}")
+            loops = collect(self.function, "tir.for", "scf.for", "affine.for")
+            is_bare = any(not collect(loop, "tir.block") for loop in loops)
+            hint = ". `infer_blocks` gives plain loops their blocks" * is_bare
+            self.refuse(f"no block is named `{handle:.80}`; `{self._name}` has {names:.200}{hint}")
         return found[0] if found else self.function
 
     def block(self, handle: object) -> tir.BlockOp:

@@ -255,6 +255,9 @@ class Trace:
         handles: dict[str, Handle] = {}
         with sch._all_or_nothing():
             for number, instruction in enumerate(self._instructions, 1):
+                # What found nothing may now find the blocks of plain loops.
+                if instruction.primitive in QUERIES and instruction.results == []:
+                    continue
                 positional, keywords = instruction.call(
                     lambda data: decode(data, handles.__getitem__)
                 )

@@ -134,14 +134,9 @@ def test_the_independent_loop_of_a_scan_is_bound():
 
 def test_what_cannot_be_improved_is_left_alone():
     scan = function({"X": (64,)}, {}, stage("X[i + 1] = X[i + 1] + X[i]", {"i": 63}))
-    bare = script('X: T.Buffer((8,), "int32")', "for i in range(8):\n    X[i] = i")
     done = tb.auto_schedule(operators.softmax(8, 64).function, "cuda").func
-    for each, reason in (
-        (scan, "block `X` .*: it has no loop whose"),
-        (bare, "loop `i` .* no block"),
-    ):
-        with pytest.warns(match=reason.replace(".*", "runs on a single GPU thread.*", 1)):
-            assert tb.structural_equal(tb.auto_schedule(each, "cuda").func, each)
+    with pytest.warns(match="block `X` runs on a single GPU thread: it has no loop whose"):
+        assert tb.structural_equal(tb.auto_schedule(scan, "cuda").func, scan)
     assert tb.structural_equal(tb.auto_schedule(done, "cuda").func, done)
 
 
@@ -222,7 +217,7 @@ def test_a_product_of_no_depth_leaves_its_init():
         ("for b in BX(1):\n for t in TX(2):\n  for i in range(32):\n   X[t * 32 + i] = 1", False),
         ("for b in BX(1):\n for i in range(8):\n  X[i] = 1\n for t in TX(8):\n  X[t] += 1", False),
         ("for i in range(8):\n X[0] = 1\n for t in TX(8):\n  X[t] += 1", False),
-        ("total = X[0]\nfor i in range(64):\n total += X[i]\nX[0] = total", True),
+        ("total = X[0]\nfor i in range(64):\n total += total * X[i]\nX[0] = total", True),
         ("while X[0] < 9:\n X[0] += 1", True),
         ("for i in range(1):\n with T.block('X'):\n  X[i] = 1", False),
     ],

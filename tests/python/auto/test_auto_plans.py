@@ -119,7 +119,7 @@ def test_explain_names_the_rule_and_the_plan_of_each_stage():
 @pytest.mark.parametrize(
     "body, reason",
     [
-        ("for i in range({n} - 1):\n    X[i + 1] += X[i]", "loop `i` .* it has no block"),
+        ("for i in range({n} - 1):\n    X[i + 1] += X[i]", "block `X` .* cannot vectorize"),
         (
             'for i in range({n} - 1):\n    with T.block("scan"):\n'
             "        vi = T.axis.spatial({n} - 1, i)\n        X[vi + 1] += X[vi]",

@@ -150,9 +150,8 @@ def test_transposes(shape, dtype):
 
 def test_what_cannot_be_improved_is_left_alone():
     scan = function({"X": (64,)}, {}, stage("X[i + 1] = X[i + 1] + X[i]", {"i": 63}))
-    bare = script('X: T.Buffer((8,), "int32")', "for i in range(8):\n    X[i] = i")
     done = tb.auto_schedule(operators.matmul(64, 64, 64).function).func
-    for each in (scan, bare, done):
+    for each in (scan, done):
         assert tb.structural_equal(tb.auto_schedule(each).func, each)
 
 

@@ -81,12 +81,12 @@ def test_a_hit_is_the_same_schedule_and_takes_further_steps(machine, runs):
 
 
 def test_a_hit_warns_again_and_quotes_the_present_source(runs):
-    for text in (SLOW, SLOW, SLOW.replace("1 << 20):", "1 << 20):  # all")):
+    for text in (SLOW, SLOW, SLOW.replace("# a scan", "# a sum")):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             tb.auto_schedule(parse(text))
         (warning,) = caught
-        assert text.splitlines()[3].strip() in str(warning.message) and warning.filename == __file__
+        assert text.splitlines()[4].strip() in str(warning.message) and warning.filename == __file__
     assert len(runs) == 2
 
 

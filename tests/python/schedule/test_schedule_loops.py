@@ -94,8 +94,6 @@ def test_bounds_that_depend_on_another_loop():
     i, j = sch.get_loops("Y")
     with refused(sch, "the bounds of loop `j` depend on loop `i`"):
         sch.fuse(i, j)
-    with refused(sch, "the bounds of loop `j` depend on loop `i`"):
-        sch.reorder(j, i)
 
 
 def test_fuse_needs_neighbours_in_order():

@@ -133,6 +133,91 @@ def pipeline_fetches(rng, sch):
             sch.annotate(loops[-1], "software_pipeline_async_stages", [0])
 
 
+def a_nest(rng, sch, block):
+    loops = sch.get_loops(block)
+    start = rng.randrange(max(len(loops) - 1, 1))
+    return loops[start : start + rng.choice([2, 2, 3])]
+
+
+def shares_a_loop(sch, block):
+    return any(len(sch.get_child_blocks(loop)) > 1 for loop in sch.get_loops(block))
+
+
+@step(0.7)
+def loop_partition(rng, sch, block):
+    sizes = [rng.randrange(4), None, rng.randrange(3)]
+    outer = sch.get(loops[0]).name if (loops := sch.get_loops(block)) else 1
+    sch.loop_partition(a_loop(rng, sch, block), rng.choice([sizes, sizes[1:], [outer, 1]]))
+
+
+@step(0.7)
+def skew(rng, sch, block):
+    loops = a_nest(rng, sch, block) or [None]
+    sch.skew(loops[-1], loops[0], rng.choice([1, 1, 2, -1]))
+
+
+@step(0.7)
+def tile(rng, sch, block):
+    loops = a_nest(rng, sch, block)
+    sch.tile(loops, [rng.choice([1, 2, 3, 4]) for _ in loops])
+
+
+@step(0.7)
+def transform_loops(rng, sch, block):
+    maps = [lambda i, j: (i + j, j), lambda i, j: (-i, j), lambda i, j: (2 * i + j, 1 + i)]
+    sch.transform_loops(a_nest(rng, sch, block)[:2], rng.choice(maps))
+
+
+@step(0.4)
+def rectangularize(rng, sch, block):
+    loops = a_nest(rng, sch, block) or [None]
+    sch.rectangularize(loops[-1], loops[0])
+
+
+@step(0.7)
+def reschedule(rng, sch, block):
+    loop, times = a_loop(rng, sch, block), []
+    form = rng.choice(["{a} // 2, {b}", "{b}, {c}", "{c}, {a}", "({a} + {b} + {c}) // 3", "-{a}"])
+    for at, each in enumerate(sch.get_child_blocks(loop)):
+        loops = sch.get_loops(each)
+        names = [f"i{n}" for n in range(len(loops) - loops.index(loop))]
+        time = form.format(a=names[0], b=names[-1], c=at)
+        times.append(f"{sch.get(each).name}[{', '.join(names)}] -> [{time}]")
+    sch.reschedule(loop, f"{{ {'; '.join(times)} }}")
+
+
+@step(1, shares_a_loop)
+def fission(rng, sch, block):
+    loop = a_loop(rng, sch, block)
+    blocks = sch.get_child_blocks(loop)
+    others = [each for each in blocks if each != block]
+    sch.fission(loop, rng.choice([None, None, [others, [block]], [[block], others]]))
+
+
+@step(0.7, tb.Schedule.get_consumers)
+def merge(rng, sch, block):
+    other, at = rng.choice(sch.get_consumers(block) or [block]), rng.choice([0, 0, 1])
+    loops = [(sch.get_loops(each)[at:] or [None])[0] for each in (block, other)]
+    sch.merge(*loops, shifts=rng.choice([None, [0, 1], [0, 2], [1, 0], [0, 0]]))
+
+
+@step(0.4, shares_a_loop)
+def expand_scratch(rng, sch, block):
+    sch.expand_scratch(block, 0, a_loop(rng, sch, block))
+
+
+@step(1, tb.Schedule.get_consumers)
+def rolling_buffer(rng, sch, block):
+    loop = a_loop(rng, sch, rng.choice(sch.get_consumers(block) or [block]))
+
+    def steps(sch):
+        if not shares_a_loop(sch, block):
+            sch.compute_at(block, loop)
+        sch.rolling_buffer(block, 0)
+
+    all_or_nothing(sch, steps)
+
+
 @step(0.3)
 def add_unit_loop(rng, sch, block):
     sch.add_unit_loop(rng.choice([block, *sch.get_loops(block)]))
@@ -302,6 +387,10 @@ def unflatten(rng, sch, block):
     sch.unflatten(rng.choice([block, "root", "root"]))
 
 
+OF_CLASSIC_LOOPS = (
+    *(loop_partition, skew, tile, transform_loops, rectangularize, reschedule),
+    *(fission, merge, expand_scratch, rolling_buffer, reorder, rfactor),
+)
 AROUND_INITS = (split, fuse, rfactor, cache_read, compute_at, reverse_compute_at)
 """The steps that together change which loops count as those of a reduction."""
 

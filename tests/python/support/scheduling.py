@@ -81,6 +81,9 @@ def run_backwards(function):
 
     def backwards(match):
         start, stop = ["0", *split_arguments(match[1])][-2:]
+        if step := re.search(r"step=(\d+)", match[1]):
+            last = f"({stop}) - 1 - (({stop}) - 1 - ({start})) % {step[1]}"
+            return f" in range({last}, ({start}) - 1, -{step[1]}):"
         return f" in range(({stop}) - 1, ({start}) - 1, -1):"
 
     return T.from_source(

@@ -218,7 +218,7 @@ def test_a_slow_function_is_not_run_unscheduled(monkeypatch):
 
 
 def test_an_unscheduled_nest_is_warned_of_once():
-    text = "@T.prim_func\ndef f(A: T.Buffer((1 << 20,))):\n for i in range(1 << 20):\n  A[i] = 1.0"
+    text = "@T.prim_func\ndef f(A: T.Buffer(1 << 20)):\n for i in range(1 << 19):\n  A[i+1] += A[i]"
     with pytest.warns(UserWarning, match="left unscheduled") as caught:
         tb.tune(T.from_source(text), seconds=0)
     assert [each.filename for each in caught] == [__file__]

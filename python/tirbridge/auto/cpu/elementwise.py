@@ -10,7 +10,7 @@ from tirbridge.schedule.block_reader import read_nest
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Loop
 
-_LARGEST_SQUARE = 16
+_LARGEST_SQUARE, _LOOKUP_WEIGHT = 16, 5
 # The elements of a task, when one loop must give both the tasks and the vectors.
 _CHUNK = 4096
 
@@ -33,6 +33,15 @@ def _symbolic_run(machine: Machine, nest: Nest, lane: int) -> list[int]:
     probe = read_nest(machine.sch, nest.block, odd)
     axes = tuple(replace(axis, is_constant=True) for axis in probe.axes)
     return contiguous_run(replace(probe, axes=axes), lane, nest.spatial)
+
+
+def _is_lookup(nest: Nest, lane: int) -> bool:
+    tables = (
+        use for use in nest.inputs if use.indices and not use.is_regular and use.stride(lane) != 1
+    )
+    return nest.weight <= _LOOKUP_WEIGHT and any(
+        use.width < 4 and len(use.shape) == 1 for use in tables
+    )
 
 
 @rule("element-wise")
@@ -76,11 +85,13 @@ def schedule_elementwise(machine: Machine, subject: Subject) -> Outcome:
     parts = ["transposed in squares"] * (crossing is not None and not run[1:])
     refusal = None
     try:
+        if _is_lookup(nest, lane):
+            raise DeclinedError("it only looks up narrow elements, which no CPU can gather")
         sch.vectorize(vector)
         parts.append(f"vectors along {' and '.join(nest.axes[at].name for at in run)}")
     except ScheduleError as error:
         refusal = error
     parts += ["outer loops parallel"] * machine.parallelize(nest, loops, sizes)
-    if refusal and not parts:
+    if refusal and not parts and not isinstance(refusal, DeclinedError):
         raise refusal
-    return Outcome(", ".join(parts))
+    return Outcome(", ".join(parts) or str(refusal))

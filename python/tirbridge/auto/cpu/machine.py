@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tirbridge.auto.cpu.plan import Instruction
 from tirbridge.auto.protocol import Context, attempt
 from tirbridge.schedule.computation import Nest
-from tirbridge.schedule.handles import Loop
+from tirbridge.schedule.handles import Block, Loop
 
 LEAST_PARALLEL_WORK = 1 << 17
 """Fewer instructions, on single elements, are over before another thread would have started."""
@@ -28,6 +28,10 @@ class Machine(Context):
 
     laid_out: dict[str, Instruction] = field(default_factory=dict)
     """The constants that a plan has stored in tiles, padded for its instruction."""
+
+    def read(self, block: Block) -> Nest:
+        nest = super().read(block)
+        return replace(nest, complication="it is already scheduled") if block in self.done else nest
 
     def lanes(self, nest: Nest) -> int:
         """How many results fill a register. Halves are computed in single precision."""

@@ -9,7 +9,9 @@ from tirbridge.auto.cpu.decoding import fuse_decoding
 from tirbridge.auto.cpu.elementwise import schedule_elementwise
 from tirbridge.auto.cpu.fusion import fuse
 from tirbridge.auto.cpu.grouping import group_stages
+from tirbridge.auto.cpu.lines import has_borders, is_window, schedule_lines
 from tirbridge.auto.cpu.machine import Machine
+from tirbridge.auto.cpu.nests import schedule_nests
 from tirbridge.auto.cpu.pairs import rules_for_pair
 from tirbridge.auto.cpu.reductions import (
     is_long_sum,
@@ -17,6 +19,7 @@ from tirbridge.auto.cpu.reductions import (
     share_results,
     tile_reduction,
 )
+from tirbridge.auto.cpu.stencils import fuse_stencils
 from tirbridge.auto.cpu.versions import make_versions
 from tirbridge.auto.groups import FusionGroup, find_epilogue
 from tirbridge.auto.inlining import inline_producers, saves_work
@@ -37,9 +40,11 @@ from tirbridge.schedule.handles import Block
 
 def _rules_for(machine: Machine, nest: Nest) -> list[Rule[Machine]]:
     if all(nest.axes[at].size == 1 and nest.axes[at].is_constant for at in nest.reduced):
-        return [schedule_elementwise]
+        return [*[schedule_lines] * has_borders(nest), schedule_elementwise]
     if is_paired(machine, nest):
         return rules_for_pair(machine, nest)
+    if has_borders(nest) and is_window(nest):
+        return [schedule_lines, tile_reduction, share_results]
     return [*[share_long_sum] * is_long_sum(machine, nest), tile_reduction, share_results]
 
 
@@ -134,7 +139,10 @@ def _inline(machine: Machine, blocks: list[Block]) -> list[Block]:
 
 
 def schedule_for_cpu(machine: Machine, blocks: list[Block]) -> None:
+    if schedule_nests(machine, list(map(machine.read, blocks))):
+        blocks = machine.sch.get_child_blocks("root")
     blocks = _inline(machine, blocks)
+    blocks = fuse_stencils(machine, blocks)
     _separate_groups(machine, blocks)
     blocks = [nest.block for nest in _schedule_chains(machine, list(map(machine.read, blocks)))]
     for version, own in make_versions(machine, blocks):

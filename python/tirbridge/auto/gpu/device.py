@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tirbridge.auto.protocol import Context
 from tirbridge.dialects import tir
 from tirbridge.schedule.computation import Nest
-from tirbridge.schedule.handles import Block, Loop
+from tirbridge.schedule.handles import Loop
 from tirbridge.schedule.schedule import look_at
 
 VECTOR_BYTES = 16
@@ -38,9 +38,6 @@ def _fits(extent: int | None, axis: str, limit: int) -> bool:
 @dataclass(frozen=True)
 class Gpu(Context):
     """One function being scheduled for one GPU."""
-
-    done: set[Block] = field(default_factory=set)
-    """The stages that no further rule may take or fuse."""
 
     @property
     def multiprocessors(self) -> int:

@@ -11,6 +11,7 @@ from tirbridge.auto.gpu.fallback import bind_independent_loops
 from tirbridge.auto.gpu.fusion import find_row_groups
 from tirbridge.auto.gpu.launches import is_elsewhere
 from tirbridge.auto.gpu.long_sums import PartialSums, split_long_sum
+from tirbridge.auto.gpu.nests import open_nests
 from tirbridge.auto.gpu.pairs import select_along_rows
 from tirbridge.auto.gpu.row_storage import find_lanes
 from tirbridge.auto.gpu.rows import is_worth_keeping, schedule_rows
@@ -62,6 +63,13 @@ def _apply(device: Gpu, rules: Sequence[Rule[Gpu]], nest: Nest, nests: Sequence[
     if outcome := apply_first(device, rules, Subject(nest, tuple(nests))):
         device.done.update(each.block for each in (nest, *outcome.absorbed))
     return bool(outcome)
+
+
+def _schedule_stage(device: Gpu, nest: Nest, nests: Sequence[Nest]) -> bool:
+    rules = [schedule_rows, schedule_results]
+    if nest.count(nest.reduced) == 1:
+        rules += [schedule_transpose, schedule_elementwise]
+    return _apply(device, rules, nest, nests or [nest])
 
 
 def _fall_back(device: Gpu, nest: Nest) -> None:
@@ -118,6 +126,11 @@ def schedule_for_gpu(device: Gpu, blocks: list[Block]) -> None:
             device.done.update([block] * is_elsewhere(op))
         if block in device.done:
             device.report(device.read(block), "every rule", "it is not placed on a GPU", False)
+    if (inner := open_nests(device, list(map(device.read, blocks)))) is not None:
+        for own, block in inner:
+            if own.is_open(nest := own.read(block)):
+                _schedule_stage(own, nest, ())
+        blocks = device.sch.get_child_blocks("root")
     blocks = _inline_around_rows(device, _schedule_chains(device, blocks))
     nests = list(_split_sums(device, list(map(device.read, blocks))))
     left = [nest for nest in nests if not device.is_open(nest) and nest.block not in device.done]
@@ -130,10 +143,7 @@ def schedule_for_gpu(device: Gpu, blocks: list[Block]) -> None:
         added = (each for each in device.sch.get_child_blocks("root") if each not in known)
         nests += filter(device.is_open, map(device.read, added))
     for nest in filter(device.is_open, reversed(nests)):
-        rules = [schedule_rows, schedule_results]
-        if nest.count(nest.reduced) == 1:
-            rules += [schedule_transpose, schedule_elementwise]
-        if not _apply(device, rules, nest, nests):
+        if not _schedule_stage(device, nest, nests):
             device.done.add(nest.block)
             left.append(nest)
     for nest in left:

@@ -1,4 +1,4 @@
-"""Wraps statements in a new block."""
+"""Wraps statements in new blocks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
 from tirbridge.ir.structure import collect
 from tirbridge.schedule import emit, inits
+from tirbridge.schedule.block_inference import wrap_plain_statements
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.nests import (
     captured,
@@ -42,6 +43,21 @@ class _Outer:
     min: Expr
     extent: Expr
     binding: Expr
+
+
+def infer_blocks(step: Step) -> list[Block]:
+    """Give a block to each statement that is in a loop but in no block. Returns those blocks.
+
+        for i in range(4):                  for i, k in T.grid(4, 8):
+            Y[i] = 0                  =>        block "Y", with vi spatial and vk reducing:
+            for k in range(8):                      init: Y[vi] = 0
+                Y[i] += X[i, k]                     Y[vi] += X[vi, vk]
+
+    A block is named after the buffer that it writes. Serial `scf.for` and `affine.for` loops
+    become `tir` loops. A schedule starts with this done if its function has no block at all.
+    """
+    step.action = "infer blocks"
+    return list(map(step.block_handle, wrap_plain_statements(step)))
 
 
 def blockize(

@@ -199,7 +199,7 @@ def reverse_compute_inline(step: Step, block: Block | str, *, unchecked: bool = 
     elif repeated and {*buffers_of(reads(own))} & {*buffers_of(writes(own))}:
         step.refuse(f"it would run more than once for an element: {repeated}")
 
-    # Instances of the producer that the block has no use for need not run at all.
+    # ScopStatement of the producer that the block has no use for need not run at all.
     tests = {store: inverse.test_for(store) for store in stores}
     crops = {_host(store): (store, test) for store, test in tests.items() if test}
     is_cropped = (is_folded or not is_seen) and all(_is_croppable(step, h, buffer) for h in hosts)

@@ -1,32 +1,29 @@
 """Steps that reshape loop nests."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 from mlir import ir
 
 from tirbridge.analysis.accesses import Analysis, block_of
-from tirbridge.analysis.conflicts import Conflict, Instance, find_conflicts
 from tirbridge.analysis.expr import (
     TRUE,
     ZERO,
     Condition,
     Expr,
-    all_of,
     less,
     lift,
     lower_bound,
     maximum,
-    precedes,
 )
-from tirbridge.analysis.reductions import find_reducers
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
 from tirbridge.ir.ops import Role
 from tirbridge.ir.structure import collect, is_written, name_of, owner_of, role_of
 from tirbridge.schedule import emit
 from tirbridge.schedule.handles import Block, Loop
+from tirbridge.schedule.loop_bounds import Scan, check_order, keep_empty_inits
 from tirbridge.schedule.nests import contents, is_visible, parent_of, path_to, sources
 from tirbridge.schedule.primitives.annotation import read_annotations, write_annotations
 from tirbridge.schedule.rewrite import (
@@ -35,9 +32,10 @@ from tirbridge.schedule.rewrite import (
     loop_nest,
     move_here,
     move_to_start,
+    set_bounds,
     substitute,
 )
-from tirbridge.schedule.scratch import CONCURRENT, find_shared, hoist, require_independent
+from tirbridge.schedule.scratch import CONCURRENT, hoist, require_independent
 from tirbridge.schedule.step import Step, label
 
 _VOUCH = "independent"
@@ -231,11 +229,25 @@ def fuse(step: Step, *loops: Loop, preserve_unit_iters: bool = True) -> Loop:
     return step.loop_handle(fused)
 
 
+def _turn_bounds(step: Step, chain: list[tir.ForOp], order: list[tir.ForOp]) -> Condition:
+    """Give the loops of a triangle their bounds for the new order. Returns what is left to test."""
+    _refuse_bound(step, chain)
+    keep_empty_inits(step, chain)
+    counters = step.analysis.variables(order)
+    scan = Scan(step, chain, counters)
+    for at, loop in enumerate(order):
+        set_bounds(loop, *scan.next_range(counters[:at]))
+        with before(loop):
+            loop.operands[2] = emit.constant(1, loop.induction_variable.type)
+    return scan.predicate(counters)
+
+
 def reorder(step: Step, *ordered_loops: Loop, unchecked: bool = False) -> None:
     """Put loops of one perfect nest in this order. The loops between them keep their places.
 
     Two iterations that touch one element, and write it, must stay in order. The updates of a
-    reduction by `+`, `*`, `min`, `max`, `and` or `or` need not.
+    reduction by `+`, `*`, `min`, `max`, `and` or `or` need not. Bounds that depend on
+    each other, as in a triangle, are worked out anew.
     """
     wanted = list(map(step.loop, ordered_loops))
     step.action = f"reorder {', '.join(map(label, wanted))}"
@@ -254,20 +266,14 @@ def reorder(step: Step, *ordered_loops: Loop, unchecked: bool = False) -> None:
         if not isinstance(op, tir.ForOp):
             step.refuse(f"{label(op)} lies between them", op)
     make_perfect(step, chain)
-    for at, loop in enumerate(order):
-        _check_bounds(step, loop, order[at:])
-
-    def is_swapped(source: Instance, sink: Instance) -> Condition:
-        was = precedes(source.counters(chain), sink.counters(chain))
-        return all_of([was, precedes(sink.counters(order), source.counters(order))])
-
-    def search(analysis: Analysis) -> Iterator[Conflict]:
-        accesses, frame = analysis.accesses_in(chain[-1]), analysis.site_of(chain[0])
-        reducers = find_reducers(accesses)
-        return find_conflicts(accesses, accesses, frame, is_swapped, reducers, is_swapped)
-
-    if not unchecked and (conflict := find_shared(step, chain[-1], search)):
-        step.refuse(f"the new order would swap two accesses: {conflict}")
+    if not unchecked:
+        check_order(step, chain, lambda analysis: analysis.variables(order))
+    is_slanted = any(
+        other.induction_variable in sources(loop.operands)
+        for at, loop in enumerate(order)
+        for other in order[at:]
+    )
+    test = _turn_bounds(step, chain, order) if is_slanted else TRUE
 
     body = list(chain[-1].body.operations)
     if order[0] != chain[0]:
@@ -276,6 +282,7 @@ def reorder(step: Step, *ordered_loops: Loop, unchecked: bool = False) -> None:
         outer.body.append(inner.operation)
     with ir.InsertionPoint(order[-1].body):
         move_here(body)
+    guard(step, order[-1].body, test)
     step.tidy()
 
     # A loop that leaves another takes over the dependences which that one carried.

@@ -6,6 +6,7 @@ from tirbridge import _native
 from tirbridge.analysis.accesses import buffers_of, writes
 from tirbridge.analysis.thread_bindings import tag_of
 from tirbridge.dialects import tir
+from tirbridge.errors import ScheduleError
 from tirbridge.ir.structure import contains, owner_of, scope_of, value_name
 from tirbridge.schedule import emit, inits
 from tirbridge.schedule.handles import Block, Loop
@@ -14,6 +15,7 @@ from tirbridge.schedule.paired_rfactor import factor_pair
 from tirbridge.schedule.partial_results import Combiner, elements, make_partial, partial_shape
 from tirbridge.schedule.rewrite import before, redirect, sweep
 from tirbridge.schedule.rfactor import Factoring
+from tirbridge.schedule.scattered_rfactor import factor_scattered, find_scattered_updates
 from tirbridge.schedule.scratch import allocate, find_race, hoist, is_scratch
 from tirbridge.schedule.step import ID, Step, label
 
@@ -66,6 +68,12 @@ def rfactor(step: Step, loop: Loop, factor_axis: int) -> Block:
     partial results start from the reducer's identity, and get their new axis at `factor_axis`.
     Returns their block. The old block's handle, and its init, go to the block that combines them.
 
+    If the terms read other results, as in a Cholesky factorization, or their number differs from
+    result to result, as in a sparse row, each result is combined before the next is begun.
+
+    Where data chooses the element, as in a histogram, each iteration gets a copy of the whole
+    buffer. The block keeps its handle, and `<buffer>_sum` combines the copies.
+
     An argmax or an argmin keeps the best term of each part, and where it was. Two more blocks,
     `_best` and `_position`, then reduce the parts to the one term that wins, and the old block runs
     on that term alone. It runs on all terms where that might give other bits, as after a NaN.
@@ -81,7 +89,11 @@ def rfactor(step: Step, loop: Loop, factor_axis: int) -> Block:
     outputs = buffers_of(writes(step.analysis.accesses_in(block)))
     hoist(step, [b for b in outputs if is_scratch(b) and contains(root, owner_of(b))], root)
 
-    plan = Factoring(step, block, root, factor, factor_axis)
+    if updates := find_scattered_updates(step.analysis, block, factor):
+        factor_scattered(step, block, root, factor, factor_axis, updates)
+        return step.block_handle(block)
+
+    plan = _plan(step, block, root, factor, factor_axis)
     partial, combiners = factor_pair(step, plan, plan.pair) if plan.pair else _factor(step, plan)
     if ID in partial.attributes:
         combiners[-1].block.attributes[ID] = partial.attributes[ID]
@@ -90,6 +102,20 @@ def rfactor(step: Step, loop: Loop, factor_axis: int) -> Block:
         combiner.finish()
     sweep(partial)
     return step.block_handle(partial)
+
+
+def _plan(
+    step: Step, block: tir.BlockOp, root: ir.OpView, factor: tir.ForOp, axis: int
+) -> Factoring:
+    """For the whole nest if it can, and else for one result at a time."""
+    try:
+        return Factoring(step, block, root, factor, axis)
+    except ScheduleError:
+        path = inits.between(root, block)
+        reducing = [op for op in path if op in step.analysis.reducing_loops(block) or op == factor]
+        if reducing[0] == root:
+            raise
+        return Factoring(step, block, reducing[0], factor, axis)
 
 
 def _factor(step: Step, plan: Factoring) -> tuple[tir.BlockOp, list[Combiner]]:
