@@ -121,7 +121,11 @@ def build(name, autoscheduler, image, out, threads):
     given.set_estimates([(0, size) for size in image.shape[::-1]])
     result.set_estimates([(0, size) for size in out.shape[::-1]])
     pipeline, target = hl.Pipeline(result), hl.get_host_target()
-    options = hl.AutoschedulerParams(autoscheduler, {"parallelism": str(threads)})
+    settings = {"parallelism": str(threads)}
+    if (name, autoscheduler) == ("bilateral grid", "Adams2019"):
+        # Its default beam searches for many minutes.
+        settings["beam_size"] = "1"
+    options = hl.AutoschedulerParams(autoscheduler, settings)
     pipeline.apply_autoscheduler(target, options)
     call = pipeline.compile_to_callable([given], target)
     return lambda image, out: call(hl.Buffer(image), hl.Buffer(out))

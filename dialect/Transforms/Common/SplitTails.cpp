@@ -85,6 +85,19 @@ double getGuardedShare(Operation *op, ArrayRef<Guard> guards) {
   return guarded / all;
 }
 
+/// Whether `loop` only takes several large parallel nests in turn, as the steps
+/// of a blocked factorization do. A copy of it would use up their budgets.
+bool alternatesNests(ForOp loop) {
+  constexpr int64_t kLargeNest = 300;
+  int count = 0;
+  loop.getBody()->walk<WalkOrder::PreOrder>([&](ForOp inner) {
+    count += inner.getKind() == ForKind::Parallel &&
+             getUnrolledSize(inner) >= kLargeNest;
+    return WalkResult::skip();
+  });
+  return loop.getKind() == ForKind::Serial && count > 1;
+}
+
 /// Splitting is a search with a budget, so this drives the rewrites itself.
 class Splitter {
 public:
@@ -331,6 +344,8 @@ struct SplitTails : impl::SplitTailsPassBase<SplitTails> {
   void runOnOperation() override {
     SmallVector<ForOp> nests;
     getOperation()->walk<WalkOrder::PreOrder>([&](ForOp loop) {
+      if (alternatesNests(loop))
+        return WalkResult::advance();
       nests.push_back(loop);
       return WalkResult::skip();
     });

@@ -1,4 +1,4 @@
-// Ends each loop at its last iteration that has an effect.
+// Cuts each loop down to the iterations that have an effect.
 
 #include "Analysis/IndexAnalysis.h"
 #include "Transforms/Common/LoopRewrites.h"
@@ -72,7 +72,7 @@ private:
                               : taken;
   }
 
-  /// Returns the margins of the first iteration, which are the widest.
+  /// Returns the widest margins, which are those of an iteration at one end.
   Margins visitLoop(ForOp loop) {
     Margins inside = visit(*loop.getBody());
     if (!inside)
@@ -81,27 +81,41 @@ private:
     if (!loop.isNormalized() || loop.getThread())
       return outside;
     Value variable = loop.getInductionVar();
-    IndexExpr extent = analysis.read(loop.getExtent()), clamped = extent;
+    IndexExpr extent = analysis.read(loop.getExtent()), begin = 0, end = extent;
+    // Copies and lanes must stay at fixed addresses to stay in registers.
+    bool canStartLate = loop.getKind() == ForKind::Serial ||
+                        loop.getKind() == ForKind::Parallel;
+    auto update = [](IndexExpr &bound, const IndexExpr &tighter) {
+      if (!tighter.overflowed && tighter.getSize() <= kLongestExtent)
+        bound = tighter;
+    };
     for (const IndexExpr &margin : *inside) {
-      int64_t stride = margin.getStride(variable).value_or(1);
-      IndexExpr first = margin - analysis.read(variable) * stride;
-      if (stride > 0 || first.overflowed || !first.allValues([&](Value value) {
+      std::optional<int64_t> stride = margin.getStride(variable);
+      IndexExpr first = margin - analysis.read(variable) * stride.value_or(0);
+      if (!stride || first.overflowed || !first.allValues([&](Value value) {
             return isDefinedOutside(value, loop);
           }))
         continue;
-      outside.push_back(first);
-      if (stride == 0)
-        continue;
-      IndexExpr less = analysis.min(clamped, analysis.div(first, -stride) + 1);
-      if (!less.overflowed && less.getSize() <= kLongestExtent)
-        clamped = less;
+      if (*stride <= 0)
+        outside.push_back(first);
+      else if (extent.getConstant())
+        outside.push_back(first + (extent - 1) * *stride);
+      if (*stride < 0)
+        update(end, analysis.min(end, analysis.div(first, -*stride) + 1));
+      else if (*stride > 0 && canStartLate)
+        update(begin, analysis.max(begin, -analysis.div(first, *stride)));
     }
-    if (!(clamped == extent)) {
-      rewriter.setInsertionPoint(loop);
-      loop.getExtentMutable().set(
-          analysis.emit(rewriter, loop.getLoc(), clamped));
-      hasClamped = true;
-    }
+    llvm::erase_if(outside, [](const IndexExpr &e) { return e.overflowed; });
+    if ((end - begin).overflowed || (begin == 0 && end == extent))
+      return outside;
+    rewriter.setInsertionPoint(loop);
+    Value count = analysis.emit(rewriter, loop.getLoc(), end - begin);
+    if (begin == 0)
+      loop.getExtentMutable().set(count);
+    else
+      setLoopRange(rewriter, loop,
+                   analysis.emit(rewriter, loop.getLoc(), begin), count);
+    hasClamped = true;
     return outside;
   }
 

@@ -21,10 +21,11 @@ def VectorizePass : TirPass<"tir-vectorize"> {
 }
 
 def ClampLoopsPass : TirPass<"tir-clamp-loops"> {
-  let summary = "End each loop at its last iteration that has an effect";
+  let summary = "Cut each loop down to the iterations that have an effect";
   let details = [{
     If every effect in a loop, at any depth, stands behind a comparison that
-    fails from some iteration on, the extent becomes a minimum. The comparisons
+    fails from some iteration on, the extent becomes a minimum. If it fails up
+    to some iteration, a serial or parallel loop starts there. The comparisons
     that this decides are dropped. Fused stages may each have their own branch,
     and unrolled loops are clamped too. A serial or parallel loop that runs at
     most once becomes a branch.

@@ -288,14 +288,43 @@ private:
     vectors.map(load.getResult(), splat(branch.getResult(0)));
   }
 
+  /// Whether all lanes may load an operand, even those that a branch has turned
+  /// off. A tile on the diagonal of a triangle then shares it among its rows.
+  bool needsNoMask(memref::LoadOp load) {
+    Operation *loop = variable.getParentRegion()->getParentOp();
+    MemRefType type = load.getMemRefType();
+    if (load->getParentOp() == loop || !isa<FloatType>(load.getType()) ||
+        !type.hasStaticShape() || varying.contains(load.getMemRef()) ||
+        llvm::any_of(load.getMemRef().getUsers(), [&](Operation *user) {
+          return !isa<memref::LoadOp>(user) && loop->isAncestor(user);
+        }))
+      return false;
+    std::optional<Spread> spread = getSpread(load.getIndices()[0]);
+    if (!spread || !llvm::is_contained({0, 1}, spread->offsets[lanes > 1]))
+      return false;
+    IndexExpr first =
+        evaluate(spread->first, analysis.read(scalars.lookup(variable)));
+    auto [least, most] =
+        std::minmax_element(spread->offsets.begin(), spread->offsets.end());
+    return analysis.isNonNegative(first + *least) &&
+           analysis.isNonNegative(-first + (type.getNumElements() - 1 - *most));
+  }
+
   void emitLoad(memref::LoadOp load, Value mask) {
     if (!varying.contains(load)) {
       builder.clone(*load, scalars);
       return;
     }
-    if (mask && !varying.contains(load.getMemRef()) &&
-        !varying.contains(load.getIndices()[0]))
-      return emitLoadIfAny(load, mask);
+    if (mask && needsNoMask(load))
+      mask = nullptr;
+    if (!varying.contains(load.getMemRef()) &&
+        !varying.contains(load.getIndices()[0])) {
+      if (mask)
+        return emitLoadIfAny(load, mask);
+      vectors.map(load.getResult(),
+                  splat(builder.clone(*load, scalars)->getResult(0)));
+      return;
+    }
     VectorType type = widen(load.getType());
     Value buffer = scalars.lookupOrDefault(load.getMemRef());
     auto [base, offsets, reversed] =

@@ -63,19 +63,27 @@ def _respects(scop: Scop, plane: Hyperplane, newest: ScopStatement) -> bool:
     return True
 
 
-def _whole_sums(statement: ScopStatement, summed: int, strip: isl.Map, free: isl.Set) -> isl.Set:
-    """Those of `free` whose element gets there every term of their strip that any element gets."""
+def _whole_sums(
+    statement: ScopStatement, summed: int, strip: isl.Map, free: isl.Set
+) -> list[isl.Set]:
+    """Those of `free` whose element gets there every term: of a full strip, and of the last."""
     domain, rank = statement.domain, statement.domain.dim(SET)
-    terms = domain.eliminate(SET, 0, summed).eliminate(SET, summed + 1, rank - summed - 1)
     alike = strip.apply_range(strip.reverse())
     for at in (at for at in range(rank) if at != summed):
         alike = alike.equate(isl.dim_type.in_, at, isl.dim_type.out, at)
-    return free.subtract(alike.intersect_range(terms.subtract(free)).domain()).coalesce()
+
+    def having(terms: isl.Set) -> isl.Set:
+        return free.subtract(alike.intersect_range(terms.subtract(free)).domain()).coalesce()
+
+    full = having(isl.Set.universe(domain.get_space()))
+    terms = domain.eliminate(SET, 0, summed).eliminate(SET, summed + 1, rank - summed - 1)
+    last = strip.intersect_range(domain.apply(strip).lexmax()).domain()
+    return [full, (having(terms) & last).subtract(full).coalesce()]
 
 
 def _find_bulk(
     scop: Scop, strips: dict[ScopStatement, isl.Map], sums: dict[ScopStatement, int], is_last: bool
-) -> dict[ScopStatement, isl.Set]:
+) -> dict[ScopStatement, list[isl.Set]]:
     """The instances that can run after all others of their strip, or else before them."""
     bulk = {each: each.domain for each in sums}
     for each in scop.dependences:
@@ -87,9 +95,11 @@ def _find_bulk(
     return {s: _whole_sums(s, at, strips[s], bulk[s].coalesce()) for s, at in sums.items()}
 
 
-def _is_general(bulk: dict[ScopStatement, isl.Set], strips: dict[ScopStatement, isl.Map]) -> bool:
+def _is_general(
+    bulk: dict[ScopStatement, list[isl.Set]], strips: dict[ScopStatement, isl.Map]
+) -> bool:
     """Whether each sum has a product in more strips than just one at an end."""
-    numbers = (points.apply(strips[each]) for each, points in bulk.items())
+    numbers = (parts[0].apply(strips[each]) for each, parts in bulk.items())
     return not any(each.is_empty() or each.is_singleton() for each in numbers)
 
 
@@ -106,7 +116,7 @@ def run_terms_outermost(context: Context, tree: LoopTree, size: int = 1) -> Stri
             if not bulk:
                 raise DeclinedError("all the terms of a strip depend on each other")
             times = {each: to_time(each, [numbers[each], 1, plane[each]]) for each in plane}
-            for at, (each, points) in enumerate(bulk.items()):
+            for at, (each, points) in enumerate((s, x) for s, own in bulk.items() for x in own):
                 apart = to_time(each, [numbers[each], place, at]).intersect_domain(points)
                 times[each] = times[each].subtract_domain(points).union(apart)
         first, at = next(iter(sums.items()))

@@ -25,9 +25,11 @@ PLANS = {
     **dict.fromkeys(
         ["syrk", "syr2k", "covariance", "correlation", "doitgen", "2mm"], "register tile"
     ),
-    **dict.fromkeys(["lu", "ludcmp", "cholesky", "trmm", "symm"], "blocking: (?s:.*)"),
+    **dict.fromkeys(["lu", "ludcmp", "cholesky", "trmm", "symm"], "blocking: "),
     **dict.fromkeys(["fdtd-2d", "heat-3d", "jacobi-2d"], "time tiling: "),
-    **dict.fromkeys(["adi", "deriche"], "run in lanes"),
+    "adi": "run in turns",
+    "deriche": "run in lanes",
+    "jacobi-1d": "LLVM vectorizes it",
     **dict.fromkeys(["blur", "harris", "unsharp mask", "opening"], "a window slides"),
     "seidel-2d": "run in a wavefront",
     "floyd-warshall": "on both sides of k",

@@ -110,6 +110,16 @@ def _tile_sums(machine: Machine, nest: Nest) -> Outcome:
     return outcome
 
 
+def _is_bound_by_loads(machine: Machine, nest: Nest, lane: int) -> bool:
+    """Whether it is a plain stencil in the first cache, whose loads would straddle its lines."""
+    uses = nest.outputs + nest.inputs
+    size = sum({use.name: use.size * use.width for use in uses}.values())
+    is_simple = not (nest.reduced or nest.symbols or has_borders(nest) or nest.reads_its_output)
+    has_halo = any(use.subscript is not None for use in uses)
+    is_along = all(use.stride(lane) == 1 for use in uses)
+    return is_simple and has_halo and is_along and size <= machine.target.caches.l1
+
+
 @rule("lines")
 def schedule_lines(machine: Machine, subject: Subject) -> Outcome:
     sch, nest = machine.sch, subject.nest
@@ -122,6 +132,8 @@ def schedule_lines(machine: Machine, subject: Subject) -> Outcome:
         return _tile_sums(machine, nest)
     if cost_along(nest, lane) >= _STRIDED * len(nest.outputs * 2 + nest.inputs):
         raise DeclinedError("none of its loops runs along memory")
+    if lane == len(nest.axes) - 1 and _is_bound_by_loads(machine, nest, lane):
+        return Outcome("LLVM vectorizes it, and keeps each element's neighbours in registers")
     window = nest.reduced if is_window(nest) and not nest.is_slanted(nest.reduced) else []
     others = [at for at in range(len(nest.axes)) if at != lane and at not in window]
     sch.reorder(*nest.loops([*others, lane, *window]))

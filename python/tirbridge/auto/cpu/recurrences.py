@@ -80,16 +80,21 @@ def _in_lanes(machine: Machine, tree: LoopTree, nests: list[Nest]) -> Interleavi
     ]
     is_along = all(step_of(use, 0) in (0, 1, -1) for use in uses)
     lanes = machine.lanes(heavy)
-    count = _ROW_BYTES // heavy.outputs[0].width if is_along else max(_CHAINS, lanes)
+    count = _ROW_BYTES // heavy.outputs[0].width if is_along else _CHAINS
     if is_along and not heavy.is_nested and machine.target.num_cores > 1:
         count = min(
             count, -(-heavy.axes[0].size // (machine.target.num_cores * 4 * lanes)) * 4 * lanes
         )
     count = machine.choices.pick(f"{heavy.name} lanes", [count, 2 * count, count // 2])
     outer, inner = sch.split(tree.loop, [None, count])
+    # Across rows, scalars that take turns are quicker than gathers and scatters.
+    has_vectors = is_along or machine.choices.pick(f"{heavy.name} gathers", [False, True])
+    if not is_along:
+        outer, _ = peel_borders(machine, outer)
     for loop in _sink(machine, inner):
-        attempt(sch, sch.vectorize, loop)
-    return Interleaving(outer, f"{count} steps of {heavy.axes[0].name} run in lanes")
+        attempt(sch, sch.vectorize if has_vectors else sch.unroll, loop)
+    how = "in lanes" if has_vectors else "in turns"
+    return Interleaving(outer, f"{count} steps of {heavy.axes[0].name} run {how}")
 
 
 def _in_wavefront(machine: Machine, tree: LoopTree, name: str, factor: int) -> Interleaving:

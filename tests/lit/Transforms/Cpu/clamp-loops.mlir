@@ -44,3 +44,28 @@ func.func @one_stage_has_no_guard(%X: memref<?xf32>, %Y: memref<64xf32>, %x: f32
   }
   return
 }
+
+// CHECK-LABEL: @tiles_left_of_the_diagonal
+// CHECK:      %[[FEWER:.*]] = tir.floordiv
+// CHECK:      %[[COUNT:.*]] = arith.addi %[[FEWER]], %c8
+// CHECK:      tir.for serial %tile from %c0 extent %[[COUNT]]
+// CHECK-NEXT:   arith.addi %tile,
+func.func @tiles_left_of_the_diagonal(%X: memref<64x64xf32>, %x: f32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c8 = arith.constant 8 : index
+  %c64 = arith.constant 64 : index
+  tir.for serial %i from %c0 extent %c64 step %c1 {
+    tir.for serial %tile from %c0 extent %c8 step %c1 {
+      tir.for vectorized %lane from %c0 extent %c8 step %c1 {
+        %first = arith.muli %tile, %c8 : index
+        %j = arith.addi %first, %lane : index
+        %inside = arith.cmpi sle, %i, %j : index
+        scf.if %inside {
+          memref.store %x, %X[%i, %j] : memref<64x64xf32>
+        }
+      }
+    }
+  }
+  return
+}
