@@ -11,7 +11,6 @@ import islpy as isl
 
 from tirbridge.analysis.boxes import SET
 from tirbridge.analysis.polyhedra import Scop, ScopStatement
-from tirbridge.analysis.regions import union
 from tirbridge.auto.bands import Hyperplane, counter_of, model, spell, tile_of, to_time
 from tirbridge.auto.distribution import distribute
 from tirbridge.auto.loop_trees import LoopTree, read_tree, read_trees
@@ -100,7 +99,7 @@ def _is_general(
     bulk: dict[ScopStatement, list[isl.Set]], strips: dict[ScopStatement, isl.Map]
 ) -> bool:
     """Whether each sum has a product in more strips than just one at an end."""
-    numbers = (union(parts).apply(strips[each]) for each, parts in bulk.items())
+    numbers = (full.union(last).apply(strips[each]) for each, (full, last) in bulk.items())
     return not any(each.is_empty() or each.is_singleton() for each in numbers)
 
 

@@ -1,6 +1,7 @@
 """Looks at what the rules have left as it was, and says why."""
 
 from collections.abc import Iterable
+from functools import cache
 from itertools import takewhile
 
 from mlir import ir
@@ -72,6 +73,11 @@ def review(sch: Schedule, name: str, target: Target, nests: list[Nest]) -> list[
     def decline(stage: str, reason: str) -> None:
         sch._verdicts.append(Verdict(name, stage, "every rule", False, reason))
 
+    @cache
+    def is_scheduled(loop: tir.ForOp) -> bool:
+        """The light statements of a nest may stay as they are, beside its heavy one."""
+        return any(each.kind != "serial" for each in collect(loop, "tir.for"))
+
     told = {each.stage for each in sch._verdicts if each.function == name}
     for nest in nests:
         if (stage := f"block `{nest.name}`") not in told and (nest.complication or nest.is_nested):
@@ -84,7 +90,7 @@ def review(sch: Schedule, name: str, target: Target, nests: list[Nest]) -> list[
             around = list(ancestors(access))
             if is_gpu:
                 runs = _runs_on_one_thread(step.analysis, access)
-            elif any(isinstance(op, tir.ForOp) and op.kind != "serial" for op in around):
+            elif any(is_scheduled(op) for op in around if isinstance(op, tir.ForOp)):
                 continue
             else:
                 runs = _runs(step.analysis, around)
