@@ -5,7 +5,9 @@ GPU_ARCH ?= sm_80
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 CXX_SOURCES := $(shell find dialect -name '*.cpp' -o -name '*.h')
-NATIVE := $(CXX_SOURCES) $(shell find dialect cmake -name '*.td' -o -name '*.cmake' -o -name '*.txt') CMakeLists.txt
+NATIVE := $(CXX_SOURCES) $(shell find dialect cmake -name '*.td' -o -name '*.cmake' -o -name '*.txt' -o -name '*.py') CMakeLists.txt
+# The transform ops are derived from these.
+NATIVE += $(wildcard python/tirbridge/schedule/primitives/*.py) $(addprefix python/tirbridge/,schedule/methods.py auto/driver.py auto/tensorizing.py)
 # The list of Python files is an input, since an editable install records it.
 MODULES := $(shell find python -name '*.py' | sort | cksum | cut -d' ' -f1)
 BUILT := .venv/built-$(MODULES)

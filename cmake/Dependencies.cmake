@@ -1,13 +1,6 @@
-# The one place in the build that knows who supplies MLIR. See docs/install.md.
+# What the build needs of other packages.
 
-# Sets `result` to the folder of a Python package, without importing it.
-function(tir_find_python_package result name)
-  execute_process(
-    COMMAND "${Python_EXECUTABLE}" -c
-            "import importlib.util as u; print(list(u.find_spec('${name}').submodule_search_locations)[0])"
-    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-  set(${result} "${folder}" PARENT_SCOPE)
-endfunction()
+include(${CMAKE_CURRENT_LIST_DIR}/Mlir.cmake)
 
 tir_find_python_package(TVM_FFI_PACKAGE tvm_ffi)
 set(TVM_FFI_INCLUDE_DIRS "${TVM_FFI_PACKAGE}/include" "${TVM_FFI_PACKAGE}/3rdparty/dlpack/include")
@@ -16,25 +9,6 @@ tir_find_python_package(NANOBIND_PACKAGE nanobind)
 find_package(nanobind CONFIG REQUIRED HINTS "${NANOBIND_PACKAGE}/cmake")
 
 set(TIR_RPATH "$ORIGIN")
-if(NOT MLIR_DIR)
-  tir_find_python_package(MLIR_PACKAGE mlir)
-  tir_find_python_package(LLVM_PACKAGE llvm)
-  set(MLIR_DIR "${MLIR_PACKAGE}/lib/cmake/mlir" CACHE PATH "MLIR's CMake package" FORCE)
-  set(LLVM_DIR "${LLVM_PACKAGE}/lib/cmake/llvm" CACHE PATH "LLVM's CMake package" FORCE)
-  set(TIR_MLIR_FROM_WHEELS ON CACHE INTERNAL "")
-endif()
-find_package(MLIR REQUIRED CONFIG)
-if(NOT LLVM_VERSION_MAJOR EQUAL 22)
-  message(FATAL_ERROR "tirbridge needs MLIR 22, but ${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}")
-endif()
-
-# The library behind `import mlir`. Linking it, and never libMLIR, keeps one MLIR in a process.
-find_library(MLIR_PYTHON_CAPI MLIRPythonCAPI REQUIRED NO_DEFAULT_PATH
-  HINTS "${MLIR_INSTALL_PREFIX}/_mlir_libs"
-        "${MLIR_INSTALL_PREFIX}/python_packages/mlir_core/mlir/_mlir_libs")
-find_library(LLVM_SHARED LLVM REQUIRED NO_DEFAULT_PATH HINTS "${LLVM_LIBRARY_DIR}")
-find_program(MLIR_TBLGEN mlir-tblgen REQUIRED NO_DEFAULT_PATH HINTS "${MLIR_INSTALL_PREFIX}/bin")
-
 if(TIR_MLIR_FROM_WHEELS)
   list(APPEND TIR_RPATH "$ORIGIN/../mlir/_mlir_libs" "$ORIGIN/../llvm/lib")
 else()

@@ -18,6 +18,9 @@ using namespace mlir;
 
 void tirbridge::registerDialect(MlirContext context) {
   tir::registerPasses();
+  DialectRegistry registry;
+  tir::registerDialect(registry);
+  unwrap(context)->appendDialectRegistry(registry);
   unwrap(context)->loadDialect<tir::TirDialect>();
 }
 

@@ -145,6 +145,8 @@ struct Additions {
 };
 
 /// Optimizes a module in the llvm dialect, to "llvm", "asm" or "object" form.
+/// The form "remarks" has a file, a line, a column and a message for each loop
+/// that stays scalar or spills, and a zero byte after each of those.
 Result<std::string> emitCode(MlirOperation module, const Machine &machine,
                              const std::string &format,
                              const Additions &additions,

@@ -2,6 +2,7 @@
 
 #include "Bindings/Api.h"
 #include "Bindings/Optimize.h"
+#include "Bindings/Remarks.h"
 
 #include "mlir/CAPI/IR.h"
 #include "mlir/Target/LLVMIR/Export.h"
@@ -199,6 +200,9 @@ Result<std::string> tirbridge::emitCode(MlirOperation source,
   llvm::LLVMContext context;
   // With no handler, an error ends the process.
   context.setDiagnosticHandlerCallBack(keepFirstError, &error);
+  std::string remarks;
+  if (format == "remarks")
+    collectRemarks(context, remarks);
   std::unique_ptr<llvm::Module> module =
       mlir::translateModuleToLLVMIR(op, context, "tirbridge");
   if (!module)
@@ -228,7 +232,7 @@ Result<std::string> tirbridge::emitCode(MlirOperation source,
                                        : llvm::CodeGenFileType::ObjectFile))
     return {"", "LLVM cannot emit code for " + description.triple};
   passes.run(*module);
-  return {code.str().str(), error};
+  return {format == "remarks" ? remarks : code.str().str(), error};
 }
 
 struct LoadedCode::Engine {

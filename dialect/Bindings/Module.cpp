@@ -1,6 +1,7 @@
 // The extension tirbridge._native. MLIR objects cross as their C API capsules.
 
 #include "Bindings/Api.h"
+#include "TransformOps/Scheduler.h"
 #include "Transforms/Gpu/Limits.h"
 
 #include <nanobind/nanobind.h>
@@ -119,9 +120,30 @@ private:
 
 } // namespace
 
+/// A pass manager's other threads would wait forever for the GIL.
+static std::optional<std::string> schedule(const std::string &request) {
+  if (!PyGILState_GetThisThreadState())
+    return std::nullopt;
+  nb::gil_scoped_acquire locked;
+  try {
+    auto reply = nb::cast<nb::bytes>(
+        nb::module_::import_("tirbridge.bridges.transform_ops")
+            .attr("answer")(nb::bytes(request.data(), request.size())));
+    return std::string(reply.c_str(), reply.size());
+  } catch (nb::python_error &error) {
+    // It cannot pass through MLIR, so it is raised again once the pass fails.
+    if (error.matches(PyExc_KeyboardInterrupt))
+      PyErr_SetInterrupt();
+    else
+      error.discard_as_unraisable("a transform op");
+    return "";
+  }
+}
+
 NB_MODULE(_native, module) {
   using std::string;
   pthread_atfork(Unlocked::waitForAll, nullptr, nullptr);
+  mlir::tir::setScheduler(schedule);
   Py_AtExit(Unlocked::skipDestructorsIfAny);
   module.def("register_dialect", [](nb::handle context) {
     registerDialect(unwrap(context, mlirPythonCapsuleToContext));

@@ -327,3 +327,16 @@ def AnnotatePointersPass
     every address to move forward.
   }];
 }
+
+def AddLineTablesPass
+    : TirPass<"tir-add-line-tables", "ModuleOp", ["LLVM::LLVMDialect"]> {
+  let summary = "Let machine code and PTX carry source lines";
+  let details = [{
+    Gives each `llvm.func` a debug scope, in a compile unit of line tables only.
+  }];
+  let whyNotUpstream = [{
+    `--ensure-debug-info-scope-on-llvm-func` gives the host and the kernels one
+    compile unit, but PTX may have only `.loc` directives, or ptxas takes it for
+    a debug build.
+  }];
+}

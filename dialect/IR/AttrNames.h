@@ -86,6 +86,10 @@ constexpr StringLiteral kClusterKey = "cluster";
 
 /// On a loop or block: its handle, inside a schedule only.
 constexpr StringLiteral kIdAttr = "tir.id";
+/// On a module: the step that a transform op asks Python to take.
+constexpr StringLiteral kRequestAttr = "tir.request";
+/// On a module: the handles that the step has given, or why it was refused.
+constexpr StringLiteral kAnswerAttr = "tir.answer";
 /// On a function: some kernel of it has no serial meaning.
 constexpr StringLiteral kSimtAttr = "tir.simt";
 /// On a function or a kernel: as TVM's kernels do, several threads may store

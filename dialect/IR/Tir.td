@@ -5,9 +5,11 @@ include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferIntRangeInterface.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/LoopLikeInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
+include "mlir/Interfaces/ValueBoundsOpInterface.td"
 
 def Tir_Dialect : Dialect {
   let name = "tir";
@@ -126,10 +128,14 @@ class Tir_StatementOp<string mnemonic, list<Trait> traits = []>
 
 defvar Tir_NamesArguments =
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>;
+defvar Tir_BoundsIndices =
+    DeclareOpInterfaceMethods<ValueBoundsOpInterface, ["populateBoundsForIndexValue"]>;
 
 def Tir_ForOp : Tir_StatementOp<"for", [
-    AllTypesMatch<["min", "extent", "step"]>, Tir_NamesArguments,
-    DeclareOpInterfaceMethods<LoopLikeOpInterface>]> {
+    AllTypesMatch<["min", "extent", "step"]>, Tir_NamesArguments, Tir_BoundsIndices,
+    DeclareOpInterfaceMethods<LoopLikeOpInterface, [
+        "getLoopInductionVars", "getLoopLowerBounds", "getLoopUpperBounds", "getLoopSteps",
+        "getStaticTripCount", "promoteIfSingleIteration"]>]> {
   let summary = "A loop with a kind and annotations";
   let description = [{
     Runs its body for `min`, `min + step`, ... while below `min + extent`. The
@@ -172,7 +178,7 @@ def Tir_ForOp : Tir_StatementOp<"for", [
   }];
 }
 
-def Tir_LaunchThreadOp : Tir_StatementOp<"launch_thread", [Tir_NamesArguments]> {
+def Tir_LaunchThreadOp : Tir_StatementOp<"launch_thread", [Tir_NamesArguments, Tir_BoundsIndices]> {
   let summary = "Runs its body once on each thread of a tag";
   let description = [{
     The low-level form of a bound loop. It counts from 0 and has no
@@ -188,7 +194,7 @@ def Tir_LaunchThreadOp : Tir_StatementOp<"launch_thread", [Tir_NamesArguments]> 
 }
 
 def Tir_BlockOp : Tir_StatementOp<"block", [
-    AttrSizedOperandSegments, Tir_NamesArguments]> {
+    AttrSizedOperandSegments, Tir_NamesArguments, Tir_BoundsIndices]> {
   let summary = "A named unit of computation";
   let description = [{
     Binds each iterator to a value, and runs its body if the predicate holds.
@@ -231,6 +237,7 @@ def Tir_InitOp : Tir_StatementOp<"init", [HasParent<"BlockOp">, NoRegionArgument
 }
 
 def Tir_AllocOp : Tir_Op<"alloc", [
+    DeclareOpInterfaceMethods<ValueBoundsOpInterface, ["populateBoundsForShapedValueDim"]>,
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
   let summary = "Scratch memory that the lowering may move and shrink";
   let description = [{
@@ -299,7 +306,9 @@ def Tir_IntrinsicOp : Tir_Op<"intrinsic", [NoMemoryEffect]> {
 }
 
 class Tir_DivisionOp<string mnemonic>
-    : Tir_Op<mnemonic, [Pure, SameOperandsAndResultType] # ElementwiseMappable.traits> {
+    : Tir_Op<mnemonic, [Pure, SameOperandsAndResultType, Tir_BoundsIndices,
+        DeclareOpInterfaceMethods<InferIntRangeInterface, ["inferResultRanges"]>
+      ] # ElementwiseMappable.traits> {
   let arguments = (ins
     SignlessIntegerOrIndexLike:$lhs,
     SignlessIntegerOrIndexLike:$rhs,

@@ -80,7 +80,9 @@ LogicalResult TirDialect::verifyOperationAttribute(Operation *op,
     return op->emitError() << attribute.getName()
                            << " must list at least one #tir.virtual_device";
   }
-  if (name == kFuncAttrsAttr)
+  if (name == kRequestAttr)
+    return expect<ArrayAttr>(op, attribute, "an array");
+  if (name == kFuncAttrsAttr || name == kAnswerAttr)
     return expect<DictionaryAttr>(op, attribute, "a dictionary");
   if (name == kSwizzleAttr) {
     auto bytes = dyn_cast<IntegerAttr>(attribute.getValue());

@@ -53,8 +53,6 @@ LogicalResult ForOp::verify() {
   return bound ? verifyThreadTag(*this, *getThread()) : success();
 }
 
-SmallVector<Region *> ForOp::getLoopRegions() { return {&getRegion()}; }
-
 bool ForOp::isNormalized() {
   return getMin().getType().isIndex() && matchPattern(getMin(), m_Zero()) &&
          matchPattern(getStep(), m_One());

@@ -2,6 +2,8 @@
 
 #include "Pipelines/Pipelines.h"
 #include "Conversion/Passes.h"
+#include "TransformOps/Passes.h"
+#include "TransformOps/StepOps.h"
 #include "Transforms/Bounds/Passes.h"
 #include "Transforms/Common/Passes.h"
 #include "Transforms/Cpu/Passes.h"
@@ -46,6 +48,9 @@ struct CommonOptions : PassPipelineOptions<Derived> {
   mlir::detail::PassOptions::Option<bool> fastMath{
       *this, "fast-math",
       llvm::cl::desc("Allow contraction, reciprocals and approximations"),
+      llvm::cl::init(false)};
+  mlir::detail::PassOptions::Option<bool> remarks{
+      *this, "remarks", llvm::cl::desc("Say what could not be made fast"),
       llvm::cl::init(false)};
 };
 
@@ -128,7 +133,7 @@ static void settleArithmetic(OpPassManager &passes, bool isCpu) {
 
 /// Everything up to `scf` loops, with divisions lowered.
 static void lowerLoops(OpPassManager &passes, unsigned vectorBits,
-                       bool checkBounds) {
+                       bool checkBounds, bool remarks) {
   passes.addPass(createReassociatePass());
   settleArithmetic(passes, /*isCpu=*/true);
   passes.addPass(createLowerAffinePass());
@@ -157,6 +162,8 @@ static void lowerLoops(OpPassManager &passes, unsigned vectorBits,
   simplify(passes);
   passes.addPass(createSpecializeTilesPass({vectorBits}));
 
+  if (remarks)
+    passes.addPass(createReportSlowCodePass());
   passes.addPass(createVectorizePass({vectorBits}));
   passes.addPass(createUnrollPass());
   simplify(passes);
@@ -166,6 +173,8 @@ static void lowerLoops(OpPassManager &passes, unsigned vectorBits,
 
   passes.addPass(createLowerLoopsPass());
   passes.addPass(createPromoteAccumulatorsPass());
+  if (remarks)
+    passes.addPass(createReportSlowCodePass());
   passes.addPass(createPrefetchPass());
   passes.addPass(createLowerDivisionsPass());
   passes.addPass(createLowerIntrinsicsPass());
@@ -174,7 +183,8 @@ static void lowerLoops(OpPassManager &passes, unsigned vectorBits,
 
 /// Everything up to host functions that launch the kernels of a `gpu.module`.
 static void lowerKernels(OpPassManager &passes, const std::string &arch,
-                         bool checkBounds, bool isSimulated = false) {
+                         bool checkBounds, bool remarks,
+                         bool isSimulated = false) {
   // These three read the program as its author wrote it.
   passes.addPass(createPrepareKernelsPass());
   passes.addPass(createLowerThreadReductionsPass());
@@ -238,6 +248,8 @@ static void lowerKernels(OpPassManager &passes, const std::string &arch,
   passes.addPass(createLowerStoragePass());
   passes.addPass(createLowerLoopsPass());
   passes.addPass(createPromoteAccumulatorsPass());
+  if (remarks)
+    passes.addPass(createReportSlowCodePass());
   passes.addPass(createLowerIntrinsicsPass());
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createCSEPass());
@@ -266,7 +278,8 @@ static void lowerToNVVM(OpPassManager &passes, bool debug) {
 
 static void buildToGpu(OpPassManager &passes, const GpuOptions &options) {
   prepare(passes, {/*isGpu=*/true, options.simulated}, options.fastMath);
-  lowerKernels(passes, options.arch, options.checkBounds, options.simulated);
+  lowerKernels(passes, options.arch, options.checkBounds, options.remarks,
+               options.simulated);
   if (options.simulated)
     return;
   passes.addPass(createLowerAllocationsPass());
@@ -276,7 +289,7 @@ static void buildToGpu(OpPassManager &passes, const GpuOptions &options) {
 static void buildToUpstream(OpPassManager &passes,
                             const UpstreamOptions &options) {
   prepare(passes, {}, options.fastMath);
-  lowerLoops(passes, options.vectorBits, options.checkBounds);
+  lowerLoops(passes, options.vectorBits, options.checkBounds, options.remarks);
   passes.addPass(createLowerAllocationsPass());
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createCSEPass());
@@ -287,10 +300,11 @@ static void buildToLLVM(OpPassManager &passes, const LLVMOptions &options) {
   prepare(passes, {isCuda}, options.fastMath);
   passes.addPass(createEmitEntryPointsPass({isCuda}));
   if (isCuda) {
-    lowerKernels(passes, options.arch, options.checkBounds);
+    lowerKernels(passes, options.arch, options.checkBounds, options.remarks);
     lowerToNVVM(passes, options.debug);
   } else {
-    lowerLoops(passes, options.vectorBits, options.checkBounds);
+    lowerLoops(passes, options.vectorBits, options.checkBounds,
+               options.remarks);
     // First, so that each thread's scratch lands on its own stack.
     passes.addPass(createOutlineParallelPass());
   }
@@ -321,10 +335,12 @@ static void buildToLLVM(OpPassManager &passes, const LLVMOptions &options) {
   passes.addPass(createUBToLLVMConversionPass());
   passes.addPass(createAnnotatePointersPass());
   passes.addPass(createReconcileUnrealizedCastsPass());
+  passes.addPass(createAddLineTablesPass());
 }
 
 void tir::registerDialect(DialectRegistry &registry) {
   registry.insert<TirDialect>();
+  registerTransformOps(registry);
 }
 
 void tir::registerPasses() {
@@ -340,6 +356,7 @@ void tir::registerPasses() {
     tir::registerPipeliningPasses();
     tir::registerRacesPasses();
     tir::registerTilesPasses();
+    tir::registerTransformOpsPasses();
     PassPipelineRegistration<GpuOptions>(
         "tir-to-gpu", "Lower tir to kernels in the gpu dialect", buildToGpu);
     PassPipelineRegistration<UpstreamOptions>(

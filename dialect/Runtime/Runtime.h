@@ -131,6 +131,13 @@ int32_t tirbridge_call_mapped(void *, const void *arguments, int32_t count,
 /// Why a GPU cannot run code that needs `capability`, or null if it can.
 const char *tirbridge_check_gpu(int32_t ordinal, int64_t capability);
 
+/// Has this thread's marks stored in `events`, as pairs of a tag and a value.
+/// Returns how many were stored since the last call.
+int64_t tirbridge_record(int64_t *events, int64_t capacity);
+
+/// The value is `size` for the tag -1, and otherwise the time in nanoseconds.
+void tirbridge_mark(int64_t tag, int64_t size);
+
 /// As `printf`, and then flushes.
 void tirbridge_print(const char *format, ...);
 

@@ -39,11 +39,14 @@ def lit_file(flag: str) -> Path:
     return ROOT / "tests/lit" / source.parent.relative_to(ROOT / "dialect") / f"{name}.mlir"
 
 
-def tir_opt(text: str, flags: list[str]) -> str:
+def tir_opt(text: str, flags: list[str], stream: str = "stdout") -> str:
     native = find_spec("tirbridge._native")
     assert native and native.origin, "run `make build` first"
     command = [str(Path(native.origin).with_name("tir-opt")), "--mlir-print-local-scope", *flags]
-    return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return str(getattr(done, stream))
 
 
 def indent_of(line: str) -> int:
@@ -89,7 +92,9 @@ def example(flag: str) -> str:
     text, end, _ = marked[3].partition("\n// END OF EXAMPLE\n")
     before = tir_opt(text if end else text[: text.index("\n}\n") + 3], flags[:own])
     after = tir_opt(before, flags[own:])
-    if after == before:
+    if after == before and (remarks := tir_opt(before, flags[own:], "stderr")):
+        after = "\n".join(f"// {each}" for each in re.findall(r"remark: .*", remarks))
+    elif after == before:
         raise SystemExit(f"--{flag} does not change the example of {path}")
     return (
         f"#### Example\n\nFrom [{path.name}](../../{path.relative_to(ROOT)}):\n\n"

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tirbridge.bridges.tvm.exporter import to_tvm as to_tvm
     from tirbridge.bridges.tvm.importer import from_tvm as from_tvm
     from tirbridge.compiler.driver import compile as compile
+    from tirbridge.compiler.profiling.report import Profile as Profile
+    from tirbridge.compiler.remarks import remarks as remarks
     from tirbridge.dialects.tir import register as register
     from tirbridge.kernel import Kernel as Kernel
     from tirbridge.kernel import load as load
@@ -55,6 +57,7 @@ _HOMES = {
     "Model": "runtime.model",
     "Module": "script.program",
     "PrimFunc": "script.program",
+    "Profile": "compiler.profiling.report",
     "Schedule": "schedule.schedule",
     "Target": "target.target",
     "TensorIntrin": "schedule.intrinsic",
@@ -73,6 +76,7 @@ _HOMES = {
     "load": "kernel",
     "parse": "script.program",
     "register": "dialects.tir",
+    "remarks": "compiler.remarks",
     "set_num_threads": "runtime.threads",
     "structural_equal": "script.program",
     "synchronize": "runtime.gpus",

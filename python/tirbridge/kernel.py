@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from tirbridge.errors import CompileError
 from tirbridge.runtime.calls import Function, Signature
@@ -138,6 +138,10 @@ class Kernel(Function):
             listed = " or ".join(f'"{each}"' for each in forms)
             raise ValueError(f"the source for {str(code)!r} is {listed}, not {form!r:.60}")
         return code.source(form)
+
+    def profile(self, reset: bool = False) -> Any:
+        """The `tb.Profile` of the calls so far. With `reset`, the next starts afresh."""
+        return self._code.profile(reset)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write one shared library, which `tb.load` or `tvm_ffi.load_module` runs.

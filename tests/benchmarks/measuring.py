@@ -9,8 +9,8 @@ import torch
 
 import tirbridge as tb
 from machine import set_threads
-from peak import build_peak
 from timing import TURN_SECONDS, clock, ends_within, race_pools, speed
+from tirbridge.compiler.profiling.peaks import build_multiply_adds
 
 # A peer that is this much slower than another on one thread cannot be the fastest on two.
 HOPELESS = 3
@@ -89,7 +89,7 @@ def summarize(samples, peers):
     return Race(statistics.median(samples[OURS]), peer, statistics.median(samples[peer]), lead)
 
 
-_build_peak = cache(partial(build_peak, PEAK_FLOPS))
+_build_peak = cache(partial(build_multiply_adds, PEAK_FLOPS))
 
 
 def measure(operator, target="cpu", thread_counts=(1, 2), is_quick=False):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,6 +21,8 @@ native = Path(find_spec("tirbridge._native").origin).parent
 packages = [spec for name in ("llvm", "mlir") if (spec := find_spec(name))]
 tools = [Path(folder, "bin") for spec in packages for folder in spec.submodule_search_locations]
 config.environment["PATH"] = os.pathsep.join(map(str, [native, *tools, os.environ["PATH"]]))
+config.environment["TIRBRIDGE_PYTHON"] = sys.executable
+config.environment["TIRBRIDGE_CACHE_SIZE"] = "0"
 
 # Checks the printed text, then that each other form reads back to that same text.
 ROUNDTRIP = " && ".join(

@@ -36,7 +36,8 @@ static arith::CmpIOp getBoundsTest(Operation *check) {
              : nullptr;
 }
 
-std::optional<DenseSet<Value>> tir::findVaryingValues(ForOp loop) {
+std::optional<DenseSet<Value>> tir::findVaryingValues(ForOp loop,
+                                                      Operation **obstacle) {
   DenseSet<Value> varying{loop.getInductionVar()};
   auto varies = [&](Value value) { return varying.contains(value); };
   WalkResult result = loop.getBody()->walk([&](Operation *op) {
@@ -73,6 +74,8 @@ std::optional<DenseSet<Value>> tir::findVaryingValues(ForOp loop) {
     }
     if (isVarying)
       varying.insert_range(op->getResults());
+    if (!isSupported && obstacle)
+      *obstacle = op;
     return isSupported ? WalkResult::advance() : WalkResult::interrupt();
   });
   if (result.wasInterrupted())

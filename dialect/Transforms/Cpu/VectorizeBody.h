@@ -8,8 +8,9 @@
 namespace mlir::tir {
 
 /// The values in a normalized loop that may differ between its iterations, or
-/// nothing if the body has no vector form.
-std::optional<DenseSet<Value>> findVaryingValues(ForOp loop);
+/// nothing if an op of the body, the `obstacle`, has no vector form.
+std::optional<DenseSet<Value>>
+findVaryingValues(ForOp loop, Operation **obstacle = nullptr);
 
 /// Emits iterations `first` to `first + lanes - 1` of `loop`. With a `count`,
 /// only that many run. The loop must have at least one iteration, since what

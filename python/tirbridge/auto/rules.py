@@ -48,5 +48,6 @@ def apply_rules(
         warnings = review(sch, name, target, nests)
         if notes is not None:
             notes += warnings
-    sch._takes_atomics = True
+    # A schedule from the cache has no last step either.
+    sch._takes_atomics, sch._previous = True, None
     return sch

@@ -4,6 +4,7 @@ import json
 import math
 import timeit
 from argparse import Namespace
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,15 +12,11 @@ import tirbridge as tb
 from tirbridge.commands.arguments import CallArguments, reporting_failures
 from tirbridge.commands.programs import load_callable
 from tirbridge.runtime.arrays import randomize, safe_index
+from tirbridge.runtime.clocks import spell_seconds
 from tirbridge.runtime.devices import type_of
 
 # Long enough that the clock's own cost does not show.
 _SAMPLE_SECONDS = 0.01
-
-
-def spell_seconds(seconds: float) -> str:
-    scale, unit = (1.0, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{seconds * scale:.4g} {unit}"
 
 
 def _randomize(call: CallArguments) -> None:
@@ -34,7 +31,8 @@ def _randomize(call: CallArguments) -> None:
             randomize(each, array, random, 0, bound)
 
 
-def main(options: Namespace) -> None:
+def prepare_call(options: Namespace) -> tuple[CallArguments, Callable[[], None]]:
+    """A call on random inputs that has run once, and what puts its outputs back."""
     if options.repeat < 1:
         raise tb.Error(f"--repeat must be at least 1, not {options.repeat}")
     compiled = load_callable(options)
@@ -52,6 +50,11 @@ def main(options: Namespace) -> None:
         for array, contents in outputs:
             array[...] = contents
 
+    return call, restore
+
+
+def main(options: Namespace) -> None:
+    call, restore = prepare_call(options)
     timer = timeit.Timer(call.bound(), restore)
     with reporting_failures():
         calls = math.ceil(_SAMPLE_SECONDS / max(min(timer.repeat(2, 1)), 1e-7))

@@ -12,6 +12,8 @@ from tirbridge.runtime.binaries import find_binary
 
 
 def tir_opt() -> NoReturn:
+    # The transform ops call back into this Python.
+    os.environ.setdefault("TIRBRIDGE_PYTHON", sys.executable)
     os.execv(find_binary("tir-opt"), ["tir-opt", *sys.argv[1:]])
 
 
@@ -63,6 +65,11 @@ def _add_build(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--no-check-bounds", action="store_true", help="trust every index to be in its buffer"
     )
+    parser.add_argument(
+        "--remarks", action="store_true", help="say on standard error what may make it slow"
+    )
+    parser.add_argument("--dump-ir", metavar="FOLDER", help="write the IR after each pass there")
+    parser.set_defaults(profile=False)
 
 
 def _add_call(parser: ArgumentParser, others: str = "or an exported kernel or model") -> None:
@@ -111,6 +118,15 @@ def _make_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     bench.add_argument("--repeat", type=int, default=25, help="how many samples to take")
     bench.add_argument("--json", action="store_true", help="print the result as JSON")
 
+    profile = commands.add_parser("profile", help="time each stage of a function or a model")
+    _add_call(profile, "- for standard input")
+    _add_build(profile)
+    profile.set_defaults(profile=True)
+    profile.add_argument("--repeat", type=int, default=10, help="how many calls to time")
+    profile.add_argument("--json", action="store_true", help="print the result as JSON")
+    profile.add_argument("--plot", help="draw a roofline in this .svg, .png or .pdf file")
+    profile.add_argument("--timeline", metavar="FILE", help="write a trace for Perfetto, as JSON")
+
     tune = commands.add_parser("tune", help="search for a fast schedule, and write its trace")
     _add_call(tune, "- for standard input")
     tune.set_defaults(trace=None, auto=False, model=False)
@@ -131,6 +147,7 @@ def _make_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     only.add_argument(
         "--runtime", action="store_true", help="print only the archive that object files need"
     )
+    only.add_argument("--cmake", action="store_true", help="print only the CMake package's folder")
     return parser, dict(commands.choices)
 
 

@@ -8,8 +8,9 @@ from tirbridge.runtime.binaries import find_binary
 
 def main(options: Namespace) -> None:
     plugin, runtime = find_binary("libTirPlugin.so"), find_binary("libTirRuntime.a")
-    if options.plugin or options.runtime:
-        print(plugin if options.plugin else runtime)
+    cmake = find_binary("cmake")
+    if options.plugin or options.runtime or options.cmake:
+        print(plugin if options.plugin else runtime if options.runtime else cmake)
         return
     from tirbridge.compiler.cache_store import find_folder
     from tirbridge.target.toolkit import find_libdevice, find_ptxas
@@ -21,6 +22,7 @@ def main(options: Namespace) -> None:
     print(f"tir-opt:  {find_binary('tir-opt')}")
     print(f"plugin:   {plugin}")
     print(f"runtime:  {runtime}")
+    print(f"cmake:    {cmake}")
     print(f"cache:    {find_folder() or 'off'}")
     print(f"ptxas:    {find_ptxas() or 'not installed'}")
     print(f"GPU math: {find_libdevice() or 'not installed'}")

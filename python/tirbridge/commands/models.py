@@ -22,6 +22,8 @@ def list_kernel_options(options: Namespace) -> list[str]:
         "--database": options.database,
         "--gpu": options.gpu,
         "--constant": options.constant,
+        "--remarks": getattr(options, "remarks", None),
+        "--dump-ir": getattr(options, "dump_ir", None),
         "a range in --size": read_options(options).ranges,
     }
     return [what for what, is_given in given.items() if is_given]

@@ -27,6 +27,8 @@ _COMPILING_OPTIONS = (
     "debug",
     "no-check-bounds",
     "fast-math",
+    "remarks",
+    "dump-ir",
 )
 
 
@@ -163,12 +165,17 @@ def _schedule(module: "tb.Module", name: str, options: Namespace) -> "tb.Module"
 
 def compile_program(program: "tb.Module | tb.PrimFunc | tb.Graph", options: Namespace) -> Any:
     """A kernel, or a model for a graph."""
+    target = options.target or "cpu"
+    flags = {"check_bounds": not options.no_check_bounds, "fast_math": options.fast_math}
+    for remark in tb.remarks(program, target, **flags) if options.remarks else ():
+        print(f"tirbridge: remark: {remark}", file=sys.stderr)
     return tb.compile(
         program,
-        options.target or "cpu",
+        target,
         debug=options.debug,
-        check_bounds=not options.no_check_bounds,
-        fast_math=options.fast_math,
+        profile=options.profile,
+        dump_ir=options.dump_ir,
+        **flags,
     )
 
 
@@ -176,6 +183,8 @@ def _load_library(options: Namespace) -> "tb.Kernel | tb.Model":
     for option in _COMPILING_OPTIONS:
         if getattr(options, option.replace("-", "_")):
             raise tb.Error(f"{options.file} is already compiled, so --{option} cannot apply")
+    if options.profile:
+        raise tb.Error(f"{options.file} is already compiled, and a profile needs its source")
     loaded = tb.load(options.file)
     if not isinstance(loaded, tb.Kernel):
         refuse_kernel_options(options)

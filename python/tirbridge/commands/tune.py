@@ -7,10 +7,10 @@ from argparse import Namespace
 
 import tirbridge as tb
 from tirbridge.commands.arguments import assign, read_value
-from tirbridge.commands.bench import spell_seconds
 from tirbridge.commands.hints import read_options
 from tirbridge.commands.programs import choose_function, read_program, set_threads
 from tirbridge.compiler.signatures import signature_with_packings
+from tirbridge.runtime.clocks import spell_seconds
 from tirbridge.runtime.files import is_file_in_folder, write_atomically
 from tirbridge.script.program import to_laid_out
 from tirbridge.tuning.run import Run

@@ -25,8 +25,6 @@ from tirbridge.target.target import Target
 Compiled = tuple[MachineCode | SimulatedCode, Mapping[str, Signature]]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-# The message of every bounds check has one of these.
-_CHECKS = b" is out of bounds", b" has the wrong "
 
 
 def load_or_build(
@@ -42,15 +40,13 @@ def load_or_build(
     """
     notes: list[str] = []
     try:
-        if (folder := cache_store.find_folder()) is None:
+        if options.dump_ir or (folder := cache_store.find_folder()) is None:
             return build(notes)
-        # The simulator may name any place. Other code names only those of its bounds checks.
-        key = make_key(modules, (target._in_full(), tuple(options), extra), target.kind == "gpusim")
+        key = make_key(modules, (target._in_full(), tuple(options), extra), has_places=True)
         if parts := cache_store.read(folder, key):
             functions, saved_notes, places = ast.literal_eval(parts[0].decode())
             signatures = {each[0]: signature_from_literal(*each) for each in functions}
-            has_places = saved_notes or any(mark in part for part in parts for mark in _CHECKS)
-            is_current = not has_places or places == digest_places(modules)
+            is_current = not saved_notes or places == digest_places(modules)
             if is_current and (code := _restore(parts[1:], target, signatures)):
                 notes += saved_notes
                 return code, signatures
@@ -82,7 +78,7 @@ def make_key(modules: Sequence[ir.Module], facts: object, has_places: bool) -> b
 
 
 def digest_places(modules: Sequence[ir.Module]) -> str:
-    """Warnings and bounds checks name lines, so they last only while the source is the same."""
+    """Warnings quote lines, so they last only while the source is the same."""
     lines = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:

@@ -1,5 +1,6 @@
 """From a program to a kernel."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
@@ -10,7 +11,7 @@ from tirbridge.compiler.simulated import SimulatedKernel
 from tirbridge.errors import CompileError
 from tirbridge.ir.devices import has_placements
 from tirbridge.kernel import Kernel
-from tirbridge.script.program import to_module
+from tirbridge.script.program import Module, to_module
 from tirbridge.target.target import Target
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def compile(  # type: ignore[overload-overlap]
     debug: bool = ...,
     check_bounds: bool = ...,
     fast_math: bool = ...,
+    profile: bool = ...,
 ) -> Result: ...
 @overload
 def compile(
@@ -45,6 +47,8 @@ def compile(
     *,
     check_bounds: bool = ...,
     fast_math: bool = ...,
+    profile: bool = ...,
+    dump_ir: str | os.PathLike[str] | None = ...,
 ) -> Kernel: ...
 def compile(
     program: object,
@@ -54,6 +58,8 @@ def compile(
     *,
     check_bounds: bool = True,
     fast_math: bool = False,
+    profile: bool = False,
+    dump_ir: str | os.PathLike[str] | None = None,
 ) -> Any:
     """Compile a `PrimFunc`, a `Module` or a `Schedule` to a `Kernel`, or a `Graph` to a `Model`.
 
@@ -61,12 +67,22 @@ def compile(
     Any other access that would leave its buffer raises `BoundsError`, unless `check_bounds` is
     false. With `debug`, a call waits for each GPU kernel, so that an error comes from its own call.
     With `devices`, each top-level statement runs on one of those.
+
+    With `profile`, each call times its stages, and the result's `profile()` reports them.
+    `dump_ir` is a folder, which gets the IR after each pass.
     """
-    options = Options(bool(check_bounds or debug), bool(fast_math), bool(debug))
+    options = Options(bool(check_bounds or debug), bool(fast_math), bool(debug), bool(profile))
+    options = options._replace(dump_ir=None if dump_ir is None else os.fspath(dump_ir))
+    if profile and Target(target).kind != "cpu":
+        raise CompileError(
+            "`profile` is for CPUs; on a GPU, Nsight shows the kernels' source lines"
+        )
     # `isinstance` would ask a stored schedule for its class, which imports all the steps.
     if issubclass(type(program), Compilable):
         if devices is not None:
             raise CompileError("a graph is compiled for one target, so it takes no `devices`")
+        if dump_ir is not None:
+            raise CompileError("`dump_ir` is for a kernel, and a graph has many")
         return cast(Compilable[Any], program)._compile(Target(target), options)
     if any(each.__module__.startswith("torch.") for each in type(program).__mro__):
         raise TypeError("compile takes a model of torch as a Graph; see `Graph.from_torch`")
@@ -76,7 +92,15 @@ def compile(
     if devices is not None or any(has_placements(each.operation) for each in functions.values()):
         from tirbridge.compiler.multi_device import compile_multi_device
 
+        if profile:
+            raise CompileError("`profile` is for one target, and not for virtual devices")
         return compile_multi_device(functions, machine, devices, options)
+    if profile:
+        from tirbridge.compiler.profiling.recording import ProfiledCode
+        from tirbridge.compiler.profiling.stages import Probe
+
+        probes = {name: Probe(each) for name, each in functions.items()}
+        functions = Module({name: each.instrument() for name, each in probes.items()})
 
     def build(notes: list[str]) -> Compiled:
         # Importing the checks takes many times as long as a hit in the cache.
@@ -86,4 +110,6 @@ def compile(
 
     modules = [function._module for function in functions.values()]
     code, signatures = load_or_build(modules, machine, options, build)
+    if profile:
+        return Kernel(ProfiledCode(code, list(probes.values())), signatures)
     return (SimulatedKernel if machine.kind == "gpusim" else Kernel)(code, signatures)

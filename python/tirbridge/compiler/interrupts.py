@@ -4,6 +4,7 @@ The main thread hands such work to another, and waits. If a signal's handler rai
 once, and the other thread stops when its pass ends.
 """
 
+import os
 import threading
 from collections.abc import Callable
 from typing import TypeVar
@@ -46,10 +47,15 @@ def run_interruptibly(work: Callable[[_native.Cancellation], Result]) -> Result:
     return results.pop()
 
 
-def run_passes(module: ir.Module, pipeline: str, verifies_each: bool = True) -> None:
+def run_passes(
+    module: ir.Module, pipeline: str, verifies_each: bool = True, dump_ir: str | None = None
+) -> None:
     """As `PassManager.run`, for a module whose context nothing else uses."""
     passes = PassManager.parse(f"builtin.module({pipeline})", module.context)
     passes.enable_verifier(verifies_each)
+    if dump_ir is not None:
+        os.makedirs(dump_ir, exist_ok=True)
+        passes.enable_ir_printing(print_after_all=True, tree_printing_dir_path=dump_ir)
     errors = []
 
     def keep_error(diagnostic: ir.Diagnostic) -> bool:

@@ -20,7 +20,7 @@ _EXPORTS = """{
   local: *;
 };"""
 _OPTIONS = (
-    *("-shared", "-s", "-pthread", "-ldl", "-lm", "-Wl,--gc-sections", "-Wl,--no-undefined"),
+    *("-shared", "-pthread", "-ldl", "-lm", "-Wl,--gc-sections", "-Wl,--no-undefined"),
     *("-Wl,--version-script=exports", "-Wl,--undefined=tirbridge_set_num_threads"),
     # Its threads, and its work on a GPU, may outlive any user of the library.
     "-Wl,-z,nodelete",
@@ -33,14 +33,24 @@ MODEL_EXPORTS = (
 
 def link_library(objects: Sequence[bytes], symbols: Sequence[str] = ()) -> bytes:
     """It also exports `symbols`, even those that none of `objects` uses."""
+    options = [find_binary("libTirRuntime.a"), *_OPTIONS]
+    options += [f"-Wl,--undefined={each}" for each in symbols]
+    return seal(_link(objects, options, _EXPORTS % "".join(f"{each};" for each in symbols)))
+
+
+def link_to_runtime(code: bytes, runtime: str) -> bytes:
+    """A library that uses the runtime which the process's other kernels share."""
+    return _link([code], ["-shared", runtime, "-lm"])
+
+
+def _link(objects: Sequence[bytes], options: Sequence[str], exports: str = "") -> bytes:
     linker = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     names = [f"{position}.o" for position in range(len(objects))]
-    command = [*linker, "-o", "library.so", *names, find_binary("libTirRuntime.a"), *_OPTIONS]
-    command += [f"-Wl,--undefined={each}" for each in symbols]
+    command = [*linker, "-o", "library.so", *names, *options]
     with tempfile.TemporaryDirectory() as folder:
         for name, code in zip(names, objects):
             Path(folder, name).write_bytes(code)
-        Path(folder, "exports").write_text(_EXPORTS % "".join(f"{each};" for each in symbols))
+        Path(folder, "exports").write_text(exports)
         try:
             done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         except OSError as error:
@@ -50,4 +60,4 @@ def link_library(objects: Sequence[bytes], symbols: Sequence[str] = ()) -> bytes
             ) from None
         if done.returncode != 0:
             raise CompileError(f"`{linker[0]}` cannot link the library: {done.stderr.strip():.400}")
-        return seal(Path(folder, "library.so").read_bytes())
+        return Path(folder, "library.so").read_bytes()

@@ -1,6 +1,7 @@
 """Checks a linked module, and lowers it to code for one target."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 from mlir import ir
 
@@ -70,11 +71,14 @@ def lower_module(
     flags = f"arch={target.arch}" if target.arch else f"vector-bits={target.vector_bits}"
     flags += f" check-bounds={'true' if options.check_bounds else 'false'}"
     flags += " fast-math=true" * options.fast_math
+    flags += " remarks=true" * options.remarks
     flags += " debug=true" * (options.debug and target.kind == "cuda")
     flags += " simulated=true" * (target.kind == "gpusim")
-    with reported_as(CompileError), collect_warnings(module.context, notes):
+    # A caller that wants remarks takes the warnings with them.
+    warnings = nullcontext() if options.remarks else collect_warnings(module.context, notes)
+    with reported_as(CompileError), warnings:
         # To verify after each pass takes as long as the passes do.
-        run_passes(module, f"{pipeline}{{{flags}}}", verifies_each=options.debug)
+        run_passes(module, f"{pipeline}{{{flags}}}", options.debug, options.dump_ir)
     if target.kind == "gpusim":
         return SimulatedCode(module, target, signatures)
     try_intrinsics(module, target, unproven)

@@ -13,10 +13,10 @@ from tirbridge.errors import CompileError, DeviceError
 from tirbridge.ir.context import copy_module, create_context, to_bytecode
 from tirbridge.ir.locations import find_place, point_at
 from tirbridge.ir.structure import collect
-from tirbridge.runtime.calls import Entry, Signature, entry_at
+from tirbridge.runtime.calls import Entry, Signature, address_of, entry_at
 from tirbridge.runtime.code import Code
 from tirbridge.runtime.forks import create_lock
-from tirbridge.runtime.loader import shared_runtime
+from tirbridge.runtime.loader import find_code_folder, load_copy, shared_runtime
 from tirbridge.runtime.streams import on_callers_stream
 from tirbridge.target.target import Target
 from tirbridge.target.toolkit import find_libdevice
@@ -78,6 +78,21 @@ def stamp(path: str | None) -> str:
     return f"{path!a} {status.st_size} {status.st_mtime_ns}"
 
 
+class _LinkedCode:
+    """As `LoadedCode`, but from a file."""
+
+    def __init__(self, code: bytes, runtime: str) -> None:
+        from tirbridge.compiler.linker import link_to_runtime
+
+        try:
+            self._library = load_copy(link_to_runtime(code, runtime))
+        except OSError as error:
+            raise RuntimeError(error) from None
+
+    def lookup(self, symbol: str) -> int:
+        return address_of(self._library[symbol])
+
+
 class MachineCode(Code):
     """A module in the `llvm` dialect, with its object code."""
 
@@ -96,7 +111,7 @@ class MachineCode(Code):
         self.target, self._machine = target, (target.triple, target.cpu, target.features)
         # The module's context is not safe for threads.
         self._lock = create_lock()
-        self._loaded: _native.LoadedCode | None = None
+        self._loaded: _native.LoadedCode | _LinkedCode | None = None
         self._bytecode = b""
 
     def save(self) -> list[bytes]:
@@ -139,7 +154,8 @@ class MachineCode(Code):
         try:
             with self._lock:
                 if self._loaded is None:
-                    self._loaded = _native.LoadedCode.load(self.object_code, shared_runtime()._name)
+                    load = _LinkedCode if find_code_folder() else _native.LoadedCode.load
+                    self._loaded = load(self.object_code, shared_runtime()._name)
                 return self._loaded.lookup(symbol)
         except RuntimeError as error:
             name = symbol.removeprefix("__tvm_ffi_")

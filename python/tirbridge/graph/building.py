@@ -1,13 +1,14 @@
 """Schedules and compiles one kernel of a graph, in the calling process or in a worker."""
 
 import marshal
+import pickle
 from typing import NamedTuple
 
 from tirbridge.compiler.options import Options
 from tirbridge.compiler.stages import CompiledStage, compile_stage
 from tirbridge.graph.outlined import KernelSource
 from tirbridge.ir.context import parse_text
-from tirbridge.script.program import Module
+from tirbridge.script.program import Module, PrimFunc
 from tirbridge.target.target import Target
 
 
@@ -24,6 +25,8 @@ class BuiltKernel(NamedTuple):
     """What the rules and the lowering warn of."""
     failure: str = ""
     """Why it runs unscheduled, though it was meant to be scheduled."""
+    profiled: bytes = b""
+    """For a profile, its pickled `Probe`."""
 
     def save(self) -> list[bytes]:
         return [self.stage.save(), marshal.dumps(self[1:])]
@@ -31,6 +34,16 @@ class BuiltKernel(NamedTuple):
     @classmethod
     def restore(cls, parts: list[bytes]) -> "BuiltKernel":
         return cls(CompiledStage.restore(parts[0]), *marshal.loads(parts[1]))
+
+
+def _compile(function: PrimFunc, job: KernelJob, notes: list[str]) -> BuiltKernel:
+    profiled = b""
+    if job.options.profile:
+        from tirbridge.compiler.profiling.stages import Probe
+
+        profiled, function = pickle.dumps(probe := Probe(function, True)), probe.instrument()
+    stage = compile_stage(function, job.target, job.options)
+    return BuiltKernel(stage, [*notes, *stage.notes], "", profiled)
 
 
 class KernelBuilder:
@@ -47,14 +60,13 @@ class KernelBuilder:
         from tirbridge.auto.choices import Choices
         from tirbridge.auto.hints import read_hints
 
-        (source, target, options, is_scheduled), failure = job, ""
+        (source, target, _, is_scheduled), failure = job, ""
         functions = Module._split(parse_text(source.text, None, is_ours=True), None)
         if is_scheduled:
             try:
                 hints, notes = read_hints(functions, None, source.constants), list[str]()
                 sch = self._apply_rules(functions, target, Choices(), hints, notes)
-                stage = compile_stage(sch.func, target, options)
-                return BuiltKernel(stage, [*notes, *stage.notes])
+                return _compile(sch.func, job, notes)
             except MemoryError:
                 raise
             except Exception as error:
@@ -62,5 +74,4 @@ class KernelBuilder:
                 # second attempt says so.
                 cause = str(error).partition("\n")[0]
                 failure = f"{type(error).__name__}: {cause:.200}"
-        stage = compile_stage(functions["main"], target, options)
-        return BuiltKernel(stage, list(stage.notes), failure)
+        return _compile(functions["main"], job, [])._replace(failure=failure)

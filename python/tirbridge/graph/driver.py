@@ -35,6 +35,11 @@ class _Runnable:
         stages = [each.stage for each in kernels]
         self.program, self.forms = lay_out_weights(program, [each.signature for each in stages])
         self.code = load_stages(stages, target)
+        if any(each.profiled for each in kernels):
+            from tirbridge.compiler.profiling.recording import ProfiledStages
+
+            probes = [pickle.loads(each.profiled) for each in kernels]
+            self.code = ProfiledStages(self.code, self.program, probes)
 
 
 class CompiledGraph:
@@ -115,7 +120,9 @@ def _own_kernels(
 
 def _job_to_run_once(source: KernelSource, host: Target, options: Options) -> KernelJob:
     """Only a reduction can take longer to run as it is written than to schedule."""
-    return KernelJob(KernelSource(source.text), host, options, "tir.init" in source.text)
+    return KernelJob(
+        KernelSource(source.text), host, options._replace(profile=False), "tir.init" in source.text
+    )
 
 
 def _outline(

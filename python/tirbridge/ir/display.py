@@ -1,19 +1,19 @@
-"""Shows Python text to a person."""
+"""Shows source text to a person."""
 
 import sys
 
 from pygments import highlight
 from pygments.formatters import HtmlFormatter, TerminalFormatter
-from pygments.lexers import PythonLexer
+from pygments.lexers import get_lexer_by_name
 
 
-def show(text: str) -> None:
+def show(text: str, language: str = "python") -> None:
     """Print `text`, highlighted in a notebook or a terminal, and plain anywhere else."""
-    ipython = sys.modules.get("IPython")
+    ipython, lexer = sys.modules.get("IPython"), get_lexer_by_name(language)
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
-        html = highlight(text, PythonLexer(), HtmlFormatter(noclasses=True, nobackground=True))
+        html = highlight(text, lexer, HtmlFormatter(noclasses=True, nobackground=True))
         ipython.display.display({"text/html": html, "text/plain": text}, raw=True)
     elif sys.stdout.isatty():
-        sys.stdout.write(highlight(text, PythonLexer(), TerminalFormatter()))
+        sys.stdout.write(highlight(text, lexer, TerminalFormatter()))
     else:
         sys.stdout.write(text)

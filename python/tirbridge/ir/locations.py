@@ -3,7 +3,9 @@
 import linecache
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from mlir import ir
@@ -101,6 +103,21 @@ def point_at(place: Place | None, message: str) -> str:
     return f"{place}: {message}\n    {shown}\n    {' ' * (column - first)}^"
 
 
+Quotation = tuple[str, list[tuple[Place, str]]]
+"""What `quote` gave, and the places and the labels in it."""
+_quotations: ContextVar[list[Quotation] | None] = ContextVar("quotations", default=None)
+
+
+@contextmanager
+def recording_quotes() -> Iterator[list[Quotation]]:
+    found: list[Quotation] = []
+    token = _quotations.set(found)
+    try:
+        yield found
+    finally:
+        _quotations.reset(token)
+
+
 def quote(marks: Sequence[tuple[ir.Location, str]]) -> str:
     """The source lines of `marks`, each with its label underneath, to follow a message."""
     lines: dict[tuple[str, int], list[tuple[Place, str]]] = {}
@@ -120,4 +137,6 @@ def quote(marks: Sequence[tuple[ir.Location, str]]) -> str:
             column = len(prefix) + max(min(place.column - 1, len(source)) - indent, 0)
             under = under.ljust(column) + f"^ {label} "
         text += f"\n{prefix}{_shown(source.lstrip())}\n{under.rstrip()}"
+    if (found := _quotations.get()) is not None:
+        found.append((text, [mark for labels in lines.values() for mark in labels]))
     return text

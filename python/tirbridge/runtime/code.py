@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from tirbridge.errors import CompileError, DeviceError
+from tirbridge.errors import CompileError, DeviceError, Error
 from tirbridge.runtime.calls import Entry, Signature
 from tirbridge.runtime.plan import Plan
 
@@ -43,6 +43,9 @@ class Code(ABC):
         """`None` for an array in CPU memory."""
         buffers = tuple(each.name for each in signature.parameters if each.is_buffer)
         return GpuChoice(buffers, 0) if str(self.target).startswith("cuda") else None
+
+    def profile(self, resets: bool) -> Any:
+        raise Error("it was not compiled with `profile=True`")
 
     def plan(self, name: str) -> Plan | None:
         return None

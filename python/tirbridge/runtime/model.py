@@ -117,6 +117,10 @@ class Model:
         arena = describe_arena(self.program, chosen, self._runner.code.runtime)
         return f"{self._explanation.rstrip()}\n\n{arena}".lstrip("\n")
 
+    def profile(self, reset: bool = False) -> Any:
+        """The `tb.Profile` of the calls so far. With `reset`, the next starts afresh."""
+        return self._runner.code.profile(reset)
+
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a shared library, and the weights beside it: `m.so` and `m.safetensors`."""
         from tirbridge.runtime.model_files import write_model

@@ -3,7 +3,9 @@
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
+from tirbridge.errors import Error
 from tirbridge.runtime.calls import Entry
 from tirbridge.runtime.devices import type_of
 from tirbridge.runtime.programs import ModelProgram
@@ -34,6 +36,9 @@ class StageCode(ABC):
     @abstractmethod
     def library(self, program: ModelProgram) -> bytes:
         """The contents of a shared library that runs `program`."""
+
+    def profile(self, resets: bool) -> Any:
+        raise Error("it was not compiled with `profile=True`")
 
     def wrap(self, entry: Entry) -> Entry:
         """Adds what the target needs around each call."""

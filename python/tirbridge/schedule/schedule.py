@@ -6,6 +6,7 @@ import copy
 import marshal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from difflib import unified_diff
 from itertools import starmap
 from typing import Any, overload
 
@@ -21,6 +22,7 @@ from tirbridge.ir.structure import collect
 from tirbridge.schedule.block_inference import find_plain_nests, wrap_plain_statements
 from tirbridge.schedule.effects import KEEPING_ORDER, check_order, describe_order
 from tirbridge.schedule.handles import Block, BlockInfo, Handle, Loop, LoopInfo
+from tirbridge.schedule.methods import QUERIES
 from tirbridge.schedule.primitives import instructions, loop_kinds, placement, queries
 from tirbridge.schedule.report import Verdict, explain
 from tirbridge.schedule.sampling import Sampling
@@ -75,6 +77,8 @@ class Schedule(Sampling):
     A step that might change it raises `ScheduleError`, and leaves the schedule as it was.
     """
 
+    _keeps_ids = False
+
     def __init__(
         self, mod: PrimFunc | Module, *, seed: int | None = None, debug_mask: object = None
     ) -> None:
@@ -91,9 +95,12 @@ class Schedule(Sampling):
         self._instructions: list[TraceStep] = []
         self._names: dict[Handle, str] = {}
         self._verdicts: list[Verdict] = []
+        self._previous: tuple[str, Draft, _native.Snapshot] | None = None
+        """A function as it was before the last step."""
         for name in self._drafts:
             with self._look(name, "schedule") as step:
-                forget_ids(step.function)
+                if not self._keeps_ids:
+                    forget_ids(step.function)
                 step.tidy()
                 is_plain = not collect(step.function, "tir.block") and find_plain_nests(
                     step.function
@@ -186,10 +193,27 @@ class Schedule(Sampling):
         """For each stage, the rule that took it and its plan, and why other rules declined."""
         return explain(self._verdicts)
 
-    def show(self) -> None:
-        """Print the script and the trace, highlighted in a terminal or a notebook."""
-        program = self.func if len(self._drafts) == 1 else self.mod
-        show(f"{program.script().rstrip()}\n\n\n{self.trace}".rstrip() + "\n")
+    def show(self, diff: bool = False) -> None:
+        """Print the script and the trace, or with `diff` the lines that the last step changed.
+
+        They are highlighted in a terminal or a notebook.
+        """
+        if not diff:
+            program = self.func if len(self._drafts) == 1 else self.mod
+            show(f"{program.script().rstrip()}\n\n\n{self.trace}".rstrip() + "\n")
+            return
+        if self._previous is None:
+            raise ScheduleError("there is no step of yours to show yet")
+        name, draft, snapshot = self._previous
+        forget_ids((module := draft.copy_module(snapshot)).operation)
+        old, new = (
+            each.script().splitlines() for each in (PrimFunc._own(module), self._finish(name))
+        )
+        step = next(
+            x for x in self.trace._instructions[::-1] if x.primitive not in (*QUERIES, "work_on")
+        )
+        lines = [*unified_diff(old, new, "before", f"after {step}", lineterm="")]
+        show("\n".join(lines or [f"{step} changed nothing"]) + "\n", "diff")
 
     @overload
     def get(self, handle: Loop) -> LoopInfo: ...
@@ -256,6 +280,9 @@ class Schedule(Sampling):
 
         owners = [handle._function for handle in handles.values()]
         name = self._function_name(owners[0] if owners else given.get("func_name"))
+        previous = (
+            (name, self._drafts[name], self._drafts[name].save()) if rewrites else self._previous
+        )
         with (self._edit if rewrites else self._look)(name, primitive.__name__) as step:
             is_free = not rewrites or call.primitive in KEEPING_ORDER or given.get("unchecked")
             order = [] if is_free else describe_order(step.function)
@@ -266,7 +293,7 @@ class Schedule(Sampling):
             if order:
                 check_order(step, order)
         arguments.update({k: encode(v, note) for k, v in step.settled.items() if k in given})
-        is_list = isinstance(result, list)
+        self._previous, is_list = previous, isinstance(result, list)
         results = list(map(self._enrol, result)) if is_list else result and self._enrol(result)
         self._instructions.append(TraceStep(call.primitive, arguments, results))
         return result

@@ -31,9 +31,16 @@ class Draft:
         ops = body_of(self.module).operations
         return next(op for op in ops if op.attributes["sym_name"].value == self._name)
 
-    def copy_module(self) -> ir.Module:
-        """In a context of its own."""
+    def copy_module(self, earlier: _native.Snapshot | None = None) -> ir.Module:
+        """In a context of its own, as it is now or as it was."""
         with self._lock:
+            if earlier is not None:
+                present = self.save()
+                try:
+                    self.restore(earlier)
+                    return self.copy_module()
+                finally:
+                    self.restore(present)
             # Bytecode keeps the order of uses, which a clone rids of the history of edits.
             return copy_module(self.module.clone(False))
 

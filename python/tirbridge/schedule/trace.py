@@ -17,6 +17,7 @@ from tirbridge.layout.index_map import IndexMap
 from tirbridge.layout.text import from_text, to_text
 from tirbridge.schedule.handles import Handle
 from tirbridge.schedule.methods import QUERIES, SIGNATURES, Primitives
+from tirbridge.schedule.transform_text import write_transform
 from tirbridge.target.virtual_device import VirtualDevice
 
 FORMAT = "tirbridge-trace"
@@ -227,6 +228,14 @@ class Trace:
         """Data for `json.dump`."""
         steps = [vars(instruction) for instruction in self._instructions]
         return {"format": FORMAT, "version": VERSION, "steps": json.loads(json.dumps(steps))}
+
+    def as_transform(self) -> str:
+        """A module of the transform dialect, whose `@__transform_main` takes these steps."""
+        return write_transform(
+            (each.primitive, each.arguments, _listed(each.results))
+            for each in self._instructions
+            if each.primitive not in QUERIES or each.results
+        )
 
     @staticmethod
     def from_json(data: object) -> Trace:

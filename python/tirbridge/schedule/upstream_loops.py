@@ -14,7 +14,7 @@ from tirbridge.schedule import emit
 from tirbridge.schedule.nests import UPSTREAM_LOOPS, loops_around
 from tirbridge.schedule.rewrite import before, move_here, substitute
 from tirbridge.schedule.scratch import allocate_as
-from tirbridge.schedule.step import Step
+from tirbridge.schedule.step import ID, Step
 
 _EXTREMA = {"affine.min": "arith.minsi", "affine.max": "arith.maxsi"}
 
@@ -105,6 +105,8 @@ def _lower_loop(step: Step, loop: ir.OpView, cells: list[ir.Value]) -> None:
     taken = {each.var_name.value for each in loops_around(loop)}
     name = next((each for each in "ijklpq" if each not in taken), unused_name("i", taken))
     new = tir.ForOp(start, emit.combine("arith.subi", stop, start), stride, name=name)
+    if ID in loop.attributes:
+        new.attributes[ID] = loop.attributes[ID]
     *ops, end = body.operations
     counter, *carried = body.arguments
     with ir.InsertionPoint(new.body):

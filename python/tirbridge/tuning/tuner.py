@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from tirbridge.auto.hints import Hints, Sizes, read_hints
 from tirbridge.errors import DeviceError, Error, warn_caller
+from tirbridge.runtime.plots import check_plot
 from tirbridge.runtime.threads import get_num_threads
 from tirbridge.schedule.schedule import Schedule
 from tirbridge.script.program import Module, PrimFunc, to_laid_out
@@ -23,7 +24,7 @@ from tirbridge.target.target import Target
 from tirbridge.tuning.database import Database
 from tirbridge.tuning.kit_export import check_kit
 from tirbridge.tuning.kit_timings import TimingsFile
-from tirbridge.tuning.plot import check_plot, write_plot
+from tirbridge.tuning.plot import write_plot
 from tirbridge.tuning.processes import check_hardware
 from tirbridge.tuning.run import Run
 from tirbridge.tuning.sampling import sample_workloads

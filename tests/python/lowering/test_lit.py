@@ -13,4 +13,5 @@ def test_lit(tmp_path):
     done = try_python("from lit.main import main; main()", *options, LIT)
     if done.returncode:
         pytest.fail(done.stdout + done.stderr, pytrace=False)
-    assert re.search(r"Passed: (\d+)", done.stdout)[1] == str(len([*LIT.rglob("*.mlir")]))
+    files = [path for path in LIT.rglob("*.mlir") if path.parent.name != "Inputs"]
+    assert re.search(r"Passed: (\d+)", done.stdout)[1] == str(len(files))

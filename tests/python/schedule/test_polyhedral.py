@@ -8,7 +8,7 @@ import tirbridge as tb
 from support.plain_programs import PlainProgram
 from support.polybench import POLYBENCH
 from support.running import assert_round_trips
-from support.scheduling import block_names, extents, refused
+from support.scheduling import assert_replays_as_transform, block_names, extents, refused
 
 CLAMPED = PlainProgram(
     {"n": 19},
@@ -57,6 +57,7 @@ def steps_on(program, sizes=()):
     again = tb.Schedule(function)
     tb.Trace.from_json(sch.trace.as_json()).apply_to_schedule(again)
     assert tb.structural_equal(again.func, sch.func)
+    assert_replays_as_transform(function, sch)
     kernel = tb.compile(sch)
     for size in (None, *sizes):
         program.resized(**dict.fromkeys(program.sizes if size else (), size)).check(kernel)
@@ -180,14 +181,15 @@ def test_tiles_in_time():
     ("times", "cause"),
     [
         ("{ B[t, i] -> [t] }", "instances of `A` have no time"),
-        ("{ B[t] -> [t]; A[t, i] -> [t] }", r"for each of B\[t, i\], A\[t, i\]"),
+        ("{ B[t] -> [t]; A[t, i] -> [t] }", r"`B` with 1 loops .* each of B\[t, i\], A\[t, i\]"),
         ("{ B[t, i] -> [x] : x > t; A[t, i] -> [t] }", "several times"),
         ("{ B[t, i] -> [t * i] }", "isl cannot read"),
         ("[q] -> { B[t, i] -> [q]; A[t, i] -> [q] }", "`q` is not one of its sizes"),
         ("{ B[t, i] -> [" + "(" * 5000, "nests brackets"),
+        ("{ B[t, i] -> [4611686018427387904t] }", "more than 10 digits"),
         (None, "must be text"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_times(times, cause):
     sch = tb.Schedule(JACOBI.function())

@@ -11,7 +11,7 @@ import tirbridge as tb
 from support.random_nests import random_nests
 from support.random_steps import OF_CLASSIC_LOOPS, take_steps
 from support.running import assert_round_trips
-from support.scheduling import run_backwards, run_packed
+from support.scheduling import assert_replays_as_transform, run_backwards, run_packed
 from support.seeds import each_seed
 from tirbridge.auto.cpu import nests
 
@@ -22,6 +22,7 @@ def check(program, sch, target="cpu"):
     runners = [kernel, *[tb.interpret(run_backwards(sch.func))] * (program.sizes["n"] < 10)]
     try:
         assert_round_trips(sch.func)
+        assert_replays_as_transform(program.function(), sch)
         for size in (program.sizes["n"], 0, 1, 4) if program.symbolic else program.sizes.values():
             sized = program.resized(n=size)
             with np.errstate(over="ignore"):

@@ -7,11 +7,15 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from mlir import ir
+from mlir.dialects.transform import interpreter
 
 import tirbridge as tb
 from support.running import assert_round_trips, numpy_type
 from tirbridge import script as T
+from tirbridge.ir.context import copy_module
 from tirbridge.ir.structure import body_of, dtype_of, value_name
+from tirbridge.script.program import Module
 
 
 def random_arguments(function, size):
@@ -23,6 +27,24 @@ def random_arguments(function, size):
     return arrays
 
 
+def apply_transform(program, schedule):
+    """Runs the text of a transform module on a program, as `tir-opt` would."""
+    with ir.Context() as context:
+        tb.register(context)
+        payload = ir.Module.parse(program if isinstance(program, str) else program.bytecode())
+        library = ir.Module.parse(schedule)
+        entry = ir.SymbolTable(library.operation)["__transform_main"]
+        interpreter.apply_named_sequence(payload, entry, library)
+        payload.operation.verify()
+        return Module._split(copy_module(payload.operation), None)
+
+
+def assert_replays_as_transform(original, sch):
+    again = apply_transform(original, sch.trace.as_transform())["main"]
+    # An empty trace leaves the payload alone, where a schedule starts by tidying it.
+    assert tb.structural_equal(again if sch.trace else tb.Schedule(again).func, sch.func), sch.trace
+
+
 def assert_equivalent(
     original, sch, sizes=(7,), rtol=0.0, prepare=lambda *arrays: None, target="cpu"
 ):
@@ -31,6 +53,7 @@ def assert_equivalent(
     tb.Trace.from_json(json.dumps(sch.trace.as_json())).apply_to_schedule(replay)
     assert str(replay.trace) == str(sch.trace)
     assert str(replay.func) == str(sch.func)
+    assert_replays_as_transform(original, sch)
     assert_round_trips(sch.func)
     runners = [tb.compile(sch, target), tb.interpret(run_backwards(sch.func))]
     for size in sizes:

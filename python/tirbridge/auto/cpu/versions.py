@@ -94,6 +94,7 @@ def _is_batch(nests: list[Nest], symbol: str) -> bool:
     return all(
         [axis.symbols for axis in nest.axes if symbol in axis.symbols] == [nest.axes[0].symbols]
         and not nest.axes[0].is_reduce
+        and not any(use.shape[1:] and 0 in use.axes_in(slice(-1, None)) for use in nest.outputs)
         and nest.count(_rows_within(nest)) >= _ENOUGH_ROWS
         for nest in nests
         if symbol in nest.symbols

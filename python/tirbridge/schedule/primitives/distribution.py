@@ -144,7 +144,7 @@ def fission(
     may be reversed.
     """
     op = step.loop(loop)
-    step.action = f"distribute {label(op)}"
+    step.action = f"apply fission to {label(op)}"
     if op.thread is not None or set(read_annotations(op)) - {"independent"}:
         step.refuse("it is bound to threads, or has annotations")
     parts = _find_groups(step, op, groups)

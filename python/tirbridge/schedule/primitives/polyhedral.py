@@ -227,12 +227,14 @@ def _read_times(step: Step, scop: Scop, text: object) -> dict[ScopStatement, isl
     depths = np.cumsum([1 if mark in "([" else -1 for mark in re.findall(r"[][()]", text)])
     if depths.max(initial=0) > _MOST_NESTING:
         step.refuse(f"the schedule nests brackets more than {_MOST_NESTING} deep")
+    if re.search(r"(?<!\w)\d{11}", text):
+        step.refuse("a number in the schedule has more than 10 digits")
     known = scop.space.context.get_var_names(PARAM)
     try:
         head = f"[{', '.join(known)}] -> " * text.lstrip().startswith("{")
         given = isl.UnionMap.read_from_str(isl_context(), head + text)
     except isl.Error:
-        step.refuse(f"isl cannot read {text!r:.80} as a map with the parameters {known}")
+        step.refuse(f"isl cannot read {text!r:.80} as an affine map; the sizes are {known}")
     if unknown := [name for name in given.get_space().get_var_names(PARAM) if name not in known]:
         step.refuse(f"`{unknown[0]}` is not one of its sizes or outer loops, which are {known}")
     maps: list[isl.Map] = []
@@ -246,7 +248,9 @@ def _read_times(step: Step, scop: Scop, text: object) -> dict[ScopStatement, isl
                 f"{s.name}[{', '.join(loop.var_name.value for loop in s.loops)}]"
                 for s in scop.statements
             )
-            step.refuse(f"it needs one time of one length for each of {listing}")
+            step.refuse(
+                f"`{key[0]}` with {key[1]} loops does not fit; give one time to each of {listing}"
+            )
         times[statements[key]] = each.reset_tuple_id(OUT).intersect_domain(statements[key].domain)
     for each in scop.statements:
         if each not in times or not each.domain.is_subset(times[each].domain()):

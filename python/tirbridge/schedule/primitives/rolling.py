@@ -30,8 +30,13 @@ from tirbridge.schedule.scratch import CONCURRENT, allocate, is_scratch
 from tirbridge.schedule.step import Step
 
 
-def _find_impurity(analysis: Analysis, block: tir.BlockOp, loop: tir.ForOp) -> str | None:
+def _find_impurity(
+    analysis: Analysis, block: tir.BlockOp, loop: tir.ForOp, seen: set[tir.BlockOp]
+) -> str | None:
     """Why an element that `block` writes might not get the same value each time in `loop`."""
+    if block in seen:
+        return None
+    seen.add(block)
     name = f"`{block.block_name.value}`"
     own = [a for a in analysis.accesses_in(block) if not contains(block, owner_of(a.buffer))]
     spatial = set(analysis.iterators(block, "spatial", "opaque"))
@@ -59,7 +64,7 @@ def _find_impurity(analysis: Analysis, block: tir.BlockOp, loop: tir.ForOp) -> s
             is_earlier = is_single and analysis.position(producer) < analysis.position(block)
             if not (producer and is_earlier and contains(loop, owner_of(load.buffer))):
                 return f"{name} reads `{value_name(load.buffer)}`, which changes in the loop"
-            if cause := _find_impurity(analysis, producer, loop):
+            if cause := _find_impurity(analysis, producer, loop, seen):
                 return cause
     return None
 
@@ -196,7 +201,7 @@ def rolling_buffer(
     _check_lifetime(step, outputs, path[0])
     window = windows[0]
     if not window.repeated.is_empty():
-        if cause := _find_impurity(analysis, op, path[0]):
+        if cause := _find_impurity(analysis, op, path[0], set()):
             step.refuse(f"an element may not get the same value each time: {cause}")
         store = writes(window.accesses)[-1]
         if any(each.indices != store.indices for w in windows for each in writes(w.accesses)):

@@ -1,0 +1,126 @@
+// Remarks on what the lowering could not make fast.
+
+#include "Analysis/Buffers.h"
+#include "Transforms/Common/LoopRewrites.h"
+#include "Transforms/Cpu/Passes.h"
+#include "Transforms/Cpu/VectorizeBody.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <set>
+
+namespace mlir::tir {
+#define GEN_PASS_DEF_REPORTSLOWCODEPASS
+#include "Transforms/Cpu/Passes.h.inc"
+
+namespace {
+
+/// The loop right around `op`, if it holds no other.
+scf::ForOp getHotLoop(Operation *op) {
+  auto loop = op->getParentOfType<scf::ForOp>();
+  return loop && !holdsOp(loop,
+                          [&](Operation *inner) {
+                            return inner != loop &&
+                                   isa<LoopLikeOpInterface>(inner);
+                          })
+             ? loop
+             : nullptr;
+}
+
+std::string describeObstacle(Operation *op) {
+  return TypeSwitch<Operation *, std::string>(op)
+      .Case([](cf::AssertOp) { return "it holds an assertion"; })
+      .Case([](ForOp) {
+        return "the bounds of a loop inside it differ between lanes";
+      })
+      .Case([](scf::WhileOp) { return "it holds a `while`"; })
+      .Case([](AllocOp alloc) {
+        return "each lane would need a copy of `" +
+               alloc.getBufferName().str() + "`";
+      })
+      .Default([](Operation *other) {
+        return "`" + other->getName().getStringRef().str() +
+               "` has no vector form";
+      });
+}
+
+std::string reviewLoop(ForOp loop) {
+  std::string name = "loop `" + loop.getVarName().str() + "` ";
+  auto isAround = [&](ForKind kind) {
+    for (auto up = loop->getParentOfType<ForOp>(); up;
+         up = up->getParentOfType<ForOp>())
+      if (up.getKind() == kind)
+        return true;
+    return false;
+  };
+  if (loop.getKind() == ForKind::Parallel &&
+      (isAround(ForKind::Parallel) || isAround(ForKind::Vectorized)))
+    return name +
+           "runs in order, since it lies in a parallel or vectorized loop";
+  if (loop.getKind() != ForKind::Vectorized)
+    return "";
+  if (holdsOp(loop, [&](Operation *op) {
+        auto inner = dyn_cast<ForOp>(op);
+        return op != loop && inner && inner.getKind() == ForKind::Vectorized;
+      }))
+    return name + "stays scalar, since a loop inside it takes the lanes";
+  Operation *obstacle = nullptr;
+  return findVaryingValues(loop, &obstacle)
+             ? ""
+             : name + "stays scalar, since " + describeObstacle(obstacle);
+}
+
+std::string quoteBuffer(Value buffer) {
+  return "`" + getDisplayName(getRootBuffer(buffer)) + "`";
+}
+
+std::string reviewStore(vector::StoreOp store) {
+  scf::ForOp loop = getHotLoop(store);
+  auto isReloaded = [&](Operation *user) {
+    auto load = dyn_cast<vector::LoadOp>(user);
+    return load && loop->isAncestor(load);
+  };
+  bool isSum = loop && llvm::any_of(store.getBase().getUsers(), isReloaded) &&
+               isDefinedOutside(store.getBase(), loop) &&
+               !getSources(store.getIndices()).contains(loop.getInductionVar());
+  return isSum
+             ? "the sums in " + quoteBuffer(store.getBase()) +
+                   " are spilled: each step of their loop loads and stores them"
+             : "";
+}
+
+std::string review(Operation *op) {
+  if (auto buffer = op->getAttrOfType<StringAttr>(kCheckedBufferAttr))
+    return getHotLoop(op) ? "a bounds check of `" + buffer.str() +
+                                "` runs in each iteration of an innermost loop"
+                          : "";
+  return TypeSwitch<Operation *, std::string>(op)
+      .Case(reviewLoop)
+      .Case(reviewStore)
+      .Case([](vector::GatherOp gather) {
+        return "this load of " + quoteBuffer(gather.getBase()) +
+               " is a gather, since its lanes are not neighbours in memory";
+      })
+      .Case([](vector::ScatterOp scatter) {
+        return "this store to " + quoteBuffer(scatter.getBase()) +
+               " is a scatter, since its lanes are not neighbours in memory";
+      })
+      .Default([](Operation *) { return ""; });
+}
+
+struct ReportSlowCode : impl::ReportSlowCodePassBase<ReportSlowCode> {
+  void runOnOperation() override {
+    // Unrolling has made copies of most ops.
+    std::set<std::pair<const void *, std::string>> told;
+    getOperation()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+      std::string remark = review(op);
+      if (!remark.empty() &&
+          told.emplace(op->getLoc().getAsOpaquePointer(), remark).second)
+        emitRemark(op->getLoc(), remark);
+    });
+    markAllAnalysesPreserved();
+  }
+};
+
+} // namespace
+} // namespace mlir::tir

@@ -1,0 +1,17 @@
+// RUN: %schedule %S/Inputs/stages.mlir 2>&1 | FileCheck %s
+
+!op = !transform.any_op
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !op {transform.readonly}) {
+    %P = transform.tir.get_block %root {name = "P"} : (!op) -> !op
+    %Y = transform.tir.get_block %root {name = "Y"} : (!op) -> !op
+    %i, %j = transform.tir.get_loops %Y : (!op) -> (!op, !op)
+    %b = transform.tir.get_output_blocks %root : (!op) -> !op
+    transform.print %b : !op
+    // CHECK: tir.block "Y"
+
+    %q = transform.tir.get_output_blocks %i : (!op) -> !op
+    // CHECK: get_output_blocks.mlir:[[@LINE-1]]:{{.*}}error:{{.*}}expected a block
+    transform.yield
+  }
+}
