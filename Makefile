@@ -30,7 +30,7 @@ test: $(BUILT) .venv/group-test
 	$(BIN)/python -m compileall -q python
 	TIRBRIDGE_SEED= $(BIN)/python -m pytest -n auto --dist worksteal -m 'not long'
 
-# Every test, with thousands of random programs. `make test-long TIRBRIDGE_SEED=N` repeats a run.
+# Every test, with over 20,000 random programs. `make test-long TIRBRIDGE_SEED=N` repeats a run.
 test-long: $(BUILT) .venv/group-test
 	@export TIRBRIDGE_SEED=$${TIRBRIDGE_SEED:-$$($(BIN)/python -c 'import random; print(random.randrange(1, 10**8))')}; \
 	  echo "TIRBRIDGE_SEED=$$TIRBRIDGE_SEED"; $(BIN)/python -m pytest -n auto --dist worksteal
@@ -94,7 +94,7 @@ clean:
 	mv $@.new $@
 
 $(BUILT): .venv/tools $(NATIVE)
-	@echo "Building the dialect. The first build takes two minutes on two recent cores, and longer on older ones."
+	@echo "Building the dialect. The first build takes three minutes on two recent cores, and longer on older ones."
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation -Cbuild-dir=build --editable .
 	rm -f .venv/built-*
 	touch $@

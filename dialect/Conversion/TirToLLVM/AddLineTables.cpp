@@ -17,9 +17,8 @@ namespace {
 /// show.
 FileLineColLoc findSourceLine(Location loc) {
   auto place = loc->findInstanceOf<FileLineColLoc>();
-  return place && !place.getFilename().getValue().starts_with("<mlir-")
-             ? place
-             : FileLineColLoc();
+  StringRef file = place ? place.getFilename().getValue() : "-";
+  return file == "-" || file.starts_with("<mlir-") ? FileLineColLoc() : place;
 }
 
 LLVM::DIFileAttr getSourceFile(FileLineColLoc place) {

@@ -19,7 +19,7 @@ from tirbridge.auto.loop_trees import (
 )
 from tirbridge.auto.protocol import Context, attempt
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import collect, contains, is_parameter, owner_of
+from tirbridge.ir.structure import collect, contains, dtype_of, is_parameter, owner_of
 from tirbridge.schedule.block_reader import expected_value
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.nests import outermost_blocks, statements
@@ -68,10 +68,17 @@ def _find_components(
     return groups
 
 
+def _is_flag(buffer: ir.Value) -> bool:
+    return not buffer.type.rank and dtype_of(buffer) == "bool"
+
+
 def _gains_nothing(context: Context, tree: LoopTree) -> bool:
     """Whether its iterations are independent, and no rule would take a statement by itself."""
     with look_at_loop(context.sch, tree.loop) as (step, op):
         analysis = step.analysis
+        # As an array, the flag of a `break` would no longer end its loop.
+        if any(_is_flag(each.result) for each in collect(op, "tir.alloc")):
+            return True
         for block in collect(op, "tir.block"):
             if any(contains(op, loop) for loop in analysis.reducing_loops(block)):
                 return False

@@ -34,7 +34,7 @@ from tirbridge.schedule.nests import (
 from tirbridge.schedule.rewrite import before, move_here, substitute
 from tirbridge.schedule.statement_groups import StatementGroups
 from tirbridge.schedule.step import Step
-from tirbridge.schedule.upstream_loops import lower_upstream_loops
+from tirbridge.schedule.upstream_loops import lower_upstream_loops, lower_variables
 
 _OF_THREADS = ("tir.launch_thread", "tir.barrier", *MATRIX_OPS, *names_with(Role.COLLECTIVE))
 
@@ -197,6 +197,8 @@ def wrap_plain_statements(step: Step) -> list[tir.BlockOp]:
     """Returns the new blocks. Leaves a tidy function."""
     for nest in find_plain_nests(step.function):
         lower_upstream_loops(step, nest)
+    step.tidy()
+    lower_variables(step)
     step.tidy()
     nests = find_plain_nests(step.function)
     for op in (op for nest in nests for op in ops_in(nest)):

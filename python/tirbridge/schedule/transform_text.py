@@ -91,14 +91,15 @@ class TransformWriter:
         listing = ", ".join(f"{name} = {_spell(data)}" for name, data in attributes.items())
         inputs, outputs = (", ".join([_ANY] * len(each)) for each in (given, results))
         kinds = f"({inputs}) -> {outputs if len(results) == 1 else f'({outputs})'}"
-        line = f"transform.{op} {', '.join(given)}{f' {{{listing}}}' * bool(listing)}"
+        dialect = "transform" if op == "merge_handles" else "transform.tir"
+        line = f"{dialect}.{op} {', '.join(given)}{f' {{{listing}}}' * bool(listing)}"
         line += f" : {_ANY if op == 'merge_handles' else kinds}"
         self._lines.append(f"{', '.join(results)} = " * bool(results) + line)
         return results
 
     def _handle(self, data: Any) -> str:
         if isinstance(data, str):
-            return self._emit("tir.get_block", [_ROOT], {"name": data, **self._function}, [""])[0]
+            return self._emit("get_block", [_ROOT], {"name": data, **self._function}, [""])[0]
         if isinstance(data, list):
             return self._emit("merge_handles", list(map(self._handle, data)), {}, [""])[0]
         if not isinstance(data, dict) or "handle" not in data:
@@ -111,7 +112,8 @@ class TransformWriter:
             return
         if primitive == "compute_at" and arguments["loop"] == "inline":
             primitive = "compute_inline"
-        given, attributes = list[str](), dict(self._function if primitive == "get_block" else {})
+        given = list[str]()
+        attributes: dict[str, Any] = dict(self._function if primitive == "get_block" else {})
         for name, parameter in SIGNATURES[primitive].parameters.items():
             if (data := arguments.get(name)) is None and parameter.default is None:
                 continue
@@ -124,15 +126,14 @@ class TransformWriter:
         if not given:
             is_named = self._function and primitive != "get_block"
             given = [self._handle("root") if is_named else _ROOT]
-        self._values.update(
-            zip(results, self._emit(f"tir.{primitive}", given, attributes, results))
-        )
+        self._values.update(zip(results, self._emit(primitive, given, attributes, results)))
 
     def finish(self) -> str:
         body = "".join(f"    {line}\n" for line in [*self._lines, "transform.yield"])
         return (
             "module attributes {transform.with_named_sequence} {\n"
-            f"  transform.named_sequence @__transform_main({_ROOT}: {_ANY} {{transform.readonly}}) {{\n"
+            f"  transform.named_sequence @__transform_main"
+            f"({_ROOT}: {_ANY} {{transform.readonly}}) {{\n"
             f"{body}  }}\n}}\n"
         )
 

@@ -12,7 +12,7 @@ from tirbridge.ir.constants import unused_name
 from tirbridge.ir.structure import body_of, collect, is_argument, name_of, owner_of
 from tirbridge.schedule import emit
 from tirbridge.schedule.nests import UPSTREAM_LOOPS, loops_around
-from tirbridge.schedule.rewrite import before, move_here, substitute
+from tirbridge.schedule.rewrite import before, move_here, redirect, substitute
 from tirbridge.schedule.scratch import allocate_as
 from tirbridge.schedule.step import ID, Step
 
@@ -117,6 +117,23 @@ def _lower_loop(step: Step, loop: ir.OpView, cells: list[ir.Value]) -> None:
         for value, cell in zip(end.operands, own):
             emit.store(value, cell, [])
     _replace(step, loop, [emit.load(cell, []) for cell in own])
+
+
+def lower_variables(step: Step) -> None:
+    """A `memref.alloca` of one element becomes scratch, which the steps can expand."""
+    for op in collect(step.function, "memref.alloca"):
+        kind, users = op.result.type, [use.owner for use in op.result.uses]
+        is_plain = all(name_of(each) in ("memref.load", "memref.store") for each in users)
+        is_scalar = isinstance(kind.element_type, ir.IntegerType | ir.FloatType) and set(
+            kind.shape
+        ) <= {1}
+        if is_plain and is_scalar and any(map(loops_around, users)):
+            with before(op):
+                cell = allocate_as(kind.element_type, [], step.buffer_name("variable"), "global")
+            for user in users:
+                with before(user):
+                    redirect(user, cell, [])
+            step.discard(op)
 
 
 def lower_upstream_loops(step: Step, root: ir.OpView) -> None:

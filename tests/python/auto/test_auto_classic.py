@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -164,3 +165,59 @@ def test_sparse_rows_are_shared_among_threads(columns):
         starts.astype("i4"), at.astype("i4"), dense[rows, at].astype("f4"), x.astype("f4"), y
     )
     np.testing.assert_allclose(y, dense @ x, 1e-4, 1e-4)
+
+
+ROWS = "for i in range(m):\n    for j in range(1, n):\n        "
+OTHERS = {
+    "a sum of integers": (ROWS + "N[i, j] += N[i, j - 1]", "^(?!.*in turns)"),
+    "a filter": (ROWS + "X[i, j] += 0.3 * X[i, j - 1]", "run in turns"),
+    "a search": (
+        ROWS + "if X[i, j] > 0.9:\n            N[i, 0] = j\n            break",
+        "^(?!.*(in turns|in lanes|register tile))",
+    ),
+    "a ring": (ROWS + "Y[i, j] = X[i, (j + 1) % n] + X[i, j]", "with borders of 0 and 1"),
+    "colours": (
+        "for i in range(m):\n for j in range(n):\n  for c in range(3):\n"
+        "   Q[i, j, c] = P[i, max(j - 1, 0), c] + P[i, min(j + 1, n - 1), c]",
+        "vectors along j and c, with borders",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_a_plan_is_taken_only_where_it_pays(name):
+    body, plan = OTHERS[name]
+    buffers = "X: m n; Y: m n; N: m n int32; P: m n 3; Q: m n 3"
+    program = PlainProgram({"m": 70, "n": 90}, buffers, "\n" + body, real="float32")
+    sch = schedule(program, "cpu -num-cores=2")
+    assert re.search(plan, sch.explain(), re.S), sch.explain()
+    program.check(tb.compile(sch))
+
+
+def test_a_long_chain_of_stencils_slides():
+    names = ["X", *(f"P{at}" for at in range(11)), "Y"]
+    head = "\nfor y in range(h):\n for x in range(w):\n  "
+    body = "".join(
+        f"{head}{new}[y, x] = 0.5 * ({old}[max(y - 1, 0), x] + {old}[min(y + 1, h - 1), x])"
+        for old, new in pairwise(names)
+    )
+    scratch = "; ".join(f"{name}: h w" for name in names[1:-1])
+    program = PlainProgram({"h": 300, "w": 500}, "X: h w; Y: h w", body, scratch)
+    sch = schedule(program, "cpu -num-cores=1")
+    assert "a window slides" in sch.explain()
+    program.check(tb.compile(sch))
+
+
+def test_the_transpose_of_a_product_with_a_symbolic_batch_gets_squares_and_threads():
+    body = """
+    for i in range(m):
+        for j in range(40):
+            for k in range(9):
+                Y[i, j] += X[i, k] * W[k, j]
+    for i in range(m):
+        for j in range(40):
+            Z[j, i] = Y[i, j] / 3.0"""
+    program = PlainProgram({"m": 37}, "X: m 9; W: 9 40; Y: m 40; Z: 40 m", body, symbolic=("m",))
+    sch = schedule(program, "cpu -num-cores=2")
+    assert "transposed in squares, vectors along i, outer loops parallel" in sch.explain()
+    program.check(tb.compile(sch))

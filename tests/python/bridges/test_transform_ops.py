@@ -80,7 +80,8 @@ def test_tir_opt_and_a_pass_manager_apply_a_file(tmp_path):
     sch.compute_at("P", sch.get_loops("Y")[0])
     (path := tmp_path / "schedule.mlir").write_text(sch.trace.as_transform())
     flags = f"--transform-preload-library=transform-library-paths={path}", "--transform-interpreter"
-    assert tb.structural_equal(again := tb.parse(tir_opt(*flags, text=STAGES)), sch.mod)
+    again = tb.parse(tir_opt(*flags, text=STAGES))
+    assert tb.structural_equal(again, sch.mod)
     check_stages(again)
     with ir.Context() as context:
         tb.register(context)
@@ -152,8 +153,8 @@ def test_a_constant_global_is_repacked_for_one_function_alone():
     }"""
     weights = np.arange(6, dtype="f4").reshape(2, 3) / 4
     payload = f'memref.global "private" constant @W : memref<2x3xf32> = dense<{weights.tolist()}>\n'
-    body = """%root_f = transform.tir.get_block %root {name = "root", func_name = "f"} : (!op) -> !op
-    %b = transform.tir.get_child_blocks %root_f : (!op) -> !op
+    body = """%f = transform.tir.get_block %root {name = "root", func_name = "f"} : (!op) -> !op
+    %b = transform.tir.get_child_blocks %f : (!op) -> !op
     transform.tir.transform_layout %b
         {buffer = ["read", 0], index_map = affine_map<(i, j) -> (j, i)>} : (!op) -> ()"""
     module = apply_transform(payload + function + function.replace("@f", "@g"), sequence(body))
@@ -201,7 +202,8 @@ transform.named_sequence @act(%op: !op {transform.readonly}) {
             r"different numbers of ops: \[2, 4\]",
         ),
         (
-            match("func.func") + "transform.foreach_match in %found @is_loop -> @act : (!op) -> !op",
+            match("func.func")
+            + "transform.foreach_match in %found @is_loop -> @act : (!op) -> !op",
             "use `collect_matching` and `foreach`",
         ),
     ],

@@ -107,6 +107,7 @@ def test_the_options_reach_the_compiler(flags, changed, monkeypatch):
     monkeypatch.setattr(tb, "compile", spy := Mock(wraps=tb.compile))
     assert main(["compile", "k.py", "-o", "k.o", *flags]) == main(["run", "k.py", *flags]) == 0
     expected = {"debug": False, "check_bounds": True, "fast_math": False} | changed
+    expected |= {"profile": False, "dump_ir": None}
     assert [call.kwargs for call in spy.call_args_list] == [expected] * 2
 
 

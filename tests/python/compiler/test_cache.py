@@ -81,16 +81,16 @@ def test_a_hit_has_the_layouts(builds):
 
 def test_whatever_changes_the_code_changes_the_key(builds, monkeypatch):
     tb.compile(gather(), check_bounds=False)
-    check(tb.compile(gather("\n" + TEXT, "other.py"), "llvm", check_bounds=False))
-    check(tb.compile(tb.Schedule(gather()), check_bounds=False))
+    check(tb.compile(gather(), "llvm", check_bounds=False))
     assert len(builds) == 1
+    check(tb.compile(gather("\n" + TEXT, "other.py"), check_bounds=False))
     check(tb.compile(gather(TEXT.replace("* 2", "* 2.0000002"))), np.float32(2.0000002))
     assert "renamed" in repr(tb.compile(tb.Module({"renamed": gather()})))
     tb.compile(gather(), "cpu -mcpu=generic")
     tb.compile(gather(), debug=True)
     monkeypatch.setattr(cache, "_first_build", lambda: "another compiler")
     tb.compile(gather())
-    assert len(builds) == 6
+    assert len(builds) == 7
 
 
 def test_the_build_is_told_by_sources_and_libraries(folder, monkeypatch):

@@ -15,6 +15,7 @@ from support.paths import TESTS
 from support.seeds import SEED
 
 QUICK = {"script": 40, "mlir": 30, "bytecode": 5, "trace": 8, "target": 30}
+QUICK |= {"transform": 20, "index map": 15, "graph": 8, "model": 15}
 
 
 @pytest.mark.parametrize("kind", QUICK)
@@ -37,4 +38,4 @@ def test_spoiled_input(kind):
     findings = [f"case {n}: {o}" for n, o in outcomes.items() if o not in ("accepted", "refused")]
     if findings:
         pytest.fail("\n".join([f"{kind}, seed {SEED}", *findings]), pytrace=False)
-    assert "refused" in outcomes.values() and (accepted or kind == "bytecode")
+    assert "refused" in outcomes.values() and (accepted or kind in ("bytecode", "model"))

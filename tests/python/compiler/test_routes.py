@@ -48,7 +48,7 @@ def compile_both(function, target):
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpusim"])
-@each_seed(3, 200)
+@each_seed(3, 1000)
 def test_a_random_schedule(seed, target):
     rng = random.Random(seed)
     program = Program(rng)

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -116,7 +117,7 @@ def test_the_command_writes_a_table_a_plot_and_a_trace(file, tmp_path, capsys):
     assert "operations for each byte" in (tmp_path / "roof.svg").read_text()
     events = json.loads((tmp_path / "calls.json").read_text())["traceEvents"]
     assert [each["ph"] for each in events] == ["X"] * 6
-    assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-3 for a, b in zip(events, events[1:]))
+    assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-3 for a, b in pairwise(events))
     assert main(["profile", str(file), "--size", "n=64", "--timeline", str(file)]) == 1
     assert file.read_text() == DENSE
 
@@ -186,7 +187,8 @@ def test_a_folder_gets_libraries_with_lines_for_perf_and_gdb(file, tmp_path):
     for source in file, tmp_path / "k.so":
         command = Path(sys.executable).with_name("tirbridge"), "bench", source, "--size", "n=3"
         subprocess.run([*command, "--repeat", "1"], env=env, check=True, capture_output=True)
-    assert len(libraries := list((tmp_path / "code").iterdir())) == 2
+    libraries = list((tmp_path / "code").iterdir())
+    assert len(libraries) == 2
     for each in libraries:
         table = subprocess.check_output(["readelf", "--debug-dump=decodedline", each], text=True)
         assert re.search(r"dense.py +7 ", table)

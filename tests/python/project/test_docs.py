@@ -76,6 +76,13 @@ func.func @layer(%x: memref<?xf32>, %y: memref<?xf32>) {
   return
 }
 """
+MATMUL = """
+!m = memref<32x32xf32>
+func.func @matmul(%a: !m, %b: !m, %c: !m) {
+  linalg.matmul ins(%a, %b : !m, !m) outs(%c : !m)
+  return
+}
+"""
 MAIN = """
 @T.prim_func
 def main():
@@ -85,11 +92,13 @@ def main():
 """
 
 
-@each_page([DOCS / "command.md", DOCS / "mlir.md"])
+@each_page([DOCS / "command.md", DOCS / "mlir.md", DOCS / "transform.md"])
 def test_the_commands_of_a_page_run(page, tmp_path):
     (tmp_path / "kernel.py").write_text(KERNEL)
     (tmp_path / "model.mlir").write_text(MODEL)
     (tmp_path / "kernel.mlir").write_text(str(T.from_source(MAIN)))
+    (tmp_path / "matmul.mlir").write_text(MATMUL)
+    (tmp_path / "schedule.mlir").write_text("".join(blocks_of(page, "mlir")))
     sch = tb.auto_schedule(T.from_source(KERNEL))
     (tmp_path / "schedule.json").write_text(json.dumps(sch.trace.as_json()))
     for name in "ab":

@@ -36,10 +36,16 @@ CARRIED = """
     }
     memref.store %sum, %C[%i, %j] : memref<24x32xf32>
   } }"""
+IN_A_VARIABLE = "%v = memref.alloca() : memref<f32>" + AFFINE.replace(
+    "%C[%i, %j] : memref<24x32xf32>", "%v[] : memref<f32>"
+).replace(
+    "} } }",
+    "}\n%r = affine.load %v[] : memref<f32>\naffine.store %r, %C[%i, %j] : memref<24x32xf32> } }",
+)
 
 
 def parse(parameters, body):
-    zero = "%zero = arith.constant 0.0 : f32"
+    zero = "%zero = arith.constant 0.0 : f32\n"
     return tb.parse(f"func.func @f({parameters}) {{\n{zero}{body}\nreturn\n}}")["f"]
 
 
@@ -63,7 +69,7 @@ def test_a_sum_gets_its_init_and_its_kinds():
     program.check(tb.compile(sch))
 
 
-@pytest.mark.parametrize("body", [AFFINE, CARRIED], ids=["affine", "scf"])
+@pytest.mark.parametrize("body", [AFFINE, CARRIED, IN_A_VARIABLE], ids=["affine", "scf", "alloca"])
 def test_a_matmul_in_upstream_loops_gets_a_register_tile(body):
     sch = tb.auto_schedule(parse(BUFFERS, body))
     assert "register tile" in sch.explain()

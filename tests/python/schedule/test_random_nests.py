@@ -36,7 +36,7 @@ def check(program, sch, target="cpu"):
         raise
 
 
-@each_seed(10, 1500)
+@each_seed(10, 8500)
 def test_random_steps(seed):
     rng = random.Random(seed)
     program = random_nests(rng, 7).resized(*"n" * (rng.random() < 0.4))
@@ -46,7 +46,7 @@ def test_random_steps(seed):
 
 
 @pytest.mark.parametrize("target", ["cpu -num-cores=2", "gpusim"])
-@each_seed(3, 300)
+@each_seed(3, 500)
 def test_the_rules(seed, target, monkeypatch):
     monkeypatch.setattr(nests, "_LEAST_RESTRUCTURED", 0)
     rng = random.Random(f"{seed} {target}")

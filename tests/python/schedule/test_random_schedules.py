@@ -20,7 +20,12 @@ from support.random_steps import (
     take_steps,
     unflatten,
 )
-from support.scheduling import assert_same_results, current_text, run_backwards
+from support.scheduling import (
+    assert_replays_as_transform,
+    assert_same_results,
+    current_text,
+    run_backwards,
+)
 from support.seeds import each_seed
 from tirbridge import script as T
 from tirbridge.auto.choices import Choices
@@ -52,6 +57,7 @@ def check_schedule(rng, program, original, sch, target):
         replay = tb.Schedule(original)
         tb.Trace.from_json(json.dumps(sch.trace.as_json())).apply_to_schedule(replay)
         assert str(replay.func) == str(sch.func)
+        assert_replays_as_transform(original, sch)
         # A step tidies what it touched, and a new schedule the whole function.
         assert current_text(tb.Schedule(sch.func)) == current_text(sch)
         assert tb.structural_equal(T.from_source(sch.func.script()), sch.func)
@@ -63,7 +69,7 @@ def check_schedule(rng, program, original, sch, target):
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpusim"])
-@each_seed(3, 500)
+@each_seed(3, 2500)
 def test_random_schedules(seed, target):
     check_one(random.Random(f"{seed} {target}"), target)
 
@@ -84,17 +90,17 @@ def test_each_step_is_taken(step):
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpusim"])
-@each_seed(2, 100)
+@each_seed(2, 500)
 def test_random_schedules_with_sizes_of_0(seed, target):
     check_one(random.Random(f"{seed} {target}"), target, EmptyProgram)
 
 
-@each_seed(2, 300)
+@each_seed(2, 1000)
 def test_random_schedules_of_reshapes_and_argmaxes(seed):
     check_one(random.Random(seed), "cpu", Reshapes, (unflatten, rfactor))
 
 
-@each_seed(3, 300)
+@each_seed(3, 1500)
 def test_random_schedules_of_empty_sums(seed):
     check_one(random.Random(seed), "cpu", EmptySums, AROUND_INITS)
 

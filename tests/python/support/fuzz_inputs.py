@@ -2,7 +2,9 @@
 
 import json
 import re
+import tempfile
 from functools import cache
+from pathlib import Path
 
 import tirbridge as tb
 from support.paths import SAMPLES
@@ -164,7 +166,11 @@ def schedules():
     second.annotate(k, "hint", {"a": [1, 2.5]})
     second.unroll(k)
     second.parallel(j)
-    return first, second
+    third = tb.Schedule(T.from_source(STAGES))
+    third.loop_partition(third.get_loops("P")[1], [1, None, 2])
+    i, j = third.transform_loops(third.get_loops("S"), lambda i, j: (i + j, j))
+    third.reschedule(i, "{ S[i, j] -> [i // 2, (i + 3j) % 4] : i < 5; S[i, j] -> [9, j] : i >= 5 }")
+    return first, second, third
 
 
 @cache
@@ -234,3 +240,48 @@ def make_trace(rng):
             holder[key] = rng.choice(rng.choice([VALUES, NUMBERS, values]))
     text = json.dumps(trace)
     return mutate_text(rng, text) if rng.random() < 0.1 else text
+
+
+def make_transform(rng):
+    return mutate_text(rng, rng.choice(schedules()).trace.as_transform())
+
+
+def make_index_map(rng):
+    maps = "(j // 3, i, j % 3)", "(i + j, 'axis_separator', 7 - j)", "((i * 8 + j + 1) // 4, j % 4)"
+    return mutate_text(rng, f"lambda i, j: {rng.choice(maps)}")
+
+
+GRAPH = """
+func.func @f(%x: tensor<?x4xf32>) -> tensor<?x2xf32> {
+  %w = arith.constant dense<[[1.0, 2.0], [3.0, 4.0], [5.0, 6.0], [7.0, 8.0]]> : tensor<4x2xf32>
+  %c0 = arith.constant 0 : index
+  %n = tensor.dim %x, %c0 : tensor<?x4xf32>
+  %half = tensor.extract_slice %x[0, 1] [%n, 2] [1, 2] : tensor<?x4xf32> to tensor<?x2xf32>
+  %y = linalg.matmul ins(%x, %w : tensor<?x4xf32>, tensor<4x2xf32>)
+      outs(%half : tensor<?x2xf32>) -> tensor<?x2xf32>
+  %z = linalg.exp ins(%y : tensor<?x2xf32>) outs(%y : tensor<?x2xf32>) -> tensor<?x2xf32>
+  return %z : tensor<?x2xf32>
+}"""
+
+
+def make_graph(rng):
+    return mutate_text(rng, GRAPH)
+
+
+@cache
+def _model_files():
+    with tempfile.TemporaryDirectory() as folder:
+        tb.compile(tb.Graph.from_linalg(GRAPH)).export(f"{folder}/m.so")
+        return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}
+
+
+def make_model(rng):
+    """Mostly in a header or the manifest, which are read before any checksum is."""
+    files = dict(_model_files())
+    data = bytearray(files[name := rng.choice(list(files))])
+    start = rng.choice([0, max(data.find(b'{"tirbridge library"'), 0), rng.randrange(len(data))])
+    at = min(start + rng.randrange(900), len(data) - 1)
+    data[at : rng.choice([at + 1] * 6 + [at, None])] = [
+        rng.choice([*b'09"[{,-', rng.randrange(256)])
+    ]
+    return files | {name: bytes(data)}

@@ -10,18 +10,23 @@ import random
 import resource
 import signal
 import sys
+import tempfile
 import traceback
 import warnings
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
+from mlir import ir
 
 import tirbridge as tb
 from support import fuzz_inputs
 from support.running import numpy_type
+from support.scheduling import apply_transform
 from tirbridge import script as T
 from tirbridge.ir.devices import has_placements
 from tirbridge.ir.signature import signature_of
+from tirbridge.layout.text import from_text, to_text
 
 MOST_MEMORY = 4 << 30
 MOST_SECONDS = 20
@@ -99,7 +104,48 @@ def try_target(description):
     return target is not None
 
 
+def try_transform(text):
+    try:
+        module = apply_transform(T.from_source(fuzz_inputs.STAGES), text)
+    except (ValueError, KeyError, ir.MLIRError) as error:
+        assert "the step failed" not in str(error)
+        return False
+    return try_program(module)
+
+
+def try_index_map(text):
+    if (index_map := attempt(from_text, text)) is None:
+        return False
+    assert from_text(to_text(index_map)) == index_map
+    sch = tb.Schedule(T.from_source(fuzz_inputs.STAGES))
+    attempt(sch.transform_layout, "S", ("write", 0), index_map, 0)
+    return try_program(sch.mod)
+
+
+def try_graph(text):
+    graph = attempt(tb.Graph.from_linalg, text)
+    model = graph and attempt(tb.compile, graph)
+    with suppress(RuntimeError, MemoryError):
+        attempt(model or str, np.ones((3, 4), "float32"))
+    return model is not None
+
+
+def try_model(files):
+    """Whatever opens must still be the model."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).write_bytes(data)
+        if (model := attempt(tb.load, f"{folder}/m.so")) is not None:
+            x = np.full((1, 4), 0.01, "float32")
+            np.testing.assert_allclose(model(x), np.exp([[0.17, 0.21]]), 1e-5)
+    return model is not None
+
+
 KINDS = {
+    "transform": (fuzz_inputs.make_transform, try_transform),
+    "index map": (fuzz_inputs.make_index_map, try_index_map),
+    "graph": (fuzz_inputs.make_graph, try_graph),
+    "model": (fuzz_inputs.make_model, try_model),
     "script": (fuzz_inputs.make_script, lambda text: try_program(attempt(T.from_source, text))),
     "mlir": (fuzz_inputs.make_mlir, lambda text: try_program(attempt(tb.parse, text))),
     "bytecode": (fuzz_inputs.make_bytecode, lambda data: try_program(attempt(tb.parse, data))),

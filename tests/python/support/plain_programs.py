@@ -153,6 +153,8 @@ def _c_statement(node, known):
         case ast.If():
             branches = (_c_block(each, known) for each in (node.body, node.orelse))
             return f"if ({_c(node.test)})" + "else".join(branches)
+        case ast.Break():
+            return "break;"
         case ast.AugAssign():
             return f"{_c(node.target)} {_C_OPERATORS[type(node.op)]}= {_c(node.value)};"
     target = _c(node.targets[0])

@@ -219,6 +219,45 @@ def rolling_buffer(rng, sch, block):
 
 
 @step(0.3)
+def read_at(rng, sch, block):
+    sch.read_at(a_loop(rng, sch, block), block, rng.randrange(2), "global")
+
+
+@step(0.3)
+def write_at(rng, sch, block):
+    sch.write_at(a_loop(rng, sch, block), block, 0, "global")
+
+
+@step(0.3)
+def cache_inplace(rng, sch, block):
+    sch.cache_inplace(block, rng.choice(sch.get(block).writes or [0]), "global")
+
+
+@step(0.3)
+def reindex_cache(rng, sch, block):
+    iterators = sch.get(block).iterators
+    order = [at for at, each in enumerate(iterators) if each.kind != "reduce" or rng.random() < 0.5]
+    rng.shuffle(order)
+    stage = rng.choice([sch.reindex_cache_read, sch.reindex_cache_write])
+    stage(block, 0, "global", lambda *indices: [indices[at] for at in order])
+
+
+@step(0.2)
+def cache_index(rng, sch, block):
+    sch.cache_index(block, "global")
+
+
+@step(0.2)
+def decompose_padding(rng, sch, block):
+    sch.decompose_padding(block, a_loop(rng, sch, block))
+
+
+@step(0.2)
+def pad_stages(rng, sch, block):
+    sch.pad_stages([a_loop(rng, sch, block)], rng.choice([2, 3, 4]))
+
+
+@step(0.3)
 def add_unit_loop(rng, sch, block):
     sch.add_unit_loop(rng.choice([block, *sch.get_loops(block)]))
 

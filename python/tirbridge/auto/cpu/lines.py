@@ -16,7 +16,17 @@ from tirbridge.schedule.handles import Loop
 
 MOST_WINDOW = 64
 """A sum of so many terms at most is straight-line code, for each vector of results."""
-_STRIDED, _LEAST_TILED = 8, 1 << 14
+_STRIDED, _LEAST_TILED, _LEAST_PERIOD = 8, 1 << 14, 32
+MOST_CHANNELS = 8
+"""A last axis of so many elements at most, as of a pixel's colours, shares its vectors."""
+
+
+def _wraps(use: Use, atom: Atom) -> bool:
+    """Whether it is a periodic boundary: a whole subscript, modulo the extent of its axis."""
+    if atom.kind != "mod" or len(atom.operands[0].terms) != 1 or not atom.operands[0].constant:
+        return False
+    sizes = (size for index, size in zip(use.indices, use.shape) if index == atom.expr)
+    return any(size >= _LEAST_PERIOD and atom.operands[1].number in (size, None) for size in sizes)
 
 
 def step_of(use: Use, axis: int) -> int | None:
@@ -29,6 +39,7 @@ def step_of(use: Use, axis: int) -> int | None:
                 for each in atom.operands
                 if atom.kind in ("min", "max") and variable(axis) in each.atoms
             ]
+            moving += [atom.operands[0]] if _wraps(use, atom) else []
             return unclamp(moving[0]) if len(moving) == 1 else None
 
         return expr.replace(pick)
@@ -47,14 +58,15 @@ def is_window(nest: Nest) -> bool:
 
 
 def has_borders(nest: Nest) -> bool:
-    """Whether it is a stencil that clamps its subscripts, or guards them."""
+    """Whether it is a stencil that clamps its subscripts, wraps them or guards them."""
     atoms = (atom for use in nest.inputs for atom in use.address.atoms)
     has_halo = nest.reduced or any(use.subscript is not None for use in nest.inputs)
     is_clamped = any(
         a.kind in ("min", "max") and positions_in(a.expr) and all(x.kind != "load" for x in a.atoms)
         for a in atoms
     )
-    return is_clamped or bool(nest.is_conditional and has_halo)
+    is_periodic = any(_wraps(use, atom) for use in nest.inputs for atom in use.address.terms)
+    return is_clamped or is_periodic or bool(nest.is_conditional and has_halo)
 
 
 def find_lane(nest: Nest) -> int | None:
@@ -83,10 +95,28 @@ def _find_pivot(machine: Machine, loop: Loop) -> str | None:
     return None
 
 
-def vectorize_around(machine: Machine, loop: Loop) -> str:
+def _find_pixels(nest: Nest, lane: int) -> int | None:
+    """The axis that goes on in every buffer where a short `lane` ends."""
+    size, uses = nest.axes[lane].size, nest.outputs + nest.inputs
+    if size > MOST_CHANNELS or not nest.axes[lane].is_constant:
+        return None
+    follows = (at for at in nest.spatial if at != lane and not nest.axes[at].follows)
+    return next(
+        (
+            at
+            for at in follows
+            if all(step_of(u, at) == size * (step_of(u, lane) or 0) for u in uses)
+        ),
+        None,
+    )
+
+
+def vectorize_around(machine: Machine, loop: Loop, channels: Loop | None = None) -> str:
     """Peels what would keep `loop` from being plain vector code. Returns that, in words."""
     sch = machine.sch
     loop, peeled = peel_borders(machine, loop)
+    if channels:
+        loop = sch.fuse(loop, channels)
     if attempt(sch, sch.vectorize, loop):
         return peeled
     if (pivot := _find_pivot(machine, loop)) is None:
@@ -135,17 +165,17 @@ def schedule_lines(machine: Machine, subject: Subject) -> Outcome:
     if lane == len(nest.axes) - 1 and _is_bound_by_loads(machine, nest, lane):
         return Outcome("LLVM vectorizes it, and keeps each element's neighbours in registers")
     window = nest.reduced if is_window(nest) and not nest.is_slanted(nest.reduced) else []
-    others = [at for at in range(len(nest.axes)) if at != lane and at not in window]
-    sch.reorder(*nest.loops([*others, lane, *window]))
+    run = [at for at in (_find_pixels(nest, lane), lane) if at is not None]
+    others = [at for at in range(len(nest.axes)) if at not in run + window]
+    sch.reorder(*nest.loops([*others, *run, *window]))
     if nest.has_init and not window:
         first = next(at for at in others if at in nest.reduced)
         start = sch.decompose_reduction(nest.block, nest.axes[first].loop)
         attempt(sch, sch.vectorize, sch.get_loops(start)[-1])
     for loop in nest.loops(window):
         sch.unroll(loop)
-    parts = [
-        f"vectors along {nest.axes[lane].name}{vectorize_around(machine, nest.axes[lane].loop)}"
-    ]
+    names = " and ".join(nest.axes[at].name for at in run)
+    parts = [f"vectors along {names}{vectorize_around(machine, *nest.loops(run))}"]
     for at in others if not nest.is_nested else ():
         if (
             at in nest.spatial

@@ -17,12 +17,14 @@ from tirbridge.auto.loop_trees import (
     read_trees,
 )
 from tirbridge.auto.protocol import DeclinedError, attempt, first_accepted
-from tirbridge.ir.structure import owner_of, value_name
+from tirbridge.ir.structure import collect, name_of, ops_in, owner_of, value_name
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block, Loop
 
 # Enough chains to hide the latency of a division, and the bytes of a row that stay in the cache.
 _CHAINS, _ROW_BYTES, _MOST_SKEW = 8, 4096, 3
+_PAGE = 4096
+_SLOW_OPS = ("arith.mul", "arith.div", "arith.min", "arith.max", "arith.sel", "math.", "tir.floor")
 
 
 class Interleaving(NamedTuple):
@@ -73,14 +75,40 @@ def _sink(machine: Machine, lanes: Loop) -> list[Loop]:
     return [inner.loop for each in trees for inner in each.innermost]
 
 
+def _check_turns(machine: Machine, tree: LoopTree, nests: list[Nest]) -> None:
+    """Taking turns costs addresses and cache lines, which only a long latency pays for."""
+    with look_at_loop(machine.sch, tree.loop) as (step, op):
+        tests = (
+            step.analysis.reader.condition(x.operands[0])
+            for x in collect(op, "scf.if")
+            if not x.results
+        )
+        has_branch = any(atom.kind in ("load", "data") for test in tests for atom in test.atoms)
+        results = (each for each in ops_in(op) if name_of(each).startswith(_SLOW_OPS))
+        is_slow = any(str(each.results[0].type) != "index" for each in results)
+    if has_branch:
+        raise DeclinedError("it branches on data, which each row would do in its own way")
+    is_float = any("float" in use.dtype for nest in nests for use in nest.outputs)
+    if not (is_slow or (is_float and not nests[0].symbols and not _shares_sets(nests))):
+        raise DeclinedError("it only adds, which is as quick in order")
+
+
+def _shares_sets(nests: list[Nest]) -> bool:
+    """Whether its rows lie a multiple of a page apart, and so compete for the cache."""
+    strides = ((step_of(use, 0) or 0) * use.width for nest in nests for use in nest.outputs)
+    return any(each and each % _PAGE == 0 for each in strides)
+
+
 def _in_lanes(machine: Machine, tree: LoopTree, nests: list[Nest]) -> Interleaving:
     sch, heavy = machine.sch, nests[0]
     uses = [
         use for nest in nests if nest.count() == heavy.count() for use in nest.outputs + nest.inputs
     ]
     is_along = all(step_of(use, 0) in (0, 1, -1) for use in uses)
+    if not is_along:
+        _check_turns(machine, tree, nests)
     lanes = machine.lanes(heavy)
-    count = _ROW_BYTES // heavy.outputs[0].width if is_along else _CHAINS
+    count = _ROW_BYTES // heavy.outputs[0].width if is_along else _CHAINS >> _shares_sets(nests)
     if is_along and not heavy.is_nested and machine.target.num_cores > 1:
         count = min(
             count, -(-heavy.axes[0].size // (machine.target.num_cores * 4 * lanes)) * 4 * lanes
@@ -125,8 +153,11 @@ def interleave(
         axis.follows for nest in nests for axis in nest.axes
     ):
         raise DeclinedError("it has too few rows, or rows of different lengths")
+    if any(use.dtype == "bool" and not use.shape for nest in nests for use in nest.outputs):
+        raise DeclinedError("it may leave its loop early")
     if not is_skewed:
         return _in_lanes(machine, tree, nests)
+    _check_turns(machine, tree, nests)
     options = (
         lambda factor=factor: _in_wavefront(machine, tree, heavy.axes[0].name, factor)
         for factor in range(1, _MOST_SKEW + 1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from tirbridge.auto.axes import output_order
-from tirbridge.auto.cpu.lines import is_window, schedule_lines, step_of
+from tirbridge.auto.cpu.lines import MOST_CHANNELS, is_window, schedule_lines, step_of
 from tirbridge.auto.cpu.machine import Machine, has_work_to_share
 from tirbridge.auto.groups import FusionGroup, find_groups
 from tirbridge.auto.protocol import Outcome, Rule, Subject, apply_first, attempt, first_accepted
@@ -40,40 +40,43 @@ def _is_stencil(nest: Nest) -> bool:
     return is_window(nest) and not (nest.is_slanted() or nest.reads_its_output)
 
 
+def _split_axes(root: Nest) -> tuple[list[int], list[int]]:
+    """Those down to the rows of the image, and those within a row."""
+    order = output_order(root)
+    has_channels = order[2:] and root.axes[order[-1]].size <= MOST_CHANNELS
+    end = -2 if has_channels and root.axes[order[-1]].is_constant else -1
+    return order[:end], order[end:]
+
+
 def find_chains(machine: Machine, nests: list[Nest]) -> Iterator[FusionGroup]:
     """The groups of small windows that hand on more than the cache holds, some with a halo."""
     others = [nest.block for nest in nests if not _is_stencil(nest)]
     for group in find_groups(nests, others, follow=_follow):
         names = {use.name for nest, _ in group.members[1:] for use in nest.outputs}
         reads = [(n, use) for n, _ in group.members for use in n.inputs if use.name in names]
-        order = output_order(group.root)
+        outer, _ = _split_axes(group.root)
         is_large = group.footprint([]) > machine.target.caches.l2 // 2
-        if (
-            is_large
-            and order[1:]
-            and order[-2] in group.shared
-            and any(_has_halo(*x) for x in reads)
-        ):
+        if is_large and outer and outer[-1] in group.shared and any(_has_halo(*x) for x in reads):
             yield group
 
 
 def _fuse(machine: Machine, group: FusionGroup, slides: bool) -> Outcome:
     sch, root = machine.sch, group.root
-    *leading, row, column = output_order(root)
+    (*leading, row), columns = _split_axes(root)
     outer = [at for at in leading if at in group.shared]
     count, size = _RECOMPUTED_ROWS, root.axes[row].size
     if slides:
         count = max(-(-size * root.count(outer) // machine.tasks), _LEAST_STRIP)
         count = min(count, size) if root.axes[row].is_constant else _LEAST_STRIP
     strips, rows = sch.split(root.axes[row].loop, [None, count])
-    inner = [*(at for at in leading if at not in outer), column, *root.reduced]
+    inner = [*(at for at in leading if at not in outer), *columns, *root.reduced]
     sch.reorder(*root.loops(outer), strips, rows, *root.loops(inner))
     producers = [nest for nest, _ in group.members[1:]]
     for nest in producers:
         sch.compute_at(nest.block, rows if slides else strips)
     for nest in producers if slides else ():
         with_rows = machine.read(nest.block)
-        if with_rows.count(with_rows.spatial) >= 2 * nest.axes[output_order(nest)[-1]].size:
+        if with_rows.count(with_rows.spatial) >= 2 * nest.count(_split_axes(nest)[1]):
             sch.rolling_buffer(nest.block, 0, rows)
     within = replace(
         machine, outer=(*root.loops(outer), strips, *[rows] * slides), is_threaded=True

@@ -25,20 +25,20 @@ _MOST_EVENTS, _MOST_SPANS = 1 << 20, 200_000
 _NO_EXPORT = "profiled code cannot be exported; compile it without `profile=True`"
 
 
-class _Run(NamedTuple):
+class _StageRun(NamedTuple):
     tag: int
     sizes: tuple[int, ...]
     start: int
     end: int
 
 
-def _read_runs(events: Sequence[Sequence[int]]) -> Iterator[_Run]:
+def _read_runs(events: Sequence[Sequence[int]]) -> Iterator[_StageRun]:
     sizes, opened = list[int](), (0, 0)
     for tag, value in events:
         if tag == SIZE:
             sizes.append(value)
         elif tag == END:
-            yield _Run(opened[0], tuple(sizes), opened[1], value)
+            yield _StageRun(opened[0], tuple(sizes), opened[1], value)
             sizes = []
         else:
             opened = tag, value
@@ -79,7 +79,7 @@ class Recorder:
 
         return call
 
-    def _add(self, runs: list[_Run]) -> None:
+    def _add(self, runs: list[_StageRun]) -> None:
         labels, threads = iter(self._labels), get_num_threads()
         starts = Counter[tuple[tuple[int, str, int], tuple[int, ...]]]()
         with self._lock:

@@ -71,12 +71,13 @@ class Profile:
             texts = to_label(name, _LONGEST_NAME), to_label(source), str(threads)
             rows.append([*texts, spell_seconds(seconds), f"{share:.1%}", *rates])
         widths = [max(map(len, column)) for column in zip(*rows)]
-        aligns = [str.ljust] * 2 + [str.rjust] * 7
-        lines = ["  ".join(f(*cell) for f, *cell in zip(aligns, row, widths)) for row in rows]
+        forms = [f"{'<' if at < 2 else '>'}{width}" for at, width in enumerate(widths)]
+        lines = ["  ".join(map(format, row, forms)) for row in rows]
         lines.append(f"\n{spell_seconds(self.seconds)} a call, as the mean of {self.calls}.")
         lines += [
             f"The measured peaks of {threads} thread{'s' * (threads > 1)} are "
-            f"{roof.flops / 1e9:.0f} GFLOP/s in float32 and {roof.bytes / 1e9:.1f} GB/s from memory."
+            f"{roof.flops / 1e9:.0f} GFLOP/s in float32 "
+            f"and {roof.bytes / 1e9:.1f} GB/s from memory."
             for threads, roof in self.roofs.items()
         ]
         return "\n".join(lines)
@@ -97,7 +98,7 @@ class Profile:
         write_atomically(os.fspath(path), text.encode())
 
     def plot(self, path: str | os.PathLike[str]) -> None:
-        """A roofline, in a `.svg`, `.png` or `.pdf` file. A stage's area is its share of the time."""
+        """A roofline, in a `.svg`, `.png` or `.pdf` file. A point's area is its share of time."""
         check_plot(name := os.fspath(path))
         points = [
             (each.flops / each.bytes, each.flops / each.seconds / 1e9, each)

@@ -43,14 +43,18 @@ def _list_nests(analysis: Analysis, body: ir.Block, runs: int) -> Iterator[ir.Op
         count = _MOST_RUNS + 1
         if is_version_choice(op):
             count = runs
-        elif name_of(op) == "tir.for" and op.kind == "serial" and _is_parallel(op):
-            if sum(bool(collect(each, *_LOOPS)) for each in statements(op.body)) > 1:
-                count = runs * expected_value(analysis.reader.bounds(op)[1], {})
+        elif _alternates_nests(op):
+            count = runs * expected_value(analysis.reader.bounds(op)[1], {})
         if count > _MOST_RUNS:
             yield op
             continue
         for region in op.regions:
             yield from _list_nests(analysis, region.blocks[0], count)
+
+
+def _alternates_nests(op: ir.OpView) -> bool:
+    is_serial = name_of(op) == "tir.for" and op.kind == "serial" and _is_parallel(op)
+    return is_serial and sum(bool(collect(each, *_LOOPS)) for each in statements(op.body)) > 1
 
 
 def _is_parallel(op: ir.OpView) -> bool:

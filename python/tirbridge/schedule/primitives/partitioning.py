@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from mlir import ir
 
 from tirbridge.analysis.accesses import Analysis
-from tirbridge.analysis.expr import ZERO, Condition, Expr, at_most, lift, maximum, minimum
+from tirbridge.analysis.expr import ZERO, Condition, Expr, at_most, lift, maximum, minimum, within
 from tirbridge.analysis.reader import is_flag
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
@@ -18,11 +18,11 @@ from tirbridge.schedule.rewrite import before, clone, move_here, prune_predicate
 from tirbridge.schedule.step import Step, label
 
 _MOST_PARTS, _MOST_FACTOR = 32, 1 << 60
-_CHOICES = ("arith.minsi", "arith.maxsi", "arith.select", "scf.if")
+_CHOICES = ("arith.minsi", "arith.maxsi", "arith.select", "scf.if", "tir.floormod")
 
 
 def list_tests(analysis: Analysis, loop: tir.ForOp) -> Iterator[tuple[ir.OpView, Condition]]:
-    """The clamps, choices and branches in `loop`, each with when it takes its first option."""
+    """The clamps, wraps, choices and branches in `loop`, with when each takes its first option."""
     read = analysis.reader
     for op in collect(loop, *_CHOICES):
         first, *rest = op.operands
@@ -30,13 +30,18 @@ def list_tests(analysis: Analysis, loop: tir.ForOp) -> Iterator[tuple[ir.OpView,
             yield from [(op, read.condition(first))] if is_flag(first) else ()
         elif (atom := read.expr(op.result).atom) is None or atom.kind != "data":
             sides = read.expr(first), read.expr(rest[0])
-            yield op, at_most(*sides[:: 1 if name_of(op) == "arith.minsi" else -1])
+            if name_of(op) == "tir.floormod":
+                yield op, within(sides[0], ZERO, sides[1])
+            else:
+                yield op, at_most(*sides[:: 1 if name_of(op) == "arith.minsi" else -1])
 
 
 def _decide(analysis: Analysis, op: ir.OpView, test: Condition) -> bool | None:
     known = analysis.site_of(op).conditions
     if not is_possible([*known, ~test], analysis.facts):
         return True
+    if name_of(op) == "tir.floormod":
+        return None
     # Where the two sides of a clamp are equal, either will do.
     is_clamp = name_of(op) in ("arith.minsi", "arith.maxsi") and test.kind == "ge"
     strict = at_most(1, test.expr) if is_clamp else test
@@ -130,8 +135,8 @@ def loop_partition(
     None takes what the others leave, and is the last factor if none is given. The name of an outer
     loop stands for its variable. A part is shorter if a symbolic size leaves it no room.
 
-    Each part loses the clamps, guards and choices that its range decides. The part for None, or
-    else the first, keeps the names and the handles of the blocks and the loops inside.
+    Each part loses the clamps, wraps, guards and choices that its range decides. The part for
+    None, or else the first, keeps the names and the handles of the blocks and the loops inside.
     """
     op = step.loop(loop)
     step.action = f"partition {label(op)}"

@@ -7,7 +7,7 @@ from tirbridge.analysis.accesses import buffers_of, writes
 from tirbridge.analysis.thread_bindings import tag_of
 from tirbridge.dialects import tir
 from tirbridge.errors import ScheduleError
-from tirbridge.ir.structure import contains, owner_of, scope_of, value_name
+from tirbridge.ir.structure import contains, name_of, owner_of, scope_of, value_name
 from tirbridge.schedule import emit, inits
 from tirbridge.schedule.handles import Block, Loop
 from tirbridge.schedule.nests import loops_around, own_nest, statements
@@ -80,10 +80,14 @@ def rfactor(step: Step, loop: Loop, factor_axis: int) -> Block:
     """
     factor = step.loop(loop)
     step.action = f"rfactor {label(factor)}"
-    block = factor
-    while isinstance(block, tir.ForOp) and len(inner := statements(block.body)) == 1:
-        block = inner[0]
-    if not isinstance(block, tir.BlockOp):
+    block, has_branch = factor, False
+    while name_of(block) in ("tir.for", "scf.if") and not block.results:
+        inner = [op for region in block.regions for body in region for op in statements(body)]
+        if len(inner) != 1:
+            break
+        block, has_branch = inner[0], has_branch or name_of(block) == "scf.if"
+    is_alone = isinstance(block, tir.BlockOp)
+    if not is_alone or (has_branch and not find_scattered_updates(step.analysis, block, factor)):
         step.refuse("it must hold one block, and nothing else but loops")
     root = own_nest(block)
     outputs = buffers_of(writes(step.analysis.accesses_in(block)))
