@@ -256,3 +256,15 @@ def test_a_product_that_moves_keeps_its_init(move, is_tiled):
     (sch.reverse_compute_at if move == "to the producer" else sch.compute_at)(block, loop)
     check_product(tb.interpret(sch.func))
     check_product(tb.compile(sch))
+
+
+def test_a_copy_for_an_init_stays_outside_a_loop_that_may_be_empty():
+    sch = tb.Schedule(product())
+    _, j, r = sch.get_loops("C")
+    with pytest.raises(tb.ScheduleError, match="`r` reduces and may be empty"):
+        sch.write_at(r, "C", 0, "local")
+    sch.read_at(r, "C", "A", "local")
+    sch.write_at(j, "C", 0, "local")
+    c = np.full((2, 3), 0.5, "float32")
+    tb.compile(sch)(np.ones((2, 0), "float32"), np.ones((0, 3), "float32"), c)
+    np.testing.assert_array_equal(c, 0)

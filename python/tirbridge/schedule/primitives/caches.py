@@ -36,6 +36,7 @@ from tirbridge.ir.structure import (
 from tirbridge.schedule import emit
 from tirbridge.schedule.buffers import BufferRef, find_buffer
 from tirbridge.schedule.handles import Block
+from tirbridge.schedule.inits import find_skipping_loop
 from tirbridge.schedule.nests import child_in, is_visible, loops_around, path_in_version
 from tirbridge.schedule.rewrite import (
     add_iterators,
@@ -101,6 +102,15 @@ class Cache:
             return restrict(box, model.bounds(self.shape), model.context, decoder)
         return box
 
+    def _check_empty_inits(self, accesses: list[Access]) -> None:
+        """A reduction over nothing runs its init, but no copy that is inside its loops."""
+        for access in accesses:
+            block = access.site.block
+            is_in_init = block and block.init and contains(block.init, access.op)
+            if block and is_in_init and (loop := find_skipping_loop(self.step, block, self.anchor)):
+                cause = "reduces and may be empty, which would skip the copy for the init"
+                self.step.refuse(f"{label(loop)} {cause}; decompose that first", loop)
+
     def install(
         self, inputs: list[Access], outputs: list[Access], use: Callable[[ir.Value], None]
     ) -> Block:
@@ -109,6 +119,7 @@ class Cache:
         Returns the last copy.
         """
         require_plain(inputs + outputs)
+        self._check_empty_inits(inputs + outputs)
         copies = self._regions(inputs, outputs)
         step, made = self.step, self.copies
         if not any(copies):
