@@ -37,18 +37,23 @@ public:
     return llvm::any_of(kept, [&](auto &each) { return *each == function; });
   }
 
-  void install(Revision &revision) {
+  /// The `tir.for` that an upstream loop has become, or else `op` itself.
+  Operation *findHeir(Operation *op) const { return heirs.lookup_or(op, op); }
+
+  void install(Revision &revision, bool keepsSymbols) {
     auto replaceValue = [&](Value old, Value heir) {
       if (isTracked(old))
         (void)replacePayloadValue(old, heir);
     };
     auto replaceOp = [&](Operation *old, Operation *heir) {
+      if (heir)
+        heirs[old] = heir;
       for (Value result : old->getResults())
         replaceValue(result, nullptr);
       if (isTracked(old))
         (void)replacePayloadOp(old, heir);
     };
-    kept.push_back(revision.install(replaceValue, replaceOp));
+    kept.push_back(revision.install(replaceValue, replaceOp, keepsSymbols));
     kept.back()->walk([&](Block *block) {
       for (Value argument : block->getArguments())
         replaceValue(argument, nullptr);
@@ -59,34 +64,51 @@ public:
 
 private:
   SmallVector<OwningOpRef<func::FuncOp>> kept;
+  DenseMap<Operation *, Operation *> heirs;
 };
 
-/// Whether `transform.foreach_match` may be walking the inside of a function
-/// as it runs `step`. A step replaces the ops that such a walk would go on to.
-bool isInsideWalk(Operation *step, transform::TransformState &state) {
+/// Whether `matcher` accepts nothing but functions.
+bool matchesFunctions(transform::NamedSequenceOp matcher) {
+  if (!matcher || matcher.isExternal() || matcher.getNumArguments() == 0)
+    return false;
+  StringRef name = func::FuncOp::getOperationName();
+  Value visited = matcher.getArgument(0);
+  if (auto type = dyn_cast<transform::OperationType>(visited.getType()))
+    return type.getOperationName() == name;
+  return llvm::any_of(
+      matcher.getOps<transform::MatchOperationNameOp>(), [&](auto test) {
+        return test.getOperandHandle() == visited &&
+               llvm::equal(
+                   test.getOpNames().template getAsValueRange<StringAttr>(),
+                   ArrayRef(name));
+      });
+}
+
+/// The matchers of `transform.foreach_match` whose actions may lead to `step`.
+SmallVector<transform::NamedSequenceOp> findMatchers(Operation *step) {
   auto own = step->getParentOfType<transform::NamedSequenceOp>();
   if (!own)
-    return false;
-  SetVector<Operation *> actions;
-  auto add = [&](Operation *user, Attribute name) {
-    if (Operation *callee = SymbolTable::lookupNearestSymbolFrom(
-            user, cast<SymbolRefAttr>(name)))
-      actions.insert(callee);
+    return {};
+  auto resolve = [](Operation *user, Attribute name) {
+    return SymbolTable::lookupNearestSymbolFrom<transform::NamedSequenceOp>(
+        user, cast<SymbolRefAttr>(name));
   };
+  SmallVector<transform::NamedSequenceOp> matchers;
   own->getParentOp()->walk([&](transform::ForeachMatchOp op) {
-    for (Attribute name : op.getActions())
-      add(op, name);
+    for (auto [matcher, action] :
+         llvm::zip(op.getMatchers(), op.getActions())) {
+      SetVector<Operation *> reached;
+      reached.insert(resolve(op, action));
+      for (size_t next = 0; next < reached.size(); ++next)
+        if (reached[next])
+          reached[next]->walk([&](transform::IncludeOp include) {
+            reached.insert(resolve(include, include.getTarget()));
+          });
+      if (reached.contains(own))
+        matchers.push_back(resolve(op, matcher));
+    }
   });
-  for (size_t next = 0; next < actions.size(); ++next)
-    actions[next]->walk(
-        [&](transform::IncludeOp op) { add(op, op.getTarget()); });
-  if (!actions.contains(own))
-    return false;
-  return own.getNumArguments() == 0 ||
-         !isa<transform::TransformHandleTypeInterface>(
-             own.getArgument(0).getType()) ||
-         !llvm::all_of(state.getPayloadOps(own.getArgument(0)),
-                       llvm::IsaPred<func::FuncOp>);
+  return matchers;
 }
 
 /// Those of a module that `get_block` means.
@@ -127,17 +149,21 @@ DiagnosedSilenceableFailure tir::applyStep(Operation *step,
   if (!former)
     former = &state.addExtension<FormerFunctions>();
   Location loc = step->getLoc();
-  if (isInsideWalk(step, state))
+  // A step replaces the ops that a walk inside its function would go on to.
+  SmallVector<transform::NamedSequenceOp> matchers = findMatchers(step);
+  if (!llvm::all_of(matchers, matchesFunctions))
     return emitDefiniteFailure(loc)
            << "a step cannot run while `foreach_match` walks its function; "
-              "match whole functions, or use `collect_matching` and `foreach`";
+              "let the matcher test for the name \"func.func\", or use "
+              "`collect_matching` and `foreach`";
 
   StringRef name = step->getName().stripDialect().split('.').second;
   llvm::MapVector<func::FuncOp, StepRequest> requests;
   for (OpOperand &handle : step->getOpOperands()) {
     unsigned position = handle.getOperandNumber();
     bool isEmpty = true;
-    for (Operation *op : state.getPayloadOps(handle.get())) {
+    for (Operation *held : state.getPayloadOps(handle.get())) {
+      Operation *op = former->findHeir(held);
       SmallVector<func::FuncOp> functions = findFunctions(op);
       chooseFunctions(step, functions);
       for (func::FuncOp function : functions) {
@@ -178,7 +204,7 @@ DiagnosedSilenceableFailure tir::applyStep(Operation *step,
       return outcome;
   }
   for (Revision &revision : revisions)
-    former->install(revision);
+    former->install(revision, /*keepsSymbols=*/!matchers.empty());
   for (OpResult result : step->getResults()) {
     SmallVector<Operation *> ops;
     for (const Revision &revision : revisions)

@@ -171,7 +171,8 @@ void Revision::installSymbols(func::FuncOp revised) {
 
 OwningOpRef<func::FuncOp>
 Revision::install(function_ref<void(Value, Value)> replaceValue,
-                  function_ref<void(Operation *, Operation *)> replaceOp) {
+                  function_ref<void(Operation *, Operation *)> replaceOp,
+                  bool keepsSymbols) {
   auto revised = answer->lookupSymbol<func::FuncOp>(function.getSymNameAttr());
   installSymbols(revised);
   revised.setVisibility(function.getVisibility());
@@ -202,7 +203,8 @@ Revision::install(function_ref<void(Value, Value)> replaceValue,
     return cast<func::FuncOp>(former);
   former->remove();
   for (Operation *symbol : used)
-    if (!answer->lookupSymbol(SymbolTable::getSymbolName(symbol)) &&
+    if (!keepsSymbols &&
+        !answer->lookupSymbol(SymbolTable::getSymbolName(symbol)) &&
         cast<SymbolOpInterface>(symbol).isPrivate() &&
         SymbolTable::symbolKnownUseEmpty(symbol, module))
       symbol->moveBefore(&former->getRegion(0).front().front());

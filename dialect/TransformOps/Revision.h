@@ -32,9 +32,11 @@ public:
 
   /// Returns the function as it was, which holds the ops that are gone.
   /// `replace` hears of each block argument and upstream loop that has an heir.
+  /// A symbol that loses its last user goes too, unless a walk may be at it.
   OwningOpRef<func::FuncOp>
   install(function_ref<void(Value, Value)> replaceValue,
-          function_ref<void(Operation *, Operation *)> replaceOp);
+          function_ref<void(Operation *, Operation *)> replaceOp,
+          bool keepsSymbols = false);
 
   /// After `install`.
   SmallVector<Operation *> getResult(unsigned position) const;

@@ -163,8 +163,9 @@ def PrivatizeAtomicsPass : TirPass<"tir-privatize-atomics"> {
 def ReportSlowCodePass : TirPass<"tir-report-slow-code"> {
   let summary = "Remark on what the lowering could not make fast";
   let details = [{
-    Before `--tir-vectorize`, it finds the vectorized loops that will stay scalar
-    and the parallel loops that will run in order. After `--tir-lower-loops`, it
+    Before `--tir-vectorize`, it finds the vectorized loops that will stay scalar,
+    the parallel loops that will run in order, and the scalar loops that stride
+    through memory or add one term at a time. After `--tir-lower-loops`, it
     finds gathers, scatters, sums that stay in memory, and bounds checks in
     innermost loops. The pipelines run it at both points if they are given
     `remarks`. It changes nothing.

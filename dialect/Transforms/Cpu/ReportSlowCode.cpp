@@ -5,6 +5,7 @@
 #include "Transforms/Cpu/Passes.h"
 #include "Transforms/Cpu/VectorizeBody.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <set>
@@ -89,6 +90,68 @@ std::string reviewStore(vector::StoreOp store) {
              : "";
 }
 
+/// For an access in a long innermost loop that no schedule has vectorized.
+std::string reviewScalarAccess(Operation *op, Value buffer,
+                               ValueRange indices) {
+  constexpr int64_t kLeastTrips = 32, kLeastStride = 16;
+  auto loop = op->getParentOfType<ForOp>();
+  if (!loop ||
+      getConstantIntValue(loop.getExtent()).value_or(kLeastTrips) <
+          kLeastTrips ||
+      holdsOp(loop, [&](Operation *inner) {
+        return inner != loop && isa<LoopLikeOpInterface>(inner);
+      }))
+    return "";
+  for (ForOp up = loop; up; up = up->getParentOfType<ForOp>())
+    if (up.getKind() == ForKind::Vectorized)
+      return "";
+  auto moves = [&](ValueRange some) {
+    return getSources(some).contains(loop.getInductionVar());
+  };
+  std::string name = "loop `" + loop.getVarName().str() + "` ";
+  auto isScaled = [&](Value source) {
+    auto product = source.getDefiningOp<arith::MulIOp>();
+    if (!product || moves(product.getLhs()) == moves(product.getRhs()))
+      return false;
+    Value factor = product.getOperand(moves(product.getLhs()));
+    return getConstantIntValue(factor).value_or(kLeastStride) >= kLeastStride;
+  };
+  if (llvm::any_of(getSources(indices), isScaled))
+    return name + "strides through " + quoteBuffer(buffer) +
+           ", since it does not run along the last axis";
+  auto store = dyn_cast<memref::StoreOp>(op);
+  auto sum = store ? store.getValue().getDefiningOp() : nullptr;
+  auto isOld = [&](Value term) {
+    auto load = term.getDefiningOp<memref::LoadOp>();
+    return load && load.getMemRef() == buffer;
+  };
+  if (isa_and_present<arith::AddFOp, math::FmaOp>(sum) && !moves(indices) &&
+      !bitEnumContainsAll(cast<arith::ArithFastMathInterface>(sum)
+                              .getFastMathFlagsAttr()
+                              .getValue(),
+                          arith::FastMathFlags::reassoc) &&
+      llvm::any_of(sum->getOperands(), isOld))
+    return name + "adds to " + quoteBuffer(buffer) +
+           " one term at a time, and each waits for the last";
+  return "";
+}
+
+/// Names the version for small sizes that holds `op`, if there is one.
+std::string describeVersion(Operation *op) {
+  for (; op->getParentOp(); op = op->getParentOp()) {
+    auto branch = dyn_cast<scf::IfOp>(op->getParentOp());
+    if (!branch || op->getBlock() != branch.thenBlock() || !branch.elseBlock())
+      continue;
+    auto test = branch.getCondition().getDefiningOp<arith::CmpIOp>();
+    if (!test || test.getPredicate() != arith::CmpIPredicate::slt ||
+        !test.getLhs().getDefiningOp<memref::DimOp>())
+      continue;
+    if (std::optional<int64_t> bound = getConstantIntValue(test.getRhs()))
+      return " (in the version for sizes below " + std::to_string(*bound) + ")";
+  }
+  return "";
+}
+
 std::string review(Operation *op) {
   if (auto buffer = op->getAttrOfType<StringAttr>(kCheckedBufferAttr))
     return getHotLoop(op) ? "a bounds check of `" + buffer.str() +
@@ -97,6 +160,10 @@ std::string review(Operation *op) {
   return TypeSwitch<Operation *, std::string>(op)
       .Case(reviewLoop)
       .Case(reviewStore)
+      .Case<memref::LoadOp, memref::StoreOp>([](auto access) {
+        return reviewScalarAccess(access, access.getMemRef(),
+                                  access.getIndices());
+      })
       .Case([](vector::GatherOp gather) {
         return "this load of " + quoteBuffer(gather.getBase()) +
                " is a gather, since its lanes are not neighbours in memory";
@@ -114,8 +181,10 @@ struct ReportSlowCode : impl::ReportSlowCodePassBase<ReportSlowCode> {
     std::set<std::pair<const void *, std::string>> told;
     getOperation()->walk<WalkOrder::PreOrder>([&](Operation *op) {
       std::string remark = review(op);
-      if (!remark.empty() &&
-          told.emplace(op->getLoc().getAsOpaquePointer(), remark).second)
+      if (remark.empty())
+        return;
+      remark += describeVersion(op);
+      if (told.emplace(op->getLoc().getAsOpaquePointer(), remark).second)
         emitRemark(op->getLoc(), remark);
     });
     markAllAnalysesPreserved();

@@ -31,6 +31,7 @@ Results = list[list[int]]
 """The ids of the ops in each result."""
 
 _LENGTH = struct.Struct("=Q")
+_CONVERT_FIRST = "steps do not see into linalg ops; run `--convert-linalg-to-tir` first"
 
 
 class _Payload(Schedule):
@@ -47,8 +48,11 @@ class _Payload(Schedule):
         if kind in UPSTREAM_LOOPS and self.infer_blocks():
             return self.take_handle(number)
         if kind not in ("tir.for", "tir.block", "func.func"):
-            advice = "; run `--convert-linalg-to-tir` first" * kind.startswith("linalg.")
-            raise ScheduleError(f"a step takes loops, blocks and functions, not `{kind}`{advice}")
+            reason = f"a step takes loops, blocks and functions, not `{kind}`"
+            if kind in UPSTREAM_LOOPS:
+                reason = f"this `{kind}` cannot become a `tir` loop, since it is unsigned, "
+                reason += "lies in a block or a GPU kernel, or carries more than numbers"
+            raise ScheduleError(reason)
         self._enrol(handle := (Loop if kind == "tir.for" else Block)(name, number))
         return handle
 
@@ -121,9 +125,9 @@ def _apply_rules(
     return copy_module(sch.func._module.operation), [[0]] * count
 
 
-def _describe_refusal(error: Exception, quotes: list[Quotation]) -> dict[str, Any]:
+def _describe_refusal(message: str, quotes: list[Quotation]) -> dict[str, Any]:
     """The lines that it quotes become notes, which MLIR shows in its own way."""
-    message, marks = str(error), []
+    marks = []
     for text, places in quotes:
         if text and text in message:
             message = message.replace(text, "")
@@ -134,6 +138,9 @@ def _describe_refusal(error: Exception, quotes: list[Quotation]) -> dict[str, An
 def _work_out(module: ir.Module) -> tuple[ir.Module | None, Mapping[str, Any]]:
     name, attributes, ids, count = module.operation.attributes["tir.request"]
     del module.operation.attributes["tir.request"]
+    has_linalg = any(name_of(op).startswith("linalg.") for op in ops_in(module.operation))
+    if has_linalg and name.value.startswith("auto_"):
+        warnings.warn(_CONVERT_FIRST, stacklevel=1)
     with recording_quotes() as quotes:
         try:
             arguments = {
@@ -148,8 +155,9 @@ def _work_out(module: ir.Module) -> tuple[ir.Module | None, Mapping[str, Any]]:
                 numbers = tir.from_attribute(ids)
                 revised, results = _take_step(function, name.value, arguments, numbers, count.value)
         except (Error, TypeError) as error:
+            message = str(error) + f"\n{_CONVERT_FIRST}" * has_linalg
             with module.context:
-                return None, _describe_refusal(error, quotes)
+                return None, _describe_refusal(message, quotes)
     return revised, {"results": results}
 
 

@@ -4,9 +4,13 @@ The main thread hands such work to another, and waits. If a signal's handler rai
 once, and the other thread stops when its pass ends.
 """
 
+import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from mlir import ir
@@ -47,15 +51,27 @@ def run_interruptibly(work: Callable[[_native.Cancellation], Result]) -> Result:
     return results.pop()
 
 
+@contextmanager
+def _dumping(passes: PassManager, folder: str) -> Iterator[None]:
+    """MLIR writes a tree of folders, with numbers that do not sort. This makes one list of it."""
+    os.makedirs(folder, exist_ok=True)
+    with TemporaryDirectory(dir=folder) as tree:
+        passes.enable_ir_printing(print_after_all=True, tree_printing_dir_path=tree)
+        try:
+            yield
+        finally:
+            names = {path: path.name.split("_") for path in Path(tree).rglob("*.mlir")}
+            order = sorted(names, key=lambda path: [*map(int, names[path][:-1]), math.inf])
+            for at, path in enumerate(order):
+                path.replace(Path(folder, f"{at:03}_{names[path][-1]}"))
+
+
 def run_passes(
     module: ir.Module, pipeline: str, verifies_each: bool = True, dump_ir: str | None = None
 ) -> None:
     """As `PassManager.run`, for a module whose context nothing else uses."""
     passes = PassManager.parse(f"builtin.module({pipeline})", module.context)
     passes.enable_verifier(verifies_each)
-    if dump_ir is not None:
-        os.makedirs(dump_ir, exist_ok=True)
-        passes.enable_ir_printing(print_after_all=True, tree_printing_dir_path=dump_ir)
     errors = []
 
     def keep_error(diagnostic: ir.Diagnostic) -> bool:
@@ -63,9 +79,10 @@ def run_passes(
             errors.append(ir.DiagnosticInfo(diagnostic))
         return bool(is_error)
 
-    has_succeeded, emit_diagnostics = run_interruptibly(
-        lambda cancellation: _native.run_passes(passes, module.operation, cancellation)
-    )
+    with nullcontext() if dump_ir is None else _dumping(passes, dump_ir):
+        has_succeeded, emit_diagnostics = run_interruptibly(
+            lambda cancellation: _native.run_passes(passes, module.operation, cancellation)
+        )
     with module.context.attach_diagnostic_handler(keep_error):
         emit_diagnostics()
     if not has_succeeded:

@@ -147,9 +147,15 @@ def is_in_block(op: ir.OpView) -> bool:
     return any(isinstance(each, tir.BlockOp) for each in ancestors(op))
 
 
+def is_storable(value: ir.Value) -> bool:
+    """Whether scratch can hold it."""
+    return isinstance(value.type, ir.IntegerType | ir.FloatType)
+
+
 def has_loose_statements(op: ir.OpView) -> bool:
-    """Whether it holds a statement that is in a loop, but in no block."""
-    loops = (loop for loop in collect(op, "tir.for", *UPSTREAM_LOOPS) if not is_in_block(loop))
-    return any(
+    """Whether it holds a statement that is in a loop, but in no block. Carrying a sum is one."""
+    loops = [loop for loop in collect(op, "tir.for", *UPSTREAM_LOOPS) if not is_in_block(loop)]
+    carriers = (loop for loop in loops if loop.results and all(map(is_storable, loop.results)))
+    return any("unsignedCmp" not in loop.attributes for loop in carriers) or any(
         not collect(each, "tir.block") for loop in loops for each in statements(body_of(loop))
     )

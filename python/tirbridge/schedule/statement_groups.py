@@ -20,11 +20,10 @@ from tirbridge.ir.structure import (
     value_name,
 )
 from tirbridge.schedule import emit
-from tirbridge.schedule.nests import child_in, contents, floats, is_statement, sources
+from tirbridge.schedule.nests import child_in, contents, floats, is_statement, is_storable, sources
 from tirbridge.schedule.rewrite import after, before, clone
 from tirbridge.schedule.scratch import allocate_as
 from tirbridge.schedule.step import Step
-from tirbridge.schedule.upstream_loops import is_storable
 
 _NESTS = ("tir.for", "tir.block")
 # Anything else costs more to compute again than to keep.

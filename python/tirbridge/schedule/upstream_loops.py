@@ -11,17 +11,12 @@ from tirbridge.ir.attributes import constraints_of, read_affine_map
 from tirbridge.ir.constants import unused_name
 from tirbridge.ir.structure import body_of, collect, is_argument, name_of, owner_of
 from tirbridge.schedule import emit
-from tirbridge.schedule.nests import UPSTREAM_LOOPS, loops_around
+from tirbridge.schedule.nests import UPSTREAM_LOOPS, is_storable, loops_around
 from tirbridge.schedule.rewrite import before, move_here, redirect, substitute
 from tirbridge.schedule.scratch import allocate_as
 from tirbridge.schedule.step import ID, Step
 
 _EXTREMA = {"affine.min": "arith.minsi", "affine.max": "arith.maxsi"}
-
-
-def is_storable(value: ir.Value) -> bool:
-    """Whether scratch can hold it."""
-    return isinstance(value.type, ir.IntegerType | ir.FloatType)
 
 
 def _apply(formula: ir.AffineMap, operands: Sequence[ir.Value]) -> list[ir.Value]:

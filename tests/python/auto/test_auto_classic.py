@@ -175,7 +175,10 @@ OTHERS = {
         ROWS + "if X[i, j] > 0.9:\n            N[i, 0] = j\n            break",
         "^(?!.*(in turns|in lanes|register tile))",
     ),
-    "a ring": (ROWS + "Y[i, j] = X[i, (j + 1) % n] + X[i, j]", "with borders of 0 and 1"),
+    "a ring": (
+        "for i in range(m):\n for j in range(n):\n  Y[i, j] = X[i, (j + 1) % n] + X[i, j]",
+        "with borders of 0 and 1",
+    ),
     "colours": (
         "for i in range(m):\n for j in range(n):\n  for c in range(3):\n"
         "   Q[i, j, c] = P[i, max(j - 1, 0), c] + P[i, min(j + 1, n - 1), c]",

@@ -142,6 +142,51 @@ def test_a_loop_over_ops_that_a_step_removes_reports_them():
     check_stages(module)
 
 
+SUMS = """func.func @f(%X: memref<8xf32>, %Y: memref<8xf32>) {
+  affine.for %i = 0 to 8 {
+    %x = affine.load %X[%i] : memref<8xf32>
+    affine.store %x, %Y[%i] : memref<8xf32>
+  }
+  %zero = arith.constant 0.0 : f32
+  %sum = affine.for %i = 0 to 8 iter_args(%old = %zero) -> f32 {
+    %y = affine.load %Y[%i] : memref<8xf32>
+    %new = arith.addf %old, %y : f32
+    affine.yield %new : f32
+  }
+  affine.store %sum, %Y[0] : memref<8xf32>
+  return
+}"""
+
+
+def test_a_loop_over_upstream_loops_reaches_each():
+    body = "transform.foreach %found : !op {^bb0(%l: !op): transform.tir.unroll %l : (!op) -> ()}"
+    module = apply_transform(SUMS, sequence(match("affine.for") + body))
+    assert str(module).count("tir.for unrolled") == 2
+    tb.compile(module)(x := noise(8), y := noise(8))
+    np.testing.assert_allclose(y, [x.sum(), *x[1:]], 1e-5, 1e-6)
+
+
+def test_a_matcher_of_functions_may_lead_to_steps():
+    others = WALK.replace('["tir.for"]', '["func.func"]').replace("unroll", "auto_schedule")
+    body = "transform.foreach_match in %root @is_loop -> @act : (!op) -> !op"
+    text = sequence(body, others).replace("%root: !op {transform.readonly}", "%root: !op")
+    check_stages(module := apply_transform(STAGES, text))
+    assert "vectorized" in str(module)
+    up = "%up = transform.get_parent_op %op {isolated_from_above} : (!op) -> !op\n"
+    up += "transform.yield %up"
+    with pytest.raises((ValueError, ir.MLIRError), match="let the matcher test for the name"):
+        apply_transform(
+            STAGES, text.replace('["func.func"]', '["tir.for"]').replace("transform.yield %op", up)
+        )
+
+
+def test_the_rules_warn_of_linalg():
+    done = subprocess.run(
+        [BIN / "tir-opt", "--tir-auto-schedule"], input=LINALG, capture_output=True, text=True
+    )
+    assert "run `--convert-linalg-to-tir` first" in done.stderr
+
+
 def test_a_constant_global_is_repacked_for_one_function_alone():
     function = """func.func @f(%Y: memref<2x3xf32>) {
       %W = memref.get_global @W : memref<2x3xf32>

@@ -92,6 +92,22 @@ def test_a_triangle_is_sampled_and_a_sparse_row_is_unknown():
     assert kernel.profile().stages[0].flops is None and " ? " in str(kernel.profile())
 
 
+@pytest.mark.parametrize(
+    ("body", "flops", "moved"),
+    [
+        ("B[i] = A[i % 8] * 2.0", 1000, 4032),
+        ("B[i] = A[i // 10] * A[i // 10 + 1]", 1000, 4404),
+        ("T.atomic_add(B[i], A[i])", 1000, 12000),
+        ("if A[i] > 0.0:\n  break\n B[i] = A[i] + 1.0", None, None),
+    ],
+)
+def test_an_element_counts_once(body, flops, moved):
+    function = script("A: T.Buffer(1000), B: T.Buffer(1000)", f"for i in range(1000):\n {body}")
+    (kernel := tb.compile(function, profile=True))(noise(1000), noise(1000))
+    (stage,) = kernel.profile().stages
+    assert (stage.name, stage.runs, stage.flops, stage.bytes) == ("B", 1, flops, moved)
+
+
 def test_a_model_has_a_row_for_each_call():
     model = tb.compile(tb.Graph.from_linalg(MODEL), profile=True)
     x, w = noise(20, 32), noise(32, 32)
@@ -114,7 +130,8 @@ def test_the_command_writes_a_table_a_plot_and_a_trace(file, tmp_path, capsys):
     outputs = "--plot", str(tmp_path / "roof.svg"), "--timeline", str(tmp_path / "calls.json")
     assert main(["profile", str(file), "--size", "n=64", "--repeat", "3", *outputs]) == 0
     assert "as the mean of 3" in capsys.readouterr().out
-    assert "operations for each byte" in (tmp_path / "roof.svg").read_text()
+    drawn = (tmp_path / "roof.svg").read_text()
+    assert "operations for each byte" in drawn and ">100<" in drawn and "$" not in drawn
     events = json.loads((tmp_path / "calls.json").read_text())["traceEvents"]
     assert [each["ph"] for each in events] == ["X"] * 6
     assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-3 for a, b in pairwise(events))
@@ -145,11 +162,14 @@ for i in T.unroll({0}):
         ("for i in range(64):\n Y[0, i] = X[0, N[i]]", "bounds check of `X`.*\n.*N.i"),
         ("for i in T.parallel(63):\n Y[0, i + 1] = Y[0, i] / 3.0", "runs (serially|in order)"),
         ("for i in range(63):\n Y[1, N[i] % 64] /= 3.0", "one element at a time"),
+        ("for i, j in T.grid(64, 64):\n Y[i, j] = X[j, i]", "`j` strides through `X`"),
+        ("for i, k in T.grid(64, 64):\n Y[0, i] += X[i, k]", "`k` adds to `Y` one term at"),
+        ("for i, j in T.grid(64, 64):\n Y[i, j] = X[i, j]", "^$"),
         (TILE.format(7), "spills \\d+ values"),
         (TILE.format(32), "sums in `S` are spilled"),
         (TILE.format(1), "^$"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_remarks(body, wanted):
     function = script(
@@ -160,10 +180,19 @@ def test_remarks(body, wanted):
     assert all(each.place for each in remarks)
 
 
+def test_a_remark_names_its_version():
+    body = "for i in T.vectorized(64):\n  Y[i] = X[i, 0]"
+    function = script(
+        'X: T.Buffer((64, "n")), Y: T.Buffer(64)', f"if n < 9:\n {body}\nelse:\n Y[0] = 1.0"
+    )
+    assert "version for sizes below 9" in tb.remarks(function)[0].message
+
+
 def test_the_command_gives_remarks_and_dumps(file, tmp_path, capsys):
     for folder in tmp_path / "a", tmp_path / "b":
         assert main(["compile", str(file), "--dump-ir", str(folder), "--remarks"]) == 0
-        (path,) = folder.rglob("*_tir-vectorize.mlir")
+        (path,) = folder.glob("0??_tir-vectorize.mlir")
+        assert path < min(folder.glob("*_tir-lower-loops.mlir"))
         assert "func.func" in path.read_text()
 
 

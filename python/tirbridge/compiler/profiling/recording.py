@@ -112,7 +112,10 @@ class Recorder:
         roof = Roof(roof.flops / (1 + any(work.is_double for work, _ in known)), roof.bytes)
         seconds, share = self._times[row] / 1e9 / self._calls, self._times[row] / max(total, 1)
         source = str(place) if place and not self._labels else ""
-        return StageProfile(name, source, threads, seconds, share, flops, moved, roof)
+        starts = sum(n * key[2] * key[3] for key, n in self._loads.items() if key[0] == row)
+        return StageProfile(
+            name, source, threads, starts / self._calls, seconds, share, flops, moved, roof
+        )
 
     def summarize(self, resets: bool) -> Profile:
         with self._lock:

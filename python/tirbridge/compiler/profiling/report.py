@@ -14,6 +14,18 @@ from tirbridge.runtime.files import write_atomically
 from tirbridge.runtime.plots import check_plot, drawing, to_label
 
 _LONGEST_NAME, _MOST_LABELS = 44, 12
+_HEADINGS = [
+    "stage",
+    "source",
+    "threads",
+    "runs",
+    "time",
+    "share",
+    "GFLOP/s",
+    "of peak",
+    "GB/s",
+    "of peak",
+]
 
 
 class StageProfile(NamedTuple):
@@ -23,6 +35,8 @@ class StageProfile(NamedTuple):
     source: str
     """Its file and its line, if it has any."""
     threads: int
+    runs: float
+    """How often it starts in one call."""
     seconds: float
     share: float
     flops: float | None
@@ -61,14 +75,12 @@ class Profile:
         return sum(stage.seconds for stage in self.stages)
 
     def __repr__(self) -> str:
-        rows = [
-            ["stage", "source", "threads", "time", "share", "GFLOP/s", "of peak", "GB/s", "of peak"]
-        ]
-        for name, source, threads, seconds, share, flops, moved, roof in self.stages:
+        rows = [list(_HEADINGS)]
+        for name, source, threads, runs, seconds, share, flops, moved, roof in self.stages:
             rates = _spell_rate(flops, seconds, roof.flops) + _spell_rate(
                 moved, seconds, roof.bytes
             )
-            texts = to_label(name, _LONGEST_NAME), to_label(source), str(threads)
+            texts = to_label(name, _LONGEST_NAME), to_label(source), str(threads), f"{runs:.4g}"
             rows.append([*texts, spell_seconds(seconds), f"{share:.1%}", *rates])
         widths = [max(map(len, column)) for column in zip(*rows)]
         forms = [f"{'<' if at < 2 else '>'}{width}" for at, width in enumerate(widths)]
@@ -119,6 +131,13 @@ class Profile:
                 if at < _MOST_LABELS:
                     text = to_label(stage.name, _LONGEST_NAME)
                     axes.annotate(text, (x, y), (8, -10), textcoords="offset points", size=8)
+            for axis in axes.xaxis, axes.yaxis:
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("")
+            if missing := len(self.stages) - len(points):
+                axes.set_title(
+                    f"Stages without a count of arithmetic are left out: {missing}", size=9
+                )
             axes.set(xlabel="operations for each byte", ylabel="GFLOP/s")
             if roofs:
-                axes.legend(loc="lower right")
+                figure.legend(loc="outside lower center")

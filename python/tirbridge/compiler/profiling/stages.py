@@ -12,7 +12,7 @@ from tirbridge.analysis.expr import Atom
 from tirbridge.compiler.profiling.work import Work, count_work, list_sizes
 from tirbridge.ir.context import copy_module
 from tirbridge.ir.locations import Place, find_place
-from tirbridge.ir.structure import body_of, collect, name_of
+from tirbridge.ir.structure import body_of, collect, name_of, value_name
 from tirbridge.schedule import emit
 from tirbridge.schedule.block_reader import expected_value
 from tirbridge.schedule.nests import is_version_choice, outermost_blocks, statements
@@ -63,10 +63,13 @@ def _is_parallel(op: ir.OpView) -> bool:
 
 
 def _describe(analysis: Analysis, ops: list[ir.OpView]) -> ProfiledStage:
-    """It is named after its block that lies in the most loops."""
+    """It is named after its block that lies in the most loops, or else after what it writes."""
     blocks = outermost_blocks(ops)
     main = max(blocks, key=lambda block: len(analysis.site_of(block).loops), default=ops[0])
-    name = main.block_name.value if blocks else label(main).replace("`", "")
+    written = [each for op in ops for each in analysis.accesses_in(op) if each.is_write]
+    deepest = max(reversed(written), key=lambda each: len(each.site.loops), default=None)
+    name = main.block_name.value if blocks else deepest and value_name(deepest.buffer)
+    name = name or label(main).replace("`", "")
     stores = collect(main, "memref.store")
     place = find_place((stores[-1] if stores and blocks else main).location)
     return ProfiledStage(name, place, any(map(_is_parallel, ops)), ops, list_sizes(analysis, ops))

@@ -2,19 +2,19 @@
 
 import math
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from mlir import ir
+from mlir.dialects.arith import AtomicRMWKind
 
-from tirbridge.analysis.accesses import Analysis, Site
+from tirbridge.analysis.accesses import Access, Analysis, Site
 from tirbridge.analysis.control import Range
 from tirbridge.analysis.expr import Atom, Condition, Expr
 from tirbridge.ir.dtypes import bits_of
-from tirbridge.ir.structure import contains, is_parameter, name_of, ops_in, scope_of
+from tirbridge.ir.structure import collect, contains, is_parameter, name_of, ops_in, scope_of
 
 Values = Mapping[Atom, Any]
 
@@ -68,7 +68,8 @@ def _is_known(formula: Expr | Condition, leaves: set[Atom]) -> bool:
     return all(atom in leaves or atom.kind in _OPERATORS for atom in formula.atoms)
 
 
-def _count_points(ranges: Sequence[Range], tests: Sequence[Condition], sizes: Values) -> float:
+def _list_points(ranges: Sequence[Range], sizes: Values) -> tuple[Values, int, float]:
+    """The counters' values at some iterations, how many those are, and what each stands for."""
     points: dict[Atom, Any] = {}
     weight, count = 1.0, 1
     for variable, start, extent, step in ranges:
@@ -80,7 +81,7 @@ def _count_points(ranges: Sequence[Range], tests: Sequence[Condition], sizes: Va
         )
         trips = np.maximum(-(-span // stride), 0)
         if not (total := int((ends := np.cumsum(trips))[-1])):
-            return 0
+            return {}, 0, 0
         count = min(total, _MOST_POINTS)
         # One from each of so many equal stretches.
         offsets = np.random.default_rng(0).random(count) if count < total else 0.5
@@ -91,8 +92,13 @@ def _count_points(ranges: Sequence[Range], tests: Sequence[Condition], sizes: Va
             first[parents] + (chosen - (ends - trips)[parents]) * stride[parents]
         )
         weight *= total / count
+    return points, count, weight
+
+
+def _count_points(ranges: Sequence[Range], tests: Sequence[Condition], sizes: Values) -> float:
+    points, count, weight = _list_points(ranges, sizes)
     passed = np.ones(count, bool)
-    for test in tests:
+    for test in tests if count else ():
         passed &= _evaluate(test, {**sizes, **points})
     return weight * int(passed.sum())
 
@@ -116,6 +122,27 @@ def _count_runs(analysis: Analysis, site: Site, sizes: Values) -> float:
     return total
 
 
+def _count_subscripts(accesses: list[Access], axis: int, size: int, sizes: Values) -> int:
+    """How many values they take, or `size` if that is not known."""
+    seen = []
+    for access in accesses:
+        index, own = access.indices[axis], list[Range]()
+        needed = {*index.atoms}
+        for each in reversed(
+            [r for loop in access.site.loops for r in access.analysis.ranges(loop)]
+        ):
+            if each.variable.atom in needed:
+                own.insert(0, each)
+                needed.update(each.condition.atoms)
+        if not _is_known(index, {*sizes, *(atom for each in own for atom in each.variable.atoms)}):
+            return size
+        points, count, weight = _list_points(own, sizes)
+        if weight > 1:
+            return size
+        seen.append(np.ravel(_evaluate(index, {**sizes, **points}) if count else []))
+    return min(size, len(np.unique(np.concatenate(seen))))
+
+
 def _split_type(kind: ir.Type) -> tuple[ir.Type, int]:
     is_vector = isinstance(kind, ir.VectorType)
     return (kind.element_type, math.prod(kind.shape)) if is_vector else (kind, 1)
@@ -124,7 +151,8 @@ def _split_type(kind: ir.Type) -> tuple[ir.Type, int]:
 def _list_arithmetic(root: ir.OpView) -> Iterator[tuple[ir.OpView, int, int]]:
     """Each op on data, with its number of operations and their width."""
     for op in ops_in(root):
-        if name_of(op).startswith(_ARITHMETIC):
+        is_update = name_of(op) == "memref.atomic_rmw" and op.kind.value != AtomicRMWKind.assign
+        if is_update or name_of(op).startswith(_ARITHMETIC):
             element, lanes = _split_type(op.results[0].type)
             if not isinstance(element, ir.IndexType):
                 yield op, lanes * (1 + (name_of(op) == "math.fma")), bits_of(element)
@@ -139,7 +167,7 @@ def list_sizes(analysis: Analysis, ops: list[ir.OpView]) -> list[Atom]:
 
 
 def count_work(analysis: Analysis, ops: list[ir.OpView], sizes: Values, runs: int) -> Work | None:
-    """None if data decides how long a loop is. Each of `runs` moves each element once at most."""
+    """None if data or an exit ends a loop. Each of `runs` moves each element once at most."""
     counts: dict[ir.Block, float] = {}
 
     def count(op: ir.OpView) -> float:
@@ -153,16 +181,23 @@ def count_work(analysis: Analysis, ops: list[ir.OpView], sizes: Values, runs: in
         is_constant = not any(each.is_write for each in users)
         return is_parameter(buffer) or (scope_of(buffer) == "global" and (is_shared or is_constant))
 
-    flops, touched = dict.fromkeys([False, True], 0.0), Counter[tuple[ir.Value, bool]]()
+    def count_elements(access: Access) -> int:
+        lanes = (1 if size is None else _evaluate(size, sizes) for _, size in access.site.lanes)
+        return int(count(access.op) * math.prod(lanes))
+
+    if any(collect(op, "tir.break", "tir.return") for op in ops):
+        return None
+    flops, touched = dict.fromkeys([False, True], 0.0), dict[tuple[ir.Value, bool], list[Access]]()
     try:
         for each, number, bits in (found for op in ops for found in _list_arithmetic(op)):
             flops[bits == 64] += number * count(each)
         for access in (access for op in ops for access in analysis.accesses_in(op)):
-            lanes = (1 if size is None else _evaluate(size, sizes) for _, size in access.site.lanes)
-            touched[access.buffer, access.is_write] += int(count(access.op) * math.prod(lanes))
+            touched.setdefault((access.buffer, access.is_write), []).append(access)
         moved = 0.0
-        for (buffer, _), times in (pair for pair in touched.items() if is_outside(pair[0][0])):
-            size = math.prod(int(_evaluate(each, sizes)) for each in analysis.reader.shape(buffer))
+        for (buffer, _), own in (pair for pair in touched.items() if is_outside(pair[0][0])):
+            shape = [int(_evaluate(each, sizes)) for each in analysis.reader.shape(buffer)]
+            size = math.prod(_count_subscripts(own, *axis, sizes) for axis in enumerate(shape))
+            times = sum(map(count_elements, own))
             moved += min(times, runs * size) * bits_of(buffer.type.element_type) / 8
     except KeyError:
         return None
