@@ -8,10 +8,10 @@ from tirbridge.script.program import PrimFunc
 _ENTRIES = x86.ENTRIES | arm.ENTRIES | cuda.ENTRIES
 
 NAMES = tuple(_ENTRIES)
-"""The entries to choose from. Of two that do the same work, the faster comes first."""
+"""The entries to choose from. Of two that do the same work, the faster comes first.
 
-UNPROVEN = tuple(amx.ENTRIES)
-"""Entries that have never run on hardware or on its emulator, and so are only used by name."""
+AMX's have never run on hardware or on its emulator, and so are only used by name.
+"""
 
 ALIASES = x86.ALIASES | arm.ALIASES
 """The entry that each of TVM's names stands for."""

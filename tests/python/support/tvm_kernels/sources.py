@@ -13,7 +13,6 @@ import tirbridge as tb
 from tirbridge import script
 
 LLM, GENERIC = "tvm.relax.frontend.nn.llm", "tvm.relax.backend.gpu_generic"
-ROUTES = "from_tvm", "imports"
 CUDA = tvm.target.Target({"kind": "cuda", "arch": "sm_80"})
 
 _S_TIR = SimpleNamespace(Schedule=tb.Schedule)
