@@ -56,6 +56,10 @@ PLAN = {"8": "1", "12": "0.1 fault", "16": "0.1 hang", "24": "0.1 idle", "32": "
 
 def bind(sch):
     threads = sch.sample_categorical(list(map(int, PLAN)), [1 / len(PLAN)] * len(PLAN))
+    bind_to(sch, threads)
+
+
+def bind_to(sch, threads):
     outer, inner = sch.split(sch.get_loops("Y")[0], [None, threads])
     sch.bind(outer, "blockIdx.x")
     sch.bind(inner, "threadIdx.x")
@@ -237,7 +241,7 @@ def test_tensor_cores_may_truncate_but_not_lose_a_term():
 
 
 def test_a_function_that_is_only_for_a_gpu_is_checked_against_the_baseline(stand_in):
-    bind(sch := tb.Schedule(SCALE))
+    bind_to(sch := tb.Schedule(SCALE), 32)
     with pytest.raises(tb.CompileError):
         tb.compile(sch.func, "cpu")
     tb.tune(sch.func, TARGET, 600, "t.db")
