@@ -279,13 +279,26 @@ IndexExpr IndexAnalysis::recombine(IndexExpr expr) {
     if (atom->kind != Atom::Mod)
       continue;
     int64_t divisor = atom->rhs.constant;
-    IndexExpr quotient = div(atom->lhs, divisor) * divisor * factor;
+    SmallVector<IndexExpr> quotients{div(atom->lhs, divisor)};
+    // (a + x / c) / d may be there as (a * c + x) / (c * d).
+    for (auto [inner, count] : atom->lhs.terms) {
+      if (inner->kind != Atom::Div || count != 1)
+        continue;
+      int64_t scale = inner->rhs.constant;
+      IndexExpr whole = (atom->lhs - IndexExpr(inner)) * scale + inner->lhs;
+      if (auto both = (IndexExpr(divisor) * scale).getConstant())
+        quotients.push_back(div(whole, *both));
+    }
     auto isPresent = [&](IndexExpr::Term term) {
       return expr.getFactor(term.atom) == term.factor;
     };
-    IndexExpr joined = expr - quotient + (atom->lhs - IndexExpr(atom)) * factor;
-    if (!joined.overflowed && llvm::all_of(quotient.terms, isPresent))
-      return recombine(joined);
+    for (const IndexExpr &each : quotients) {
+      IndexExpr quotient = each * divisor * factor;
+      IndexExpr joined =
+          expr - quotient + (atom->lhs - IndexExpr(atom)) * factor;
+      if (!joined.overflowed && llvm::all_of(quotient.terms, isPresent))
+        return recombine(joined);
+    }
   }
   return expr;
 }

@@ -141,3 +141,19 @@ def test_a_step_that_is_known_only_at_run_time():
     for step in (0, -1):
         with pytest.raises(RuntimeError, match="step of loop `i` is not positive"):
             kernel(5, 0, step, zeros())
+
+
+@pytest.mark.parametrize("chunk", [24, 40, 48, 96, 160])
+def test_the_digits_of_a_split_index_join_again(chunk, tmp_path):
+    function = script(
+        "X: T.Buffer((15, 16, 16)), Y: T.Buffer(3840)",
+        f"""
+        for a, b, c in T.grid({1920 // chunk}, {chunk}, 2):
+            k = (a * {chunk} + b) * 2 + c
+            Y[k] = X[k // 256, k // 16 % 16, k % 16]
+        """,
+    )
+    x, y = np.arange(3840, dtype="f4") / 7, np.zeros(3840, "f4")
+    tb.compile(function, dump_ir=tmp_path)(x.reshape(15, 16, 16), y)
+    np.testing.assert_array_equal(y, x)
+    assert "tir.floor" not in next(tmp_path.glob("*_tir-vectorize.mlir")).read_text()
