@@ -2,6 +2,7 @@
 
 #include "llvm/Analysis/LoopIterator.h"
 #include "llvm/Analysis/ScalarEvolution.h"
+#include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/Support/CommandLine.h"
@@ -84,6 +85,38 @@ struct KeepVectorLoopsRolled : llvm::PassInfoMixin<KeepVectorLoopsRolled> {
         llvm::addStringMetadataToLoop(loop, "llvm.loop.unroll.runtime.disable",
                                       1);
     return llvm::PreservedAnalyses::all();
+  }
+};
+
+/// The taps of a window load the same scalars, which LLVM would keep in
+/// registers. A tile that has none to spare would spill its sums for them.
+struct ReloadInFullTiles : llvm::PassInfoMixin<ReloadInFullTiles> {
+  static llvm::PreservedAnalyses run(llvm::Function &function,
+                                     llvm::FunctionAnalysisManager &analyses) {
+    constexpr int64_t kMostOperands = 4;
+    auto &target = analyses.getResult<llvm::TargetIRAnalysis>(function);
+    int64_t registers = target.getNumberOfRegisters(
+        target.getRegisterClassForType(/*Vector=*/true));
+    llvm::LoopInfo &loops = analyses.getResult<llvm::LoopAnalysis>(function);
+    for (llvm::Loop *loop : loops.getLoopsInPreorder()) {
+      int64_t sums =
+          llvm::count_if(loop->getHeader()->phis(), [](llvm::PHINode &phi) {
+            return phi.getType()->isVectorTy();
+          });
+      if (!loop->isInnermost() || sums <= kMostOperands ||
+          registers - sums > kMostOperands)
+        continue;
+      llvm::SmallVector<llvm::LoadInst *> scalars;
+      for (llvm::BasicBlock *block : loop->blocks())
+        for (llvm::Instruction &step : *block)
+          if (auto *load = llvm::dyn_cast<llvm::LoadInst>(&step);
+              load && load->getType()->isFloatingPointTy())
+            scalars.push_back(load);
+      if (scalars.size() > 1)
+        for (llvm::LoadInst *load : scalars)
+          load->setVolatile(true);
+    }
+    return llvm::PreservedAnalyses::allInSet<llvm::CFGAnalyses>();
   }
 };
 
@@ -188,6 +221,12 @@ static void allowOrderedSums() {
 void tirbridge::guideLoopVectorizer(llvm::PassBuilder &builder, bool isGpu,
                                     bool *hasTangledLoop) {
   allowOrderedSums();
+  builder.registerPipelineStartEPCallback(
+      [=](llvm::ModulePassManager &passes, llvm::OptimizationLevel) {
+        if (!isGpu)
+          passes.addPass(
+              llvm::createModuleToFunctionPassAdaptor(ReloadInFullTiles()));
+      });
   builder.registerLateLoopOptimizationsEPCallback(
       [=](llvm::LoopPassManager &passes, llvm::OptimizationLevel) {
         if (!isGpu)

@@ -180,6 +180,30 @@ def test_remarks(body, wanted):
     assert all(each.place for each in remarks)
 
 
+WINDOW = """
+S = T.alloc_buffer((4, 24), scope="local")
+for i in T.unroll(4):
+    for j in T.vectorized(24):
+        S[i, j] = 0.0
+for c, s in T.grid(64, 3):
+    for i in T.unroll(4):
+        for j in T.vectorized(24):
+            S[i, j] += X[c, i + s] * W[c, s, j]
+for i in T.unroll(4):
+    for j in T.vectorized(24):
+        Y[i, j] = S[i, j]"""
+
+
+def test_a_window_does_not_push_a_full_tile_out_of_its_registers():
+    function = script(
+        "X: T.Buffer((64, 6)), W: T.Buffer((64, 3, 24)), Y: T.Buffer((4, 24))", WINDOW
+    )
+    assert tb.remarks(function, "cpu -mtriple=x86_64-linux-gnu -mcpu=haswell") == []
+    tb.compile(function)(x := noise(64, 6), w := noise(64, 3, 24), y := noise(4, 24))
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype("f8"), 3, 1)
+    np.testing.assert_allclose(y, np.einsum("cis,csj->ij", windows, w), 1e-4, 1e-4)
+
+
 def test_a_remark_names_its_version():
     body = "for i in T.vectorized(64):\n  Y[i] = X[i, 0]"
     function = script(
