@@ -8,7 +8,14 @@ from itertools import count
 
 from mlir import ir
 
-from tirbridge.analysis.accesses import Access, Analysis, Site, describe_element, home_of
+from tirbridge.analysis.accesses import (
+    Access,
+    Analysis,
+    Site,
+    describe_element,
+    home_of,
+    name_buffer,
+)
 from tirbridge.analysis.expr import (
     FALSE,
     TRUE,
@@ -123,11 +130,13 @@ class Conflict:
     conditions: list[Condition]
 
     @cached_property
-    def example(self) -> Solution:
+    def example(self) -> Solution | None:
         return find_example(self.conditions, self.later.access.analysis.facts)
 
     def __str__(self) -> str:
         example, later, earlier = self.example, self.later, self.earlier
+        if example is None:
+            return f"two accesses to `{name_buffer(later.access.buffer)}` were not proved apart"
         element = describe_element(later.access.buffer, [example[i] for i in later.indices])
         first, second = earlier.describe(example), later.describe(example)
         blocks = later.access.site.block, earlier.access.site.block
@@ -292,7 +301,12 @@ def find_shared_sums(analysis: Analysis, loop: ir.OpView) -> dict[ir.OpView, str
         ]
         if any(store.site is not body and store.buffer not in owned for store in stores):
             continue
-        if any(counter in each.atoms for each in spatial):
+        # Nor may a thread choose the range of a loop that picks the element.
+        varying = {counter}
+        for each in (r for inner in body.loops for r in analysis.ranges(inner)):
+            if not varying.isdisjoint(each.condition.atoms):
+                varying.update(each.variable.atoms)
+        if any(not varying.isdisjoint(each.atoms) for each in spatial):
             continue
         is_late = [*body.conditions, analysis.init_condition(block), ~equal(counter.expr, start)]
         if starts and is_possible(is_late, analysis.facts):

@@ -350,7 +350,8 @@ class Motion:
             axes = run.at([in_loop_terms(axis.atom.expr) for axis in statement.axes])
             here = [run.runs, all_equal(run.indices + axes, map(lift, element + values))]
             if access.is_write >= statement.is_write and is_possible(here, self.analysis.facts):
-                text = run.describe(find_example(here, self.analysis.facts))
+                example = find_example(here, self.analysis.facts)
+                text = "some iteration" if example is None else run.describe(example)
                 block = access.site.block
                 return f"{text} of `{block.block_name.value}`" if block and "=" in text else text
         return "another statement"

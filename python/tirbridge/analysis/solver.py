@@ -148,11 +148,12 @@ def is_possible(conditions: Sequence[Condition], facts: Sequence[Condition]) -> 
     return search.solve(None, search.goal, []) is not None
 
 
-def find_example(conditions: Sequence[Condition], facts: Sequence[Condition]) -> Solution:
-    """A solution of possible conditions, with numbers as small as is cheap to get."""
+def find_example(conditions: Sequence[Condition], facts: Sequence[Condition]) -> Solution | None:
+    """One with numbers as small as is cheap to get. It may rule out what `is_possible` did not."""
     search = _CaseSplitter(conditions, facts)
     found = search.solve(None, search.goal, [])
-    assert found is not None
+    if found is None:
+        return None
     goal, best = search.goal, found[1]
     leaves = [atom for atom in search.atoms if atom.kind in ("size", "scalar", "loop", "lane")]
     for atom in sorted(leaves, key=lambda atom: atom.kind in ("loop", "lane")):

@@ -82,7 +82,8 @@ def _check_access(access: Access) -> None:
     conditions = [*access.site.conditions, outside]
     if not is_possible(conditions, analysis.facts) or not _always_fails(access, outside):
         return
-    example = find_example(conditions, analysis.facts)
+    if (example := find_example(conditions, analysis.facts)) is None:
+        return
     element = describe_element(access.buffer, [example[index] for index in access.indices])
     counters = analysis.variables(access.site.loops)
     where = ", ".join(f"{each}={example[each]}" for each in counters)

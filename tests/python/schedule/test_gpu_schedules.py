@@ -291,3 +291,18 @@ def test_an_init_is_not_left_inside_the_threads_that_share_its_sum():
     sch.decompose_reduction("Y", k)
     x = np.random.default_rng(0).standard_normal((5, 8), "float32")
     np.testing.assert_allclose(run(sch, x, shape=5), x.sum(1), atol=1e-5)
+
+
+@pytest.mark.parametrize("bounds", ["k, 7", "k + 1"])
+def test_threads_that_reduce_together_cannot_choose_the_range_of_the_result(bounds):
+    body = f"""
+    for k in range(7):
+        for i in range({bounds}):
+            with T.block("D"):
+                vi, vk = T.axis.spatial(7, i), T.axis.reduce(7, k)
+                with T.init():
+                    D[vi] = 2.0
+                D[vi] += C[vi, vk]"""
+    sch = tb.Schedule(script("C: T.Buffer((7, 7)), D: T.Buffer(7)", body))
+    with pytest.raises(tb.ScheduleError, match=r"cannot bind loop `k`.*D\["):
+        sch.bind(sch.get_loops("D")[0], "threadIdx.x")
