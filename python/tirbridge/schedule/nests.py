@@ -6,7 +6,7 @@ from itertools import dropwhile, takewhile
 from mlir import ir
 
 from tirbridge import _native
-from tirbridge.analysis.accesses import block_of
+from tirbridge.analysis.accesses import Access, Analysis, block_of
 from tirbridge.analysis.reader import Reader
 from tirbridge.dialects import tir
 from tirbridge.ir.equality import only_reads
@@ -152,10 +152,19 @@ def is_storable(value: ir.Value) -> bool:
     return isinstance(value.type, ir.IntegerType | ir.FloatType)
 
 
+def has_tir_form(loop: ir.OpView) -> bool:
+    """Whether an upstream loop is signed, and carries only what scratch can hold."""
+    return "unsignedCmp" not in loop.attributes and all(map(is_storable, loop.results))
+
+
+def outer_accesses(analysis: Analysis, op: ir.OpView) -> list[Access]:
+    """Those in `op` to buffers that outlive it."""
+    return [each for each in analysis.accesses_in(op) if not contains(op, owner_of(each.buffer))]
+
+
 def has_loose_statements(op: ir.OpView) -> bool:
     """Whether it holds a statement that is in a loop, but in no block. Carrying a sum is one."""
     loops = [loop for loop in collect(op, "tir.for", *UPSTREAM_LOOPS) if not is_in_block(loop)]
-    carriers = (loop for loop in loops if loop.results and all(map(is_storable, loop.results)))
-    return any("unsignedCmp" not in loop.attributes for loop in carriers) or any(
+    return any(loop.results and has_tir_form(loop) for loop in loops) or any(
         not collect(each, "tir.block") for loop in loops for each in statements(body_of(loop))
     )

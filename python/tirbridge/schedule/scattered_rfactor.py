@@ -7,9 +7,9 @@ from tirbridge.analysis.accesses import Analysis, writes
 from tirbridge.analysis.expr import ZERO, Expr, maximum
 from tirbridge.analysis.reductions import Update, find_update
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import contains, owner_of, scope_of, value_name
+from tirbridge.ir.structure import scope_of, value_name
 from tirbridge.schedule import emit
-from tirbridge.schedule.nests import is_visible, sources
+from tirbridge.schedule.nests import is_visible, outer_accesses, sources
 from tirbridge.schedule.partial_results import rename
 from tirbridge.schedule.primitives.loops import trip_count
 from tirbridge.schedule.rewrite import after, before, loop_nest, redirect
@@ -19,7 +19,7 @@ from tirbridge.schedule.step import Step
 
 def find_scattered_updates(analysis: Analysis, block: tir.BlockOp, loop: tir.ForOp) -> list[Update]:
     """There are none, unless the block only updates elements which data chooses in `loop`."""
-    own = [a for a in analysis.accesses_in(block) if not contains(block, owner_of(a.buffer))]
+    own = outer_accesses(analysis, block)
     stores = writes(own)
     updates = list(filter(None, map(find_update, stores)))
     counted = {op for update in updates for op in (update.load, update.store)}

@@ -11,7 +11,7 @@ from tirbridge.ir.attributes import constraints_of, read_affine_map
 from tirbridge.ir.constants import unused_name
 from tirbridge.ir.structure import body_of, collect, is_argument, name_of, owner_of
 from tirbridge.schedule import emit
-from tirbridge.schedule.nests import UPSTREAM_LOOPS, is_storable, loops_around
+from tirbridge.schedule.nests import UPSTREAM_LOOPS, has_tir_form, loops_around
 from tirbridge.schedule.rewrite import before, move_here, redirect, substitute
 from tirbridge.schedule.scratch import allocate_as
 from tirbridge.schedule.step import ID, Step
@@ -75,15 +75,10 @@ def _find_cell(first: ir.Value, result: ir.Value, cells: list[ir.Value]) -> ir.V
     if is_argument(first) or name_of(load := owner_of(first)) != "memref.load":
         return None
     users = [use.owner for use in result.uses]
-    is_handed_on = [(name_of(op), list(op.operands)[1:]) for op in users] == [
-        ("memref.store", [load.memref])
-    ]
-    is_alone = (
-        len(list(first.uses)) == 1 and load.operation.block == users[0].operation.block
-        if users
-        else False
-    )
-    return load.memref if load.memref in cells and is_handed_on and is_alone else None
+    if [(name_of(op), list(op.operands)[1:]) for op in users] != [("memref.store", [load.memref])]:
+        return None
+    is_alone = len(list(first.uses)) == 1 and load.operation.block == users[0].operation.block
+    return load.memref if load.memref in cells and is_alone else None
 
 
 def _lower_loop(step: Step, loop: ir.OpView, cells: list[ir.Value]) -> None:
@@ -139,6 +134,6 @@ def lower_upstream_loops(step: Step, root: ir.OpView) -> None:
             (_lower_branch if op.regions else _lower_map)(step, op)
     # Not all at once, since a branch has moved what it held.
     for op in collect(root, *UPSTREAM_LOOPS):
-        if "unsignedCmp" not in op.attributes and all(map(is_storable, op.results)):
+        if has_tir_form(op):
             with before(op):
                 _lower_loop(step, op, cells)

@@ -42,7 +42,7 @@ def transform_block_layout(
             B[vi, vj] = ...                       =>                    B[v0 // 8, v0 % 8] = ...
 
     Each iterator must be bound to a serial loop of its own. No result may mix spatial and reduce
-    iterators. ScopStatement that touch one element must stay in order, as for `reorder`.
+    iterators. Instances that touch one element must stay in order, as for `reorder`.
     """
     op = step.block(block)
     step.action = f"transform the iterators of {label(op)}"

@@ -18,10 +18,10 @@ from tirbridge.analysis.coverage import is_covered
 from tirbridge.analysis.expr import Expr
 from tirbridge.analysis.inverse import SubscriptInverse
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import ancestors, collect, contains, owner_of, value_name
+from tirbridge.ir.structure import ancestors, collect, contains, value_name
 from tirbridge.schedule import emit
 from tirbridge.schedule.handles import Block
-from tirbridge.schedule.nests import captured, child_in, is_visible, own_nest
+from tirbridge.schedule.nests import captured, child_in, is_visible, outer_accesses, own_nest
 from tirbridge.schedule.rewrite import (
     after,
     before,
@@ -170,7 +170,7 @@ def reverse_compute_inline(step: Step, block: Block | str, *, unchecked: bool = 
     _expose(step, consumer, writes(step.analysis.accesses_to(buffer)))
 
     analysis = step.analysis
-    own = [a for a in analysis.accesses_in(consumer) if not contains(consumer, owner_of(a.buffer))]
+    own = outer_accesses(analysis, consumer)
     loads, stores = [a for a in own if a.buffer == buffer], writes(analysis.accesses_to(buffer))
     require_plain(loads + stores)
     frame, first = _span(step, [consumer, *(store.op for store in stores)])
@@ -199,7 +199,7 @@ def reverse_compute_inline(step: Step, block: Block | str, *, unchecked: bool = 
     elif repeated and {*buffers_of(reads(own))} & {*buffers_of(writes(own))}:
         step.refuse(f"it would run more than once for an element: {repeated}")
 
-    # ScopStatement of the producer that the block has no use for need not run at all.
+    # Instances of the producer that the block has no use for need not run at all.
     tests = {store: inverse.test_for(store) for store in stores}
     crops = {_host(store): (store, test) for store, test in tests.items() if test}
     is_cropped = (is_folded or not is_seen) and all(_is_croppable(step, h, buffer) for h in hosts)

@@ -34,7 +34,7 @@ from tirbridge.ir.structure import (
 from tirbridge.schedule import emit
 from tirbridge.schedule.domains import loop_of_each_iterator
 from tirbridge.schedule.handles import Block
-from tirbridge.schedule.nests import contents, is_visible, loops_around
+from tirbridge.schedule.nests import contents, is_visible, loops_around, outer_accesses
 from tirbridge.schedule.rewrite import after, before, loop_nest, use_iterators, wrap_in_if
 from tirbridge.schedule.scratch import allocate, keep_independent
 from tirbridge.schedule.step import Step, label
@@ -68,7 +68,7 @@ def pad_einsum(step: Step, block: Block | str, padding: Sequence[int]) -> None:
     padded = {variable: size for variable, size in rounded.items() if size != extents[variable]}
     if not padded:
         return
-    accesses = [a for a in analysis.accesses_in(op) if not contains(op, owner_of(a.buffer))]
+    accesses = outer_accesses(analysis, op)
     for other in ops_in(op):
         if role_of(other) in (Role.CALL, Role.UNKNOWN) or name_of(other) == "scf.while":
             step.refuse(f"its `{name_of(other)}` would also run on the padding", other)

@@ -9,6 +9,7 @@ from tirbridge.analysis.accesses import (
     Access,
     Analysis,
     block_of,
+    buffers_of,
     home_of,
     reads,
     require_plain,
@@ -24,7 +25,7 @@ from tirbridge.ir.structure import collect, contains, is_buffer, owner_of, scope
 from tirbridge.schedule import emit
 from tirbridge.schedule.buffers import BufferRef, find_buffer
 from tirbridge.schedule.handles import Block, Loop
-from tirbridge.schedule.nests import captured, loops_around, own_nest
+from tirbridge.schedule.nests import captured, loops_around, outer_accesses, own_nest
 from tirbridge.schedule.rewrite import before, redirect, restrict, use_iterators
 from tirbridge.schedule.scratch import CONCURRENT, allocate, is_scratch
 from tirbridge.schedule.step import Step
@@ -38,7 +39,7 @@ def _find_impurity(
         return None
     seen.add(block)
     name = f"`{block.block_name.value}`"
-    own = [a for a in analysis.accesses_in(block) if not contains(block, owner_of(a.buffer))]
+    own = outer_accesses(analysis, block)
     spatial = set(analysis.iterators(block, "spatial", "opaque"))
     spatial = {
         each for each in spatial if not all(map(analysis.site_of(loop).is_fixed, each.atoms))
@@ -178,10 +179,7 @@ def rolling_buffer(
     step.action = f"roll `{value_name(buffer)}`"
     use_iterators(step, op)
     analysis = step.analysis
-    outputs = [
-        a.buffer for a in writes(analysis.accesses_in(op)) if not contains(op, owner_of(a.buffer))
-    ]
-    outputs = list(dict.fromkeys([buffer, *outputs]))
+    outputs = list(dict.fromkeys([buffer, *buffers_of(writes(outer_accesses(analysis, op)))]))
     for each in outputs:
         accesses = analysis.accesses_to(each)
         require_plain(accesses)
