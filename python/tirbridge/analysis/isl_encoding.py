@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, reduce
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import islpy as isl
 
@@ -19,8 +19,6 @@ from tirbridge.analysis.expr import (
     equal,
     within,
 )
-
-T = TypeVar("T")
 
 BUDGET = 3_000_000
 """How many of isl's elementary operations one step, or one check of `compile`, may take."""
@@ -38,14 +36,20 @@ def isl_context() -> isl.Context:
     return _local.context
 
 
-def remembered(function: Callable[..., T]) -> Callable[..., T]:
-    """Keep recent results, for each thread, since the steps of a schedule ask much the same."""
+def remembered(function: Callable[..., isl.Map]) -> Callable[..., isl.Map]:
+    """Keep recent results, for each thread, since the steps of a schedule ask much the same.
+
+    A query may rewrite a map's constraints in place, which changes how later results are spelled.
+    So that a trace always replays to the same code, each caller gets a copy that shares nothing.
+    """
     own = threading.local()
 
-    def call(*keys: Hashable) -> T:
+    def call(*keys: Hashable) -> isl.Map:
         if not hasattr(own, "function"):
             own.function = lru_cache(maxsize=256)(function)
-        return cast(T, own.function(*keys))
+        kept: isl.Map = own.function(*keys)
+        # isl copies on write.
+        return kept.set_tuple_name(isl.dim_type.out, "copy").reset_tuple_id(isl.dim_type.out)
 
     return call
 

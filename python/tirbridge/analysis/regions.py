@@ -65,13 +65,13 @@ class _Relation(NamedTuple):
 
 
 @remembered
-def _read_context(context: _Relation) -> isl.Set:
-    return context.to_map().params().coalesce()
+def _read_context(context: _Relation) -> isl.Map:
+    return context.to_map().coalesce()
 
 
 @remembered
 def _read_map(relation: _Relation, context: _Relation) -> isl.Map:
-    return relation.to_map().intersect_params(_read_context(context)).coalesce()
+    return relation.to_map().intersect_params(_read_context(context).params()).coalesce()
 
 
 class RegionModel:
@@ -148,7 +148,7 @@ class RegionModel:
             if atom.kind == "mul" and (least := lower_bound(atom.expr)) >= 0:
                 known.append(at_most(int(least), atom.expr))
         self._context = self._quantify(all_of(known))
-        self.context = _read_context(self._context)
+        self.context = _read_context(self._context).params()
         return prepared
 
     def is_fixed(self, atom: Atom) -> bool:

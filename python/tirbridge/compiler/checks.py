@@ -71,16 +71,21 @@ def _check_scratch(analysis: Analysis) -> None:
                 )
 
 
+def _is_outside(access: Access) -> Condition:
+    shape = access.analysis.reader.shape(access.buffer)
+    return any_of(~within(index, 0, size) for index, size in zip(access.indices, shape))
+
+
 def _check_access(access: Access) -> None:
     analysis = access.analysis
     if any(map(is_too_deep, access.indices)):
         return
     shape = analysis.reader.shape(access.buffer)
-    outside = any_of(~within(index, 0, size) for index, size in zip(access.indices, shape))
+    outside = _is_outside(access)
     if access.site.bounds.rules_out(outside):
         return
     conditions = [*access.site.conditions, outside]
-    if not is_possible(conditions, analysis.facts) or not _always_fails(access, outside):
+    if not is_possible(conditions, analysis.facts) or not _always_fails(access):
         return
     if (example := find_example(conditions, analysis.facts)) is None:
         return
@@ -95,15 +100,27 @@ def _check_access(access: Access) -> None:
     )
 
 
-def _always_fails(access: Access, outside: Condition) -> bool:
-    """Whether `access` leaves its buffer whenever it runs, whatever the sizes and scalars are.
+def _always_fails(access: Access) -> bool:
+    """Whether `access` leaves its buffer in each call that runs it, whatever the sizes and scalars.
 
-    A program that is right for some sizes has a precondition, not a fault.
+    A program that is right for some sizes has a precondition, not a fault. A schedule may give the
+    other sizes a copy of the statement, so the copies from one place in the source count as one.
     """
-    model = RegionModel(access.analysis, access.analysis.top)
-    runs = model.nest(access.site)
-    runs, fails = model.prepare([runs, replace(runs, condition=all_of([runs.condition, outside]))])
+
+    def origin(each: Access) -> tuple[object, ...]:
+        return each.op.location, each.is_write, name_buffer(each.buffer)
+
+    model, own = RegionModel(access.analysis, access.analysis.top), origin(access)
+    copies = [each for each in access.analysis.accesses if origin(each) == own]
+    if any(is_too_deep(index) for each in copies for index in each.indices):
+        return False
+    runs = [model.nest(each.site) for each in copies]
+    fails = [
+        replace(nest, condition=all_of([nest.condition, _is_outside(each)]))
+        for nest, each in zip(runs, copies)
+    ]
+    nests = model.prepare(runs + fails)
     if any(atom.kind in ("load", "data") for atom in model.parameters):
         return False
-    wrong = model.elements([fails], must=True)
-    return not wrong.is_empty() and bool(model.elements([runs]).is_subset(wrong))
+    wrong = model.elements(nests[len(runs) :], must=True)
+    return not wrong.is_empty() and bool(model.elements(nests[: len(runs)]).is_subset(wrong))

@@ -53,6 +53,16 @@ def test_a_program_that_suits_only_some_sizes_compiles():
         tb.compile(function, debug=True)(values, np.zeros(6, "float32"))
 
 
+def test_a_version_for_the_sizes_that_do_not_suit_compiles():
+    sch = tb.Schedule(script(SYMBOLIC, 'for i in range(m):\n with T.block("Y"): Y[i] = X[n - 1]'))
+    sch.version(["Y"], "n", [0])
+    kernel, y = tb.compile(sch), np.zeros(3, "float32")
+    kernel(np.array([1.5, 2.5], "float32"), y)
+    assert (y == 2.5).all()
+    with pytest.raises(tb.BoundsError):
+        kernel(np.zeros(0, "float32"), y)
+
+
 @pytest.mark.parametrize("kind", ["parallel", "vectorized"])
 def test_scratch_outside_a_concurrent_loop_becomes_private(kind):
     body = f"""

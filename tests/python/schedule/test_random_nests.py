@@ -45,6 +45,10 @@ def test_random_steps(seed):
     check(program, sch)
 
 
+def test_a_step_does_not_depend_on_what_was_asked_before():
+    test_random_steps(1100426)
+
+
 @pytest.mark.parametrize("target", ["cpu -num-cores=2", "gpusim"])
 @each_seed(3, 500)
 def test_the_rules(seed, target, monkeypatch):
