@@ -3,7 +3,7 @@
 #include "Analysis/Buffers.h"
 #include "Transforms/Common/LoopRewrites.h"
 #include "Transforms/Cpu/Passes.h"
-#include "Transforms/Cpu/VectorizeBody.h"
+#include "Transforms/Cpu/VaryingValues.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"

@@ -3,6 +3,7 @@
 #include "Analysis/Buffers.h"
 #include "Transforms/Cpu/Passes.h"
 #include "Transforms/Cpu/Tiles.h"
+#include "Transforms/Cpu/VaryingValues.h"
 #include "Transforms/Cpu/VectorizeBody.h"
 
 namespace mlir::tir {

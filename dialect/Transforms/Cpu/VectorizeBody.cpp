@@ -1,7 +1,7 @@
 #include "Transforms/Cpu/VectorizeBody.h"
 #include "Analysis/Buffers.h"
+#include "Transforms/Cpu/VaryingValues.h"
 
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -9,79 +9,6 @@
 
 using namespace mlir;
 using namespace mlir::tir;
-
-/// The most elements of scratch that each lane may have a copy of.
-constexpr int64_t kMostLaneScratch = 1 << 14;
-
-/// Vectors of other widths are packed differently from arrays.
-static bool hasVectorAccess(MemRefType type) {
-  Type element = type.getElementType();
-  return type.getRank() == 1 && type.getLayout().isIdentity() &&
-         (element.isIndex() ||
-          (element.isIntOrFloat() && element.getIntOrFloatBitWidth() >= 8 &&
-           llvm::isPowerOf2_32(element.getIntOrFloatBitWidth())));
-}
-
-static bool hasVectorForm(Operation *op) {
-  // LLVM takes only a scalar as an integer exponent.
-  return op->hasTrait<OpTrait::Vectorizable>() && !isa<math::FPowIOp>(op);
-}
-
-/// The `index < extent` that a bounds check asserts, if it still has that form.
-static arith::CmpIOp getBoundsTest(Operation *check) {
-  auto cmp = check->getOperand(0).getDefiningOp<arith::CmpIOp>();
-  return cmp && cmp.getPredicate() == arith::CmpIPredicate::ult &&
-                 cmp.getLhs().getType().isIndex()
-             ? cmp
-             : nullptr;
-}
-
-std::optional<DenseSet<Value>> tir::findVaryingValues(ForOp loop,
-                                                      Operation **obstacle) {
-  DenseSet<Value> varying{loop.getInductionVar()};
-  auto varies = [&](Value value) { return varying.contains(value); };
-  WalkResult result = loop.getBody()->walk([&](Operation *op) {
-    bool isVarying = llvm::any_of(op->getOperands(), varies);
-    bool isSupported = llvm::all_of(op->getResultTypes(), [](Type type) {
-      return type.isIntOrIndexOrFloat();
-    });
-    if (auto load = dyn_cast<memref::LoadOp>(op)) {
-      isSupported = hasVectorAccess(load.getMemRefType());
-      // Under a mask, even a fixed address is read only if a lane is on.
-      for (Operation *up = op->getParentOp(); up != loop;
-           up = up->getParentOp())
-        isVarying |= isa<scf::IfOp>(up) && varies(up->getOperand(0));
-    } else if (auto store = dyn_cast<memref::StoreOp>(op)) {
-      isSupported = hasVectorAccess(store.getMemRefType());
-    } else if (auto alloc = dyn_cast<AllocOp>(op)) {
-      MemRefType type = alloc.getType();
-      isSupported = hasVectorAccess(type) && type.hasStaticShape() &&
-                    type.getNumElements() <= kMostLaneScratch &&
-                    isOnlyAccessed(alloc);
-      isVarying = true;
-    } else if (isa<scf::IfOp>(op)) {
-      for (Region &region : op->getRegions())
-        if (!region.empty())
-          isVarying |=
-              llvm::any_of(region.front().back().getOperands(), varies);
-    } else if (auto inner = dyn_cast<ForOp>(op)) {
-      isSupported = !isVarying && !inner.getThread();
-    } else if (op->hasAttr(kCheckedBufferAttr)) {
-      isSupported = !isVarying || getBoundsTest(op);
-    } else if (!isa<scf::YieldOp>(op)) {
-      isSupported &= op->getNumRegions() == 0 && isPure(op) &&
-                     (!isVarying || hasVectorForm(op));
-    }
-    if (isVarying)
-      varying.insert_range(op->getResults());
-    if (!isSupported && obstacle)
-      *obstacle = op;
-    return isSupported ? WalkResult::advance() : WalkResult::interrupt();
-  });
-  if (result.wasInterrupted())
-    return std::nullopt;
-  return varying;
-}
 
 namespace {
 
@@ -179,26 +106,6 @@ private:
     return isLinear ? expr.getStride(variable) : std::nullopt;
   }
 
-  /// `expr`, with `position` for the variable.
-  IndexExpr evaluate(const IndexExpr &expr, const IndexExpr &position) {
-    IndexExpr sum = expr.constant;
-    for (auto [atom, factor] : expr.terms) {
-      IndexExpr term(atom);
-      if (atom->value == variable) {
-        term = position;
-      } else if (atom->kind != Atom::Leaf) {
-        IndexExpr lhs = evaluate(atom->lhs, position);
-        IndexExpr rhs = evaluate(atom->rhs, position);
-        term = atom->kind == Atom::Div   ? analysis.div(lhs, rhs.constant)
-               : atom->kind == Atom::Mod ? analysis.mod(lhs, rhs.constant)
-               : atom->kind == Atom::Min ? analysis.min(lhs, rhs)
-                                         : analysis.max(lhs, rhs);
-      }
-      sum = sum + term * factor;
-    }
-    return sum;
-  }
-
   /// An index in lane 0, and how far each lane's is from that.
   struct Spread {
     IndexExpr first;
@@ -215,10 +122,13 @@ private:
       return std::nullopt;
     std::optional<int64_t> stride = expr.getStride(variable);
     IndexExpr start = analysis.read(scalars.lookup(variable));
-    Spread spread{stride ? expr : evaluate(expr, start), {}};
+    Spread spread{stride ? expr : evaluateAt(analysis, expr, variable, start),
+                  {}};
     for (int64_t lane = 0; lane < lanes; ++lane) {
-      IndexExpr gap = stride ? IndexExpr(*stride) * lane
-                             : evaluate(expr, start + lane) - spread.first;
+      IndexExpr gap = stride
+                          ? IndexExpr(*stride) * lane
+                          : evaluateAt(analysis, expr, variable, start + lane) -
+                                spread.first;
       if (!gap.getConstant() || !llvm::isInt<32>(gap.constant))
         return std::nullopt;
       spread.offsets.push_back(gap.constant);
@@ -305,8 +215,8 @@ private:
     std::optional<Spread> spread = getSpread(load.getIndices()[0]);
     if (!spread || !llvm::is_contained({0, 1}, spread->offsets[lanes > 1]))
       return false;
-    IndexExpr first =
-        evaluate(spread->first, analysis.read(scalars.lookup(variable)));
+    IndexExpr first = evaluateAt(analysis, spread->first, variable,
+                                 analysis.read(scalars.lookup(variable)));
     auto [least, most] =
         std::minmax_element(spread->offsets.begin(), spread->offsets.end());
     return analysis.isNonNegative(first + *least) &&

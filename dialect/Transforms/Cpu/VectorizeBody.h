@@ -7,11 +7,6 @@
 
 namespace mlir::tir {
 
-/// The values in a normalized loop that may differ between its iterations, or
-/// nothing if an op of the body, the `obstacle`, has no vector form.
-std::optional<DenseSet<Value>>
-findVaryingValues(ForOp loop, Operation **obstacle = nullptr);
-
 /// Emits iterations `first` to `first + lanes - 1` of `loop`. With a `count`,
 /// only that many run. The loop must have at least one iteration, since what
 /// every iteration reads is read even if no lane is on.
