@@ -256,7 +256,12 @@ class Analysis:
         loops = self.reducing_loops(block)
         ranges = [each for loop in loops for each in self.ranges(loop)]
         is_first = all_of([is_empty, *(equal(each.variable, each.start) for each in ranges)])
-        tests = (self.waive(test, loops, is_first) for test in site.conditions)
+        # Any other loop keeps its bounds, even those that vary with the reduction's.
+        kept = {body_of(loop) for loop in site.loops if loop not in loops}
+        tests = (
+            test if body in kept else self.waive(test, loops, is_first)
+            for body, test in zip(site.bodies, site.conditions, strict=True)
+        )
         return replace(site, conditions=tuple(tests))
 
     def when_empty(self, block: tir.BlockOp) -> Site:

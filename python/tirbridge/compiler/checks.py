@@ -106,12 +106,12 @@ def _always_fails(access: Access) -> bool:
     A program that is right for some sizes has a precondition, not a fault. A schedule may give the
     other sizes a copy of the statement, so the copies from one place in the source count as one.
     """
-
-    def origin(each: Access) -> tuple[object, ...]:
-        return each.op.location, each.is_write, name_buffer(each.buffer)
-
-    model, own = RegionModel(access.analysis, access.analysis.top), origin(access)
-    copies = [each for each in access.analysis.accesses if origin(each) == own]
+    model, origin = RegionModel(access.analysis, access.analysis.top), access.op.location
+    copies = [
+        each
+        for each in access.analysis.accesses
+        if each.is_write == access.is_write and each.op.location == origin
+    ]
     if any(is_too_deep(index) for each in copies for index in each.indices):
         return False
     runs = [model.nest(each.site) for each in copies]

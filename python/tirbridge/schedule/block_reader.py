@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from mlir import ir
 
-from tirbridge.analysis.accesses import Access, Analysis, name_buffer, writes
+from tirbridge.analysis.accesses import Access, Analysis, home_of, name_buffer, writes
 from tirbridge.analysis.control import may_repeat
 from tirbridge.analysis.expr import ZERO, Atom, Expr, lift
 from tirbridge.dialects import tir
@@ -261,7 +261,14 @@ def read_nest(
         handles = dict(zip(around, loops))
         own = [loop for loop in between(own_nest(op), op) if isinstance(loop, tir.ForOp)]
         own = around if takes_shared else own
-        taken = (at + 1 for at, x in enumerate(own) if x.kind != "serial" or handles[x] in outer)
+        # Each iteration of such a loop has a result of its own, and no step can stage them all.
+        results = [] if takes_shared else writes(analysis.accesses_in(op))
+        homes = [home_of(each.buffer) for each in results]
+        taken = (
+            at + 1
+            for at, x in enumerate(own)
+            if x.kind != "serial" or handles[x] in outer or x.body in homes
+        )
         own = own[max(taken, default=0) :]
         counts = dict(zip(around, _in_the_middle(analysis, around, sizes)))
         reducing = {atom for each in analysis.iterators(op, "reduce") for atom in each.atoms}

@@ -268,3 +268,27 @@ def test_a_copy_for_an_init_stays_outside_a_loop_that_may_be_empty():
     c = np.full((2, 3), 0.5, "float32")
     tb.compile(sch)(np.ones((2, 0), "float32"), np.ones((0, 3), "float32"), c)
     np.testing.assert_array_equal(c, 0)
+
+
+def test_scratch_that_an_init_names_stays_outside_a_loop_that_may_be_empty():
+    body = PEAK.replace("-5.0", "T.if_then_else(k > 0, X[vi, vk], 0.25)")
+    sch = tb.Schedule(script('X: T.Buffer(("m", "k")), Y: T.Buffer(("m",))', body))
+    outer, _ = sch.split(sch.get_loops("Y")[1], [None, 4])
+    sch.compute_at(sch.cache_read("Y", "X", "local"), outer)
+    tb.compile(sch)(np.ones((2, 0), "float32"), y := np.zeros(2, "float32"))
+    np.testing.assert_array_equal(y, 0.25)
+
+
+def test_a_triangle_whose_reduction_is_its_outer_loop_has_no_inits_beyond_it():
+    body = """
+        for j in range(7):
+            for k in range(j + 1):
+                with T.block("Y"):
+                    vj, vk = T.axis.spatial(7, j), T.axis.reduce(j + 1, k)
+                    with T.init():
+                        Y[vj] = 0.0
+                    Y[vj] += X[vk]"""
+    sch = tb.Schedule(script("X: T.Buffer(7), Y: T.Buffer(7)", body))
+    sch.reorder(*sch.get_loops("Y")[::-1])
+    tb.compile(sch)(x := np.linspace(0.1, 1, 7, dtype="float32"), y := np.ones(7, "float32"))
+    np.testing.assert_allclose(y, x.cumsum(), 1e-6)

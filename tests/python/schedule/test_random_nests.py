@@ -45,6 +45,10 @@ def test_random_steps(seed):
     check(program, sch)
 
 
+def test_the_rules_take_a_sum_that_nothing_reads(monkeypatch):
+    test_the_rules(2700162, "cpu -num-cores=2", monkeypatch)
+
+
 def test_a_step_does_not_depend_on_what_was_asked_before():
     test_random_steps(1100426)
 
