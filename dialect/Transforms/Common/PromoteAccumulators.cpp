@@ -185,6 +185,12 @@ struct PromoteBuffer : OpRewritePattern<scf::ForOp> {
 
   LogicalResult matchAndRewrite(scf::ForOp loop,
                                 PatternRewriter &rewriter) const override {
+    // Each rewrite puts the loops around it back on the worklist.
+    if (llvm::none_of(*loop.getBody(), [](Operation &op) {
+          return isa<memref::StoreOp, vector::StoreOp, vector::MaskedStoreOp>(
+              op);
+        }))
+      return rewriter.notifyMatchFailure(loop, "its own body stores nothing");
     auto users = findUsers(loop);
     if (!users || loop.getUnsignedCmp())
       return rewriter.notifyMatchFailure(loop, "buffers may overlap");

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
+from operators import attention as suite_attention
+from operators import length as symbolic
 from support.formulas import CAUSAL, LOWEST, NO_SCORE, Formulas, attention
 from support.running import noise
 
@@ -53,6 +55,20 @@ def test_a_prefill_gets_an_online_softmax(name):
     for i, j in [(1, 1), (3, 97), (65, 96), (5, 0)] if program.symbolic else ():
         program.sizes |= {"i": i, "j": j}
         program.check(kernel)
+
+
+def test_a_few_tokens_that_attend_to_each_other_get_a_version():
+    operator = suite_attention(1, 12, symbolic(2), 32)
+    sch = tb.auto_schedule(operator.function)
+    assert "for length up to 3" in sch.explain()
+    kernel = tb.compile(sch)
+    for length in range(6):
+        q, k, v, result = np.random.default_rng(0).standard_normal(
+            (4, 1, 12, length, 32), "float32"
+        )
+        kernel(q, k, v, result)
+        weights = np.exp(q @ k.mT / 32**0.5)
+        np.testing.assert_allclose(result, weights / weights.sum(-1, keepdims=True) @ v, atol=1e-5)
 
 
 @pytest.mark.parametrize("cores", [2, 16])

@@ -10,7 +10,7 @@ from tirbridge.auto.cpu.elementwise import schedule_elementwise
 from tirbridge.auto.cpu.fusion import fuse
 from tirbridge.auto.cpu.grouping import group_stages
 from tirbridge.auto.cpu.lines import has_borders, is_window, schedule_lines
-from tirbridge.auto.cpu.machine import Machine
+from tirbridge.auto.cpu.machine import LEAST_PARALLEL_WORK, Machine
 from tirbridge.auto.cpu.nests import schedule_nests
 from tirbridge.auto.cpu.pairs import rules_for_pair
 from tirbridge.auto.cpu.reductions import (
@@ -92,10 +92,17 @@ def _schedule_chain(machine: Machine, nests: list[Nest], chain: Chain) -> list[N
     """`nests` go from the chain's first stage to its last. Returns those that it schedules."""
     (first, axes), symbols = chain.group.members[-1], set[str]()
     blocks, few, copies = [nest.block for nest in nests], machine, []
+    shared = set[str]()
     if chain.query is not None:
-        # Queries that are not also the keys may be few, as in decoding.
+        # The queries may be few, as in decoding. If they are also the keys, plain loops do.
+        symbols = {*first.axes[axes[chain.query]].symbols}
         others = (first.axes[at] for at in first.spatial if at != axes[chain.query])
-        symbols = {*first.axes[axes[chain.query]].symbols} - {s for a in others for s in a.symbols}
+        shared = symbols & {each for axis in others for each in axis.symbols}
+        symbols -= shared
+        if not symbols and len(shared) == 1:
+            least = replace(machine, sizes={**machine.sizes, min(shared): LEAST_QUERIES - 1})
+            is_little = sum(least.read(block).work for block in blocks) < LEAST_PARALLEL_WORK
+            symbols = {*shared} if is_little else symbols
     if len(symbols) == 1 and machine.ranges.get(symbol := symbols.pop(), (1,))[0] < LEAST_QUERIES:
         few = replace(machine, choices=machine.choices.within(symbol, 0, LEAST_QUERIES - 1))
         few = replace(few, sizes={**machine.sizes, symbol: 1})
@@ -108,6 +115,8 @@ def _schedule_chain(machine: Machine, nests: list[Nest], chain: Chain) -> list[N
     left = list(map(few.read, copies))
     for nest in left:
         machine.report(nest, "version", f"for {symbol} up to {LEAST_QUERIES - 1}")
+    if left and symbol in shared:
+        return chain.nests
     if left and find_chain(left):
         outcome = apply_first(few, [_schedule_decoding], Subject(left[0], (*left[1:],)))
         left = [nest for nest in left[1:] if nest not in outcome.absorbed] if outcome else left
