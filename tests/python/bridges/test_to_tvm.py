@@ -513,6 +513,19 @@ def test_random_schedules(seed):
     check_random_schedule(seed)
 
 
+@pytest.mark.parametrize("first", ["1", "-i"])
+def test_loops_whose_bounds_follow_a_loop_that_does_not_start_at_0(first):
+    body = f"""
+    for i in range(3):
+        for j in range({first}, {first} + 6):
+            for k in range(T.max(j - 2, 0), j + 1):
+                with T.block("A"):
+                    vi, vj = T.axis.spatial(3, i), T.axis.spatial(9, j + i)
+                    vk = T.axis.spatial(7, k)
+                    A[vi, vj, vk] = A[vi, vj, vk] * 0.3"""
+    check(script("A: T.Buffer((3, 9, 7))", body), RNG.standard_normal((3, 9, 7), "float32"))
+
+
 def test_what_tvm_lacks_is_named():
     function = script("A: T.Buffer((1,), 'int32')", 'A[0] = T.mlir_op("math.cttz", "int32", A[0])')
     with pytest.raises(tb.Error, match=r":3: `math.cttz` has no form in TVM"):

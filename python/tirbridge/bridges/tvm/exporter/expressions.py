@@ -142,6 +142,12 @@ class ExprExporter:
         found = self._analyzer.const_int_bound(x)
         return range(found.min_value, found.max_value + 1)
 
+    def cancel(self, x: Node) -> Node:
+        """TVM divides by the factor of each variable in a binding, even where that comes to 0."""
+        shorter = tvm.sym.Analyzer().canonical_simplify(x) if type_of(x) == "int64" else x
+        before, after = (len(tirx.analysis.undefined_vars(each)) for each in (x, shorter))
+        return shorter if after < before else x
+
     def limit(self, variable: Node, values: range) -> None:
         """Says what a variable may be, which spares divisions and shifts their guards."""
         if values.start < values.stop and type_of(variable) in ("int32", "int64"):

@@ -57,12 +57,12 @@ def is_shrunk_wrongly(function: ir.OpView, exported: Node) -> bool:
         return True
     passes = ("CanonicalizeLoop", "LowerInitBlock", "PlanAndUpdateBufferAllocationLocation")
     module = tvm.IRModule({"main": exported})
-    for name in (*passes, "ConvertBlocksToOpaque", "CompactBufferAllocation"):
-        module = getattr(s_tir.transform, name)()(module)
     try:
+        for name in (*passes, "ConvertBlocksToOpaque", "CompactBufferAllocation"):
+            module = getattr(s_tir.transform, name)()(module)
         tirx.analysis.undefined_vars(module["main"].body, list(exported.params))
     except tvm.error.InternalError:
-        # It met a variable ahead of its loop.
+        # It met a variable ahead of its loop, or could not work out a range.
         return True
     return False
 

@@ -311,8 +311,13 @@ class StatementExporter:
                 yield _check(tirx.GT(step, index(0)), "the step of a loop is not positive")
             # TVM refuses a step that it cannot prove positive.
             step = tirx.Max(step, index(1))
+        first = None
+        if number_in(low) != 0 and (number_in(low) is None or self._bounds_a_loop(op)):
+            # When TVM moves the start to 0, it leaves the bounds of the loops inside as they were.
+            first, low = low, constant(0, type_of(low))
         variable = self._variable(op.induction_variable, low, extent)
-        self.expressions.name(op.induction_variable, cast(variable, dtype))
+        value = variable if first is None else variable + first
+        self.expressions.name(op.induction_variable, cast(value, dtype))
         thread = op.thread and tirx.IterVar(
             None, tirx.Var(op.thread.value, type_of(low)), tirx.IterVar.ThreadIndex, op.thread.value
         )
@@ -334,6 +339,10 @@ class StatementExporter:
         self.origins[loop] = op
         yield loop
 
+    def _bounds_a_loop(self, loop: tir.ForOp) -> bool:
+        bounds = [value for each in collect(loop, "tir.for") for value in each.operands]
+        return loop.induction_variable in self.expressions.sources(bounds)
+
     def _tir_launch_thread(self, op: tir.LaunchThreadOp) -> Iterator[Node]:
         yield from self._settle(op)
         tag, extent = op.thread.value, self.expressions.get(op.extent, False)
@@ -353,7 +362,7 @@ class StatementExporter:
     def _tir_block(self, op: tir.BlockOp) -> Iterator[Node]:
         yield from self._settle(op)
         expressions, iterators = self.expressions, []
-        bindings = expressions.indices(list(op.bindings))
+        bindings = list(map(expressions.cancel, expressions.indices(list(op.bindings))))
         for iterator, value, binding in zip(op.iterators, op.body.arguments, bindings):
             domain = _span(*expressions.indices([iterator.min, iterator.extent]))
             variable = self._variable(value, binding, index(1))
