@@ -1,11 +1,15 @@
 """What the commands do for a whole model that they do not for a kernel."""
 
 import logging
+import re
 import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
+from logging.handlers import BufferingHandler
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
@@ -49,19 +53,30 @@ def read_exported_program(path: str) -> "tb.Graph":
         raise tb.Error(f"{path} is a checkpoint or TorchScript; save it with `torch.export.save`")
     if not find_spec("torch"):
         raise tb.Error(f"reading {path} needs torch; install it, or run an exported model")
+    return tb.Graph.from_torch(_load_program(path))
+
+
+def _load_program(path: str, imported: tuple[str, ...] = ()) -> Any:
+    """A class among its inputs or results is known to torch once its module is imported."""
     import torch
 
-    # It logs a long traceback for each format that it tries.
-    logging.getLogger("torch.export").setLevel(logging.ERROR)
+    # It logs a long traceback for each format that it tries, and raises an error with no cause.
+    logger, log = logging.getLogger("torch.export"), BufferingHandler(sys.maxsize)
+    logger.handlers, logger.propagate = [log], False
     # torch warns of its own use of what it has deprecated.
     warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
     with open(path, "rb") as file:
         try:
-            program = torch.export.load(file)
+            return torch.export.load(file)
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise tb.Error(f"torch {torch.__version__} cannot load {path}: {cause:.200}") from None
-    return tb.Graph.from_torch(program)
+            causes = (each.exc_info[1] for each in log.buffer if each.exc_info)
+            cause = str(next(causes, error)).strip().partition("\n")[0]
+    missing = re.match(r"Deserializing (transformers\.[\w.]+)\.\w+ in pytree", cause)
+    if missing and missing[1] not in imported:
+        with suppress(ImportError):
+            import_module(missing[1])
+            return _load_program(path, (*imported, missing[1]))
+    raise tb.Error(f"torch {torch.__version__} cannot load {path}: {cause:.200}")
 
 
 def signature_of(model: "tb.Model") -> Signature:

@@ -113,6 +113,8 @@ class Model:
         for name, size in (sizes or {}).items():
             if name not in chosen:
                 raise ValueError(f"the model has no size {name!r:.60}; it has {list(chosen)}")
+            if operator.index(size) < 0:
+                raise ValueError(f"the size {name!r:.60} cannot be {size}")
             chosen[name] = operator.index(size)
         arena = describe_arena(self.program, chosen, self._runner.code.runtime)
         return f"{self._explanation.rstrip()}\n\n{arena}".lstrip("\n")

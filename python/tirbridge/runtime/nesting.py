@@ -1,7 +1,7 @@
 """Inputs and results that are nested in tuples, lists and dicts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, NamedTuple
 
 from tirbridge.runtime.calls import describe
@@ -61,6 +61,9 @@ def _flatten(tree: Any, value: Any, path: str, flat: dict[int, Any]) -> None:
     if isinstance(tree, Slot):
         flat[tree.number] = value
     elif isinstance(tree, dict):
+        if is_dataclass(value) and not isinstance(value, Mapping | type):
+            held = {field.name: getattr(value, field.name) for field in fields(value)}
+            value = {key: each for key, each in held.items() if each is not None or key in tree}
         if not isinstance(value, Mapping) or value.keys() != tree.keys():
             got = f"{list(value)!r:.80}" if isinstance(value, Mapping) else describe(value)
             raise TypeError(f"model: `{path}` must be a dict of {list(tree)}, but got {got}")

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from collections import namedtuple
 from dataclasses import dataclass
 
 import numpy as np
@@ -113,6 +114,18 @@ def nested():
     # The graph has its own copy.
     module.first.data.zero_()
     return graph, inputs, expected
+
+
+def test_named_tuples_and_dataclasses_are_taken():
+    pair = namedtuple("Pair", "low high")
+
+    class Spread(nn.Module):
+        def forward(self, ends, result):
+            return pair(ends.low * result.total, ends.high + result.rest[0])
+
+    inputs = pair(*torch.randn(2, 5)), Result(torch.randn(5), [torch.randn(5)])
+    model = tb.compile(tb.Graph.from_torch(export(Spread(), inputs)))
+    torch.testing.assert_close(model(*inputs), tuple(Spread()(*inputs)))
 
 
 def test_an_exported_program_keeps_its_names_and_its_nesting(nested):

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +128,17 @@ def test_a_mistake_gets_one_line(line, message, archive, capfd):
     (error,) = capfd.readouterr().err.splitlines()
     assert message in error
     assert not Path("m.so").exists()
+
+
+def test_an_archive_whose_results_are_a_class_of_transformers():
+    from transformers.modeling_outputs import BaseModelOutput
+
+    class Encoder(torch.nn.Module):
+        def forward(self, x):
+            return BaseModelOutput(last_hidden_state=x.tanh())
+
+    torch.export.save(torch.export.export(Encoder(), (torch.from_numpy(X),)), "encoder.pt2")
+    # A new process has not imported the class.
+    code = "from tirbridge.commands.cli import main; exit(main(['run', 'encoder.pt2', 'x.npy']))"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    np.testing.assert_allclose(np.load("last_hidden_state.npy"), np.tanh(X), atol=1e-6)

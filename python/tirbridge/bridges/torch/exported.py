@@ -2,6 +2,7 @@
 
 import operator
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
@@ -31,7 +32,10 @@ def import_program(original: Any) -> tuple[ir.Module, list[Array], Interface]:
     if not isinstance(original, ExportedProgram):
         kind = type(original).__name__
         raise TypeError(f"from_torch needs what `torch.export.export` returns, not {kind}")
-    program = original.run_decompositions(all_decompositions())
+    with warnings.catch_warnings():
+        # torch warns of its own use of what it has deprecated.
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+        program = original.run_decompositions(all_decompositions())
     _refuse_mutations(program)
     nodes, graph = _list_ops(program), program.graph
     specs = dict(zip(graph.find_nodes(op="placeholder"), program.graph_signature.input_specs))
@@ -114,7 +118,7 @@ def _nest(spec: Any, leaves: Iterator[Any]) -> Any:
     branches = [_nest(child, leaves) for child in spec.children()]
     keys = spec.context
     # Dataclasses and default dicts have their keys in a list within the context.
-    if not issubclass(spec.type, tuple) and isinstance(keys, list):
+    if isinstance(keys, list) and not issubclass(spec.type, tuple):
         keys = next((each for each in keys if isinstance(each, list)), keys)
         if len(keys) == len(branches):
             return dict(zip(keys, branches))
