@@ -8,8 +8,8 @@ from mlir import ir
 
 from tirbridge.analysis.accesses import Analysis
 from tirbridge.analysis.thread_bindings import bound_loops, tag_of
-from tirbridge.auto.gpu.launches import is_elsewhere
 from tirbridge.dialects import tir
+from tirbridge.ir.devices import is_on_gpu
 from tirbridge.ir.locations import find_place, point_at
 from tirbridge.ir.structure import ancestors, collect, name_of, value_name
 from tirbridge.schedule.block_reader import TYPICAL_EXTENT, expected_value
@@ -40,7 +40,7 @@ def _runs(analysis: Analysis, around: Iterable[ir.OpView]) -> int:
 def _runs_on_one_thread(analysis: Analysis, access: ir.OpView) -> int:
     """How often a kernel of one GPU thread makes an access. It is 0 in any other kernel."""
     around = [op for op in ancestors(access) if name_of(op) != "builtin.module"]
-    if is_elsewhere(access):
+    if is_on_gpu(access) is False:
         return 0
     if not (bound := [at for at, op in enumerate(around) if tag_of(op)]):
         # The host runs the loops that hold a kernel.

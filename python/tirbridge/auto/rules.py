@@ -1,5 +1,7 @@
 """Applies the rules for a kind of target to each function."""
 
+from typing import TypeVar
+
 from tirbridge.auto.choices import Choices
 from tirbridge.auto.cpu.machine import Machine
 from tirbridge.auto.cpu.stages import schedule_for_cpu
@@ -10,10 +12,27 @@ from tirbridge.auto.hints import Hints, find_constants
 from tirbridge.auto.protocol import Context
 from tirbridge.auto.review import review
 from tirbridge.auto.views import remove_views
+from tirbridge.ir.devices import is_on_gpu
 from tirbridge.schedule.block_inference import find_plain_nests
-from tirbridge.schedule.schedule import Schedule
+from tirbridge.schedule.handles import Block
+from tirbridge.schedule.schedule import Schedule, look_at
 from tirbridge.script.program import Module, PrimFunc
 from tirbridge.target.target import Target
+
+C = TypeVar("C", bound=Context)
+
+
+def _leave_others(context: C, blocks: list[Block]) -> C:
+    """A stage that is placed on another kind of device waits for the rules of that kind."""
+    is_gpu = context.target.kind != "cpu"
+    for block in blocks:
+        with look_at(context.sch, block) as (_, op):
+            is_other = is_on_gpu(op) is (not is_gpu)
+        if is_other:
+            context.done.add(block)
+            reason = "it is not placed on a GPU" if is_gpu else "it needs the rules for a GPU"
+            context.report(context.read(block), "every rule", reason, False)
+    return context
 
 
 def apply_rules(
@@ -42,9 +61,9 @@ def apply_rules(
         nests = [Machine(sch, target).read(block) for block in blocks]
         given = sch, target, choices, hints.typical, find_constants(nests, hints), hints.ranges
         if blocks and target.kind == "cpu":
-            schedule_for_cpu(Machine(*given), blocks)
+            schedule_for_cpu(_leave_others(Machine(*given), blocks), blocks)
         elif blocks:
-            schedule_for_gpu(Gpu(*given), blocks)
+            schedule_for_gpu(_leave_others(Gpu(*given), blocks), blocks)
         warnings = review(sch, name, target, nests)
         if notes is not None:
             notes += warnings

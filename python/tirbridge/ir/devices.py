@@ -6,7 +6,7 @@ from typing import Any
 from mlir import ir
 
 from tirbridge.dialects import tir
-from tirbridge.ir.structure import collect, contains
+from tirbridge.ir.structure import ancestors, collect, contains
 
 DEVICE, DEVICES = "tir.device", "tir.devices"
 PLACEABLE = (
@@ -57,3 +57,11 @@ def carriers_of(statement: ir.OpView) -> list[ir.OpView]:
         if not found or not contains(found[-1], block):
             found.append(block)
     return found or [statement]
+
+
+def is_on_gpu(op: ir.OpView) -> bool | None:
+    """None if it is not placed. A device counts as a GPU only if its fields or its name say so."""
+    placed = [each for each in (op, *ancestors(op)) if DEVICE in each.attributes]
+    fields = device_fields(placed[0].attributes[DEVICE]) if placed else {}
+    kind = fields.get("target") or fields.get("device_type") or fields.get("name")
+    return str(kind).startswith(("cuda", "gpu")) if kind else None

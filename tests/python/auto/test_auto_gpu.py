@@ -149,6 +149,22 @@ def test_a_stage_that_is_placed_on_the_cpu_is_not_bound():
     assert "it is not placed on a GPU" in sch.explain()
 
 
+@pytest.mark.parametrize("targets", [("gpusim", "cpu"), ("cpu", "gpusim")])
+def test_each_kind_of_device_gets_its_own_rules(targets):
+    stages = stage("P[i, j] = X[i, j] * 0.3", {"i": 64, "j": 64})
+    stages = [stages, stage("Y[i, j] = P[63 - i, j] + 1.0", {"i": 64, "j": 64})]
+    sch = tb.Schedule(function({"X": (64, 64), "Y": (64, 64)}, {"P": (64, 64)}, *stages))
+    sch.place("P", "gpu")
+    sch.place("Y", "host")
+    for target in targets:
+        sch = tb.auto_schedule(sch.func, target)
+    assert sch.get(sch.get_loops("P")[0]).thread == "blockIdx.x"
+    assert sch.get(sch.get_loops("Y")[-1]).kind == "vectorized"
+    x, y = np.random.default_rng(0).standard_normal((2, 64, 64), "float32")
+    tb.compile(sch, devices={"host": "cpu", "gpu": "gpusim"})(x, y)
+    np.testing.assert_allclose(y, x[::-1] * 0.3 + 1, atol=1e-6)
+
+
 def test_the_trace_replays():
     original = operators.layer_norm(9, 80).function
     sch, again = tb.auto_schedule(original, "cuda"), tb.Schedule(original)

@@ -2,12 +2,13 @@
 
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import tirbridge as tb
 from support.plain_programs import PlainProgram
 from support.polybench import POLYBENCH
-from support.running import assert_round_trips
+from support.running import assert_round_trips, script
 from support.scheduling import assert_replays_as_transform, block_names, extents, refused
 
 CLAMPED = PlainProgram(
@@ -327,3 +328,15 @@ def test_rfactor_of_a_histogram(update, axis):
         parts, _ = sch.split(*sch.get_loops("H"), [3, None])
         sch.parallel(sch.get_loops(sch.rfactor(parts, axis))[0])
     assert "atomic" not in sch.func.script()
+
+
+def test_the_rules_share_a_histogram_of_symbolic_length():
+    body = "for i in range(n):\n    H[N[i]] += 1"
+    function = script('N: T.Buffer(("n",), "uint8"), H: T.Buffer(256, "int32")', body)
+    sch = tb.auto_schedule(function, "cpu -num-cores=2")
+    assert "2 threads each update a copy" in sch.explain()
+    kernel = tb.compile(sch)
+    for length in 0, 5, 100_003:
+        values = np.random.default_rng(0).integers(256, size=length, dtype="uint8")
+        kernel(values, counts := np.ones(256, "int32"))
+        np.testing.assert_array_equal(counts, 1 + np.bincount(values, minlength=256))

@@ -31,13 +31,15 @@ def share_histogram(machine: Machine, subject: Subject) -> Outcome:
         return Outcome("its updates run in order, since copies would not pay")
     # Without a product of two unknowns, which no analysis could follow.
     if first.is_constant:
-        parts, _ = sch.split(first.loop, [None, -(-first.size // copies)])
+        *turns, parts, _ = sch.split(first.loop, [None, -(-first.size // copies)])
     else:
-        turns, parts, _ = sch.split(
+        *turns, parts, _ = sch.split(
             first.loop, [None, copies, max(4096 * first.size // nest.count(), 1)]
         )
-        sch.reorder(parts, turns)
-    sch.parallel(sch.get_loops(block := sch.rfactor(parts, 0))[len(machine.outer)])
+    block = sch.rfactor(parts, 0)
+    # Each copy takes its turns in order, so this moves no update past another.
+    sch.reorder(parts, *turns)
+    sch.parallel(parts)
     for each in (*sch.get_producers(block), *sch.get_consumers(block)):
         if (own := machine.read(each)).is_plain and any(
             "_rf" in use.name for use in own.outputs + own.inputs

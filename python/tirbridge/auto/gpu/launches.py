@@ -7,18 +7,9 @@ from mlir import ir
 from tirbridge.analysis.thread_bindings import tag_of
 from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.protocol import DeclinedError, Outcome, Rule, Subject
-from tirbridge.ir.devices import DEVICE, device_fields
 from tirbridge.ir.structure import ancestors, collect, is_argument, owner_of
 from tirbridge.schedule.handles import Block
 from tirbridge.schedule.schedule import look_at
-
-
-def is_elsewhere(op: ir.OpView) -> bool:
-    """Whether it is placed on a device that is not known to be a GPU."""
-    placed = [each for each in (op, *ancestors(op)) if DEVICE in each.attributes]
-    fields = device_fields(placed[0].attributes[DEVICE]) if placed else {}
-    kind = fields.get("target") or fields.get("device_type") or fields.get("name") or "cuda"
-    return not str(kind).startswith(("cuda", "gpu"))
 
 
 def _takes_loaded_values(ops: list[ir.OpView]) -> bool:

@@ -9,7 +9,6 @@ from tirbridge.auto.gpu.device import Gpu
 from tirbridge.auto.gpu.elementwise import schedule_elementwise
 from tirbridge.auto.gpu.fallback import bind_independent_loops
 from tirbridge.auto.gpu.fusion import find_row_groups
-from tirbridge.auto.gpu.launches import is_elsewhere
 from tirbridge.auto.gpu.long_sums import PartialSums, split_long_sum
 from tirbridge.auto.gpu.nests import open_nests
 from tirbridge.auto.gpu.pairs import select_along_rows
@@ -22,7 +21,6 @@ from tirbridge.auto.pairs import is_paired
 from tirbridge.auto.protocol import Rule, Subject, apply_first
 from tirbridge.schedule.computation import Nest
 from tirbridge.schedule.handles import Block
-from tirbridge.schedule.schedule import look_at
 
 # A round trip through global memory costs about this many instructions.
 _STORE_AND_LOAD = 48
@@ -121,11 +119,6 @@ def _schedule_chains(device: Gpu, blocks: list[Block]) -> list[Block]:
 
 
 def schedule_for_gpu(device: Gpu, blocks: list[Block]) -> None:
-    for block in blocks:
-        with look_at(device.sch, block) as (_, op):
-            device.done.update([block] * is_elsewhere(op))
-        if block in device.done:
-            device.report(device.read(block), "every rule", "it is not placed on a GPU", False)
     if (inner := open_nests(device, list(map(device.read, blocks)))) is not None:
         for own, block in inner:
             if own.is_open(nest := own.read(block)):
