@@ -30,7 +30,7 @@ std::string describeScalarLoop(const llvm::OptimizationRemarkAnalysis &remark) {
     return "";
   // The rest is advice on the pragmas of C.
   reason = reason.take_until([](char c) { return c == '.' || c == '\n'; });
-  return ("this loop runs in order, one element at a time: " + reason).str();
+  return ("this loop takes one element at a time: " + reason).str();
 }
 
 struct RemarkCollector : llvm::DiagnosticHandler {

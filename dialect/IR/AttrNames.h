@@ -14,6 +14,8 @@ namespace mlir::tir {
 
 /// On a module: the version of the format. Absent means 1.
 constexpr StringLiteral kVersionAttr = "tir.version";
+/// On a module: the width of the vectors that the rules planned for.
+constexpr StringLiteral kVectorBitsAttr = "tir.vector_bits";
 /// On a parameter, or an op with a result: its name in the script and errors.
 constexpr StringLiteral kNameAttr = "tir.name";
 /// On an integer parameter: callers pass an unsigned type.
@@ -68,6 +70,9 @@ constexpr StringLiteral kFromTvmKey = "tvm_threads";
 constexpr StringLiteral kReassociateKey = "reassociate";
 /// On a serial loop: the pipeline stage of each of its statements.
 constexpr StringLiteral kStagesKey = "software_pipeline_stage";
+/// On a statement that a pass put into such a loop: it has the next one's
+/// stage.
+constexpr StringLiteral kPreambleAttr = "tir.preamble";
 /// On a serial loop: an order of its statements, which is only checked.
 constexpr StringLiteral kOrderKey = "software_pipeline_order";
 /// On a serial loop: the pipeline stages that may use `cp.async`.

@@ -92,7 +92,7 @@ LogicalResult TirDialect::verifyOperationAttribute(Operation *op,
     return op->emitError() << attribute.getName() << " must be 32, 64 or 128";
   }
   if (name == kIdAttr || name == kSlotsAttr || name == kClusterAttr ||
-      name == kRegistersAttr)
+      name == kRegistersAttr || name == kVectorBitsAttr)
     return expect<IntegerAttr>(op, attribute, "an integer");
   if (name == kShapeAttr || name == kExecutorAttr || name == kDistinctAttr)
     return expect<DenseI64ArrayAttr>(op, attribute, "an array of i64");
@@ -100,7 +100,7 @@ LogicalResult TirDialect::verifyOperationAttribute(Operation *op,
           {kLaunchAttr, kExplicitAttr, kSynchronizedAttr, kAsyncAttr, kHostAttr,
            kPartialAttr, kOverwritesAttr, kStageAttr, kAtomicAttr, kUniformAttr,
            kSimtAttr, kEqualStoresAttr, kBackwardAttr, kTensorLoadAttr,
-           kTensorStoreAttr},
+           kTensorStoreAttr, kPreambleAttr},
           name))
     return expect<UnitAttr>(op, attribute, "a unit attribute");
   if (name != kVersionAttr)

@@ -57,8 +57,10 @@ struct CommonOptions : PassPipelineOptions<Derived> {
 template <typename Derived>
 struct CpuOptions : CommonOptions<Derived> {
   mlir::detail::PassOptions::Option<unsigned> vectorBits{
-      *this, "vector-bits", llvm::cl::desc("The width of a vector register"),
-      llvm::cl::init(256)};
+      *this, "vector-bits",
+      llvm::cl::desc("The width of a vector register. 0 stands for the "
+                     "module's `tir.vector_bits`, or else 256"),
+      llvm::cl::init(0)};
 };
 
 struct UpstreamOptions : CpuOptions<UpstreamOptions> {};
@@ -187,8 +189,8 @@ static void lowerKernels(OpPassManager &passes, const std::string &arch,
                          bool isSimulated = false) {
   // These three read the program as its author wrote it.
   passes.addPass(createPrepareKernelsPass());
-  passes.addPass(createLowerThreadReductionsPass());
   passes.addPass(createPlanPipelinesPass());
+  passes.addPass(createLowerThreadReductionsPass());
 
   settleArithmetic(passes, /*isCpu=*/false);
   passes.addPass(createLowerAffinePass());

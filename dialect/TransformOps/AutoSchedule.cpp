@@ -49,8 +49,11 @@ struct AutoSchedule : impl::AutoSchedulePassBase<AutoSchedule> {
                      .checkAndReport()))
         return signalPassFailure();
     }
-    for (Revision &revision : revisions)
+    for (Revision &revision : revisions) {
+      if (Attribute bits = revision.getField("vector_bits"))
+        getOperation()->setAttr(kVectorBitsAttr, bits);
       revision.install([](Value, Value) {}, [](Operation *, Operation *) {});
+    }
   }
 };
 

@@ -5,7 +5,8 @@ def AutoSchedulePass : TirPass<"tir-auto-schedule", "ModuleOp"> {
   let isPublic = true;
   let details = [{
     Does what `tb.auto_schedule` does, and so calls Python. A nest that no rule
-    takes gets a warning.
+    takes gets a warning. For a CPU, it records the width of the vectors on the
+    module, where the lowering finds it.
   }];
   let whyNotUpstream = [{
     Upstream has no automatic scheduler for loops.

@@ -211,9 +211,12 @@ Revision::install(function_ref<void(Value, Value)> replaceValue,
   return cast<func::FuncOp>(former);
 }
 
+Attribute Revision::getField(StringRef name) const {
+  return answer.get()->getAttrOfType<DictionaryAttr>(kAnswerAttr).get(name);
+}
+
 SmallVector<Operation *> Revision::getResult(unsigned position) const {
-  auto fields = answer.get()->getAttrOfType<DictionaryAttr>(kAnswerAttr);
-  auto ids = cast<ArrayAttr>(fields.getAs<ArrayAttr>("results")[position]);
+  auto ids = cast<ArrayAttr>(cast<ArrayAttr>(getField("results"))[position]);
   SmallVector<Operation *> ops;
   for (auto id : ids.getAsRange<IntegerAttr>())
     if (Operation *op = heirs.lookup(id.getInt()))

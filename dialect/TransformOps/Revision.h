@@ -38,6 +38,9 @@ public:
           function_ref<void(Operation *, Operation *)> replaceOp,
           bool keepsSymbols = false);
 
+  /// After `prepare`: a field of the scheduler's answer, or null.
+  Attribute getField(StringRef name) const;
+
   /// After `install`.
   SmallVector<Operation *> getResult(unsigned position) const;
 

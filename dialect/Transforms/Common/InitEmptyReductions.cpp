@@ -68,6 +68,10 @@ public:
     }
     for (Operation &op : *init.getBody())
       copy(&op);
+    for (auto up = root->getParentOfType<ForOp>(); up;
+         up = up->getParentOfType<ForOp>())
+      if (getAnnotation(up, kStagesKey))
+        root->getPrevNode()->setAttr(kPreambleAttr, rewriter.getUnitAttr());
     return success();
   }
 

@@ -16,8 +16,8 @@ def VectorizePass : TirPass<"tir-vectorize"> {
     branches and scratch of its own.
   }];
   let options = [
-    Option<"vectorBits", "vector-bits", "unsigned", "256",
-           "The width of a vector register">];
+    Option<"vectorBits", "vector-bits", "unsigned", "0",
+           "The width of a vector register. 0 stands for the module's `tir.vector_bits`, or else 256">];
 }
 
 def ClampLoopsPass : TirPass<"tir-clamp-loops"> {
@@ -52,8 +52,8 @@ def SpecializeTilesPass : TirPass<"tir-specialize-tiles"> {
     extent.
   }];
   let options = [
-    Option<"vectorBits", "vector-bits", "unsigned", "256",
-           "The width of a vector register">,
+    Option<"vectorBits", "vector-bits", "unsigned", "0",
+           "The width of a vector register. 0 stands for the module's `tir.vector_bits`, or else 256">,
     Option<"budget", "budget", "int64_t", "20000",
            "How many ops, counted after unrolling, the copies of one tile may have">];
 }

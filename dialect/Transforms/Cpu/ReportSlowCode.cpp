@@ -17,13 +17,14 @@ namespace mlir::tir {
 namespace {
 
 /// The loop right around `op`, if it holds no other.
-scf::ForOp getHotLoop(Operation *op) {
-  auto loop = op->getParentOfType<scf::ForOp>();
-  return loop && !holdsOp(loop,
-                          [&](Operation *inner) {
-                            return inner != loop &&
-                                   isa<LoopLikeOpInterface>(inner);
-                          })
+LoopLikeOpInterface getHotLoop(Operation *op) {
+  auto loop = op->getParentOfType<LoopLikeOpInterface>();
+  if (!isa_and_present<scf::ForOp, scf::ParallelOp>(loop.getOperation()))
+    return nullptr;
+  return !holdsOp(loop,
+                  [&](Operation *inner) {
+                    return inner != loop && isa<LoopLikeOpInterface>(inner);
+                  })
              ? loop
              : nullptr;
 }
@@ -76,7 +77,7 @@ std::string quoteBuffer(Value buffer) {
 }
 
 std::string reviewStore(vector::StoreOp store) {
-  scf::ForOp loop = getHotLoop(store);
+  auto loop = dyn_cast_if_present<scf::ForOp>(getHotLoop(store).getOperation());
   auto isReloaded = [&](Operation *user) {
     auto load = dyn_cast<vector::LoadOp>(user);
     return load && loop->isAncestor(load);

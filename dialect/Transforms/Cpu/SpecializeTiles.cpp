@@ -271,10 +271,13 @@ struct SpecializeTiles : impl::SpecializeTilesPassBase<SpecializeTiles> {
   using SpecializeTilesPassBase::SpecializeTilesPassBase;
 
   void runOnOperation() override {
+    FailureOr<unsigned> bits = chooseVectorBits(getOperation(), vectorBits);
+    if (failed(bits))
+      return signalPassFailure();
     getOperation()->walk<WalkOrder::PreOrder>(
         [&](FunctionOpInterface function) {
           for (Block &block : function.getFunctionBody())
-            TileSpecializer(&getContext(), vectorBits, budget).visit(block);
+            TileSpecializer(&getContext(), *bits, budget).visit(block);
           return WalkResult::skip();
         });
   }

@@ -4,6 +4,16 @@
 using namespace mlir;
 using namespace mlir::tir;
 
+FailureOr<unsigned> tir::chooseVectorBits(Operation *op, unsigned given) {
+  uint64_t bits = given;
+  for (Operation *up = op; up && !bits; up = up->getParentOp())
+    if (auto planned = up->getAttrOfType<IntegerAttr>(kVectorBitsAttr))
+      bits = planned.getValue().getLimitedValue();
+  if (bits && (bits < 64 || bits > 2048))
+    return emitError(op->getLoc(), "vector-bits must be 64 to 2048");
+  return bits ? static_cast<unsigned>(bits) : 256U;
+}
+
 int64_t tir::getLanes(ForOp loop, unsigned bits) {
   // The widest element decides. A 64-bit value that is only computed takes two
   // registers, rather than leave the others half empty.

@@ -11,6 +11,9 @@ namespace mlir::tir {
 /// register tile has fixed addresses.
 constexpr int64_t kMostInlineStrips = 16;
 
+/// `given`, or for 0, what the rules planned `op` for, or else 256.
+FailureOr<unsigned> chooseVectorBits(Operation *op, unsigned given);
+
 /// How many iterations of a vectorized loop fill a register of `bits`.
 int64_t getLanes(ForOp loop, unsigned bits);
 

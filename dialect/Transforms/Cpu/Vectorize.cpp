@@ -150,11 +150,9 @@ struct Vectorize : impl::VectorizePassBase<Vectorize> {
   using VectorizePassBase::VectorizePassBase;
 
   void runOnOperation() override {
-    if (vectorBits < 64 || vectorBits > 2048) {
-      emitError(getOperation()->getLoc(), "vector-bits must be 64 to 2048");
-      return signalPassFailure();
-    }
-    if (failed(applyPatterns<VectorizeLoop>(getOperation(), vectorBits)))
+    FailureOr<unsigned> bits = chooseVectorBits(getOperation(), vectorBits);
+    if (failed(bits) ||
+        failed(applyPatterns<VectorizeLoop>(getOperation(), *bits)))
       signalPassFailure();
   }
 };

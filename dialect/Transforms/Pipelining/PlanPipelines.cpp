@@ -37,7 +37,7 @@ FailureOr<SmallVector<int64_t>> readNumbers(ForOp loop, StringRef key,
 SmallVector<Operation *> getStatements(Block *body) {
   SmallVector<Operation *> statements;
   for (Operation &op : *body)
-    if (op.getNumResults() == 0)
+    if (op.getNumResults() == 0 && !op.hasAttr(kPreambleAttr))
       statements.push_back(&op);
   return statements;
 }

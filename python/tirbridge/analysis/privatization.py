@@ -2,7 +2,7 @@
 
 from mlir import ir
 
-from tirbridge.analysis.accesses import Analysis, home_of, reads
+from tirbridge.analysis.accesses import Analysis, home_of
 from tirbridge.analysis.coverage import is_private
 from tirbridge.analysis.solver import is_possible
 from tirbridge.dialects import tir
@@ -15,16 +15,16 @@ def privatize(analysis: Analysis, buffer: ir.Value, loop: ir.OpView) -> bool:
     is_scratch = isinstance(owner_of(buffer), tir.AllocOp)
     if not (is_scratch and is_outside and is_private(analysis, buffer, loop)):
         return False
-    if _is_read_without(analysis, buffer, loop):
+    if _is_needed_without(analysis, buffer, loop):
         return False
     allocate_in(analysis, buffer, loop)
     return True
 
 
-def _is_read_without(analysis: Analysis, buffer: ir.Value, loop: ir.OpView) -> bool:
+def _is_needed_without(analysis: Analysis, buffer: ir.Value, loop: ir.OpView) -> bool:
     """Whether an init names `buffer`, and may have to run although `loop` does not."""
     around = analysis.inside(loop).loops
-    for access in reads(analysis.accesses_in(loop, buffer)):
+    for access in analysis.accesses_in(loop, buffer):
         for init in (op for op in ancestors(access.op) if isinstance(op, tir.InitOp)):
             block = init.operation.parent.opview
             if {*around} & {*analysis.reducing_loops(block)} and is_possible(

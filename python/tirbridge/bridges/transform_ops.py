@@ -26,6 +26,7 @@ from tirbridge.schedule.step import ID, forget_ids
 from tirbridge.schedule.trace import TraceStep
 from tirbridge.schedule.transform_text import from_argument, kind_of
 from tirbridge.script.program import Module, PrimFunc
+from tirbridge.target.target import Target
 
 Results = list[list[int]]
 """The ids of the ops in each result."""
@@ -148,9 +149,11 @@ def _work_out(module: ir.Module) -> tuple[ir.Module | None, Mapping[str, Any]]:
                 for each in attributes
                 if "." not in each.name
             }
-            function = PrimFunc._own(module)
+            function, fields = PrimFunc._own(module), {}
             if name.value == "auto_schedule":
                 revised, results = _apply_rules(function, arguments, count.value)
+                if (target := Target(arguments.get("target", "cpu"))).kind == "cpu":
+                    fields["vector_bits"] = target.vector_bits
             else:
                 numbers = tir.from_attribute(ids)
                 revised, results = _take_step(function, name.value, arguments, numbers, count.value)
@@ -158,7 +161,7 @@ def _work_out(module: ir.Module) -> tuple[ir.Module | None, Mapping[str, Any]]:
             message = str(error) + f"\n{_CONVERT_FIRST}" * has_linalg
             with module.context:
                 return None, _describe_refusal(message, quotes)
-    return revised, {"results": results}
+    return revised, {"results": results, **fields}
 
 
 def answer(request: bytes) -> bytes:

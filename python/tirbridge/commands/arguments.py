@@ -57,7 +57,7 @@ def _read_array(parameter: Parameter, path: str) -> Array:
         return array.view(wanted)
     if array.dtype.newbyteorder("=") != wanted:
         raise tb.Error(f"`{parameter.name}` must be {wanted}, but {path} holds {array.dtype}")
-    return array
+    return array.astype(wanted, copy=False)
 
 
 def _read_scalar(parameter: Parameter, text: str) -> int | float:

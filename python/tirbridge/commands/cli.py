@@ -148,6 +148,7 @@ def _make_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         "--runtime", action="store_true", help="print only the archive that object files need"
     )
     only.add_argument("--cmake", action="store_true", help="print only the CMake package's folder")
+    only.add_argument("--mlir", action="store_true", help="print only MLIR's installation folder")
     return parser, dict(commands.choices)
 
 

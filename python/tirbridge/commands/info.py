@@ -1,6 +1,9 @@
 """`tirbridge info`."""
 
 from argparse import Namespace
+from pathlib import Path
+
+from mlir import ir
 
 import tirbridge as tb
 from tirbridge.runtime.binaries import find_binary
@@ -8,10 +11,11 @@ from tirbridge.runtime.binaries import find_binary
 
 def main(options: Namespace) -> None:
     plugin, runtime = find_binary("libTirPlugin.so"), find_binary("libTirRuntime.a")
-    cmake = find_binary("cmake")
-    if options.plugin or options.runtime or options.cmake:
-        print(plugin if options.plugin else runtime if options.runtime else cmake)
-        return
+    cmake, mlir = find_binary("cmake"), Path(ir.__file__).parent
+    for name, path in {"plugin": plugin, "runtime": runtime, "cmake": cmake, "mlir": mlir}.items():
+        if getattr(options, name):
+            print(path)
+            return
     from tirbridge.compiler.cache_store import find_folder
     from tirbridge.target.toolkit import find_libdevice, find_ptxas
 
@@ -23,6 +27,7 @@ def main(options: Namespace) -> None:
     print(f"plugin:   {plugin}")
     print(f"runtime:  {runtime}")
     print(f"cmake:    {cmake}")
+    print(f"MLIR:     {mlir}")
     print(f"cache:    {find_folder() or 'off'}")
     print(f"ptxas:    {find_ptxas() or 'not installed'}")
     print(f"GPU math: {find_libdevice() or 'not installed'}")

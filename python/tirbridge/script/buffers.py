@@ -101,6 +101,12 @@ class Buffer:
     def __iter__(self) -> NoReturn:
         fail(f"`{self.name}` is a buffer; loop over a range and subscript it")
 
+    def __len__(self) -> NoReturn:
+        fail(f"`{self.name}` is a buffer, whose length is `{self.name}.shape[0]`")
+
+    def __bool__(self) -> bool:
+        return True
+
     def vload(self, begin: object, dtype: object = None) -> Value:
         element, lanes = split_lanes(self.dtype if dtype is None else read_value_type(dtype))
         if element != self.dtype:

@@ -144,6 +144,10 @@ class Evaluator:
                 raise
             except Exception as error:
                 # The constants and functions around a script can fail in any way.
+                if "__array_ufunc__=None" in str(error):
+                    fail(
+                        "NumPy's functions do not take a script's values; use `T.exp` and its like"
+                    )
                 fail(f"{type(error).__name__}: {error!s:.200}")
 
     def callee_of(self, node: ast.expr | None) -> Any:

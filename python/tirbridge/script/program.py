@@ -201,6 +201,8 @@ def to_module(program: object, caller: str) -> Module:
         return Module({found.name: found})
     if not isinstance(found, Module):
         kind = type(program).__name__
+        if type(program).__module__.startswith("tvm."):
+            kind = f"TVM's {kind}; convert it with `tb.from_tvm`"
         raise TypeError(f"{caller} needs a PrimFunc, a Module or a Schedule, but got {kind}")
     return found
 

@@ -112,6 +112,16 @@ def test_one_command_takes_linalg_to_scheduled_llvm():
     np.testing.assert_allclose(c, expected, 1e-4, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("cpu", "options", "lanes"),
+    [("skylake-avx512", "", 16), ("skylake-avx512", "=vector-bits=128", 4)],
+)
+def test_the_lowering_takes_the_vectors_that_the_rules_planned_for(cpu, options, lanes):
+    rules = f"--tir-auto-schedule=target='cpu -mtriple=x86_64-linux-gnu -mcpu={cpu}'"
+    text = tir_opt("--convert-linalg-to-tir", rules, f"--tir-to-llvm{options}", text=LINALG)
+    assert set(re.findall(r"llvm.intr.fm.*vector<(\d+)xf32>", text)) == {str(lanes)}
+
+
 def test_a_handle_to_an_upstream_loop_or_to_any_op_follows_it():
     body = match("affine.for") + match("memref.store", "%store")
     body += "%a, %b = transform.tir.split %found {factors = [2, 2]} : (!op) -> (!op, !op)\n"

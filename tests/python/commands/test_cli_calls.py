@@ -66,6 +66,12 @@ def test_run(words, output):
     np.testing.assert_array_equal(np.load(output), EXPECTED)
 
 
+def test_a_constant_in_the_other_byte_order():
+    np.save("f.npy", A.astype(">f4"))
+    assert command("run k.py --function scale f.npy -1.5 --constant A") == 0
+    np.testing.assert_array_equal(np.load("B.npy"), EXPECTED)
+
+
 def test_a_library_knows_its_shapes():
     assert command("compile k.py -o k.so") == 0
     assert command("run k.so --function scale a.npy -1.5") == 0

@@ -160,6 +160,7 @@ for i in T.unroll({0}):
         ("for i in T.vectorized(64):\n Y[i, 0] = X[0, i]", "store to `Y` is a scatter"),
         ("for i in T.vectorized(64):\n for k in range(i):\n  Y[0, i] += X[k, i]", "stays scalar"),
         ("for i in range(64):\n Y[0, i] = X[0, N[i]]", "bounds check of `X`.*\n.*N.i"),
+        ("for i in T.parallel(64):\n Y[0, i] = X[0, N[i]]", "bounds check of `X`"),
         ("for i in T.parallel(63):\n Y[0, i + 1] = Y[0, i] / 3.0", "runs (serially|in order)"),
         ("for i in range(63):\n Y[1, N[i] % 64] /= 3.0", "one element at a time"),
         ("for i, j in T.grid(64, 64):\n Y[i, j] = X[j, i]", "`j` strides through `X`"),
@@ -169,7 +170,7 @@ for i in T.unroll({0}):
         (TILE.format(32), "sums in `S` are spilled"),
         (TILE.format(1), "^$"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_remarks(body, wanted):
     function = script(

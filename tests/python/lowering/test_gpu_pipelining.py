@@ -310,3 +310,38 @@ def test_a_pipelined_fill_that_nothing_reads():
                 Y[t] += S[j]
     """
     agrees(script(buffers("X[5, 4] Y[8]"), bound(body)), numbers(5, 4), numbers(8))
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        """S[31 - t] = X[r, t]
+            with T.block("Y"):
+                vr, vt = T.axis.remap("SR", [r, t])
+                with T.init():
+                    Y[vr] = 0.0
+                Y[vr] += S[vt]""",
+        """S[31 - t] = X[r, t]
+            for k in range(n):
+                with T.block("Y"):
+                    vr, vk = T.axis.remap("SR", [r, k])
+                    T.where(t == 0)
+                    with T.init():
+                        Y[vr] = 0.0
+                    Y[vr] += S[vk % 32]""",
+        """S[31 - t] = T.all_reduce("add", X[r, t], "threadIdx.x")
+            if t == 0:
+                Y[r] = S[3]""",
+    ],
+    ids=["a sum across threads", "a sum that may be empty", "a fill that sums"],
+)
+def test_the_stages_count_the_statements_as_they_were_written(statements):
+    body = f"""
+    for t in T.thread_binding(32, thread="threadIdx.x"):
+        for r in T.serial(5, annotations={{"software_pipeline_stage": [0, 1]}}):
+            S = T.alloc_buffer((32,), scope="shared")
+            {statements}"""
+    function = script('X: T.Buffer((5, 32)), Y: T.Buffer(5), N: T.Buffer("n")', body)
+    x, y = np.random.default_rng(0).random((5, 32), "float32"), np.ones(5, "float32")
+    tb.compile(function, "gpusim")(x, y, x[0].copy())
+    np.testing.assert_allclose(y, x.sum(1), 1e-6)
