@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tirbridge as tb
+from families import windows
 from nests import function, stage
 from support import operators
 from support.programs import reduction, stages, two_stages
@@ -184,3 +185,10 @@ def test_the_rules_leave_a_function_of_vectors_alone():
     vectors = script("X: T.Buffer((8,))", body)
     module = tb.auto_schedule(tb.Module({"f": vectors, "g": two_stages()})).mod
     assert tb.structural_equal(module["f"], vectors) and "vectorized" in module["g"].script()
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_a_depthwise_convolution_gets_a_register_tile(layout):
+    operator = windows.convolution(1, 384, 28, 384, 5, groups=384, layout=layout)
+    explanation = tb.auto_schedule(operator.function).explain()
+    assert "register tiling:" in explanation and "stencil" not in explanation

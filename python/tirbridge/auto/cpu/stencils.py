@@ -36,8 +36,16 @@ def _follow(producer: Nest, readers: list[tuple[Use, dict[int, int]]], axis: int
     return next(own, None)
 
 
+def _is_depthwise(nest: Nest) -> bool:
+    """Whether its weights differ between channels. A register tile loads each far less often."""
+    moving = {at for at in nest.spatial if nest.axes[at].size > 1}
+    summed = [use.axes & moving for use in nest.inputs if not use.axes.isdisjoint(nest.reduced)]
+    return len(summed) > 1 and any(0 < len(axes) < len(moving) for axes in summed)
+
+
 def _is_stencil(nest: Nest) -> bool:
-    return is_window(nest) and not (nest.is_slanted() or nest.reads_its_output)
+    is_plain = not (nest.is_slanted() or nest.reads_its_output)
+    return is_window(nest) and is_plain and not _is_depthwise(nest)
 
 
 def _split_axes(root: Nest) -> tuple[list[int], list[int]]:
