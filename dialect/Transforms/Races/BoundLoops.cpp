@@ -266,16 +266,17 @@ LogicalResult Resolver::resolveBinding(ForOp loop, Value buffer) {
                   : dependences->findRace(loop, accesses, test);
   };
   std::optional<Conflict> race = findRace(isLeft, isSimulated);
+  std::optional<Formula> precondition =
+      race && !isTeam ? dependences->findPrecondition(loop, accesses, isLeft)
+                      : std::nullopt;
   // The lowering puts a reduction in some order, which would hide its race.
   if (race && isSimulated && getMemory(buffer) == Memory::Global &&
-      !isReordered)
-    return success();
-  if (race) {
-    std::optional<Formula> precondition =
-        isTeam || isSimulated
-            ? std::nullopt
-            : dependences->findPrecondition(loop, accesses, isLeft);
+      !isReordered) {
+    // Where a GPU would pass the test, its updates would be atomic.
     if (!precondition)
+      return success();
+  } else if (race) {
+    if (!precondition || isSimulated)
       return refuse(*race);
     Value isSafe = emitAtEntry(*precondition, loop.getLoc());
     OpBuilder builder(loop);

@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 
 import numpy as np
+import pytest
 from mlir.passmanager import PassManager
 
 import tirbridge as tb
@@ -132,3 +133,12 @@ def test_what_is_bound_gives_the_serial_result():
                 error.add_note(f"n={n}\n{text}")
                 raise
     assert compared > len(drawn) / 5
+
+
+def test_the_simulator_has_the_atomics_of_a_loop_that_is_tested_at_each_call():
+    text = "for b in BX(2):\n for t in TX(4):\n  Y[0] += Y[n] + b"
+    function = script(PARAMETERS, bound(text))
+    kernel = tb.compile(function, "gpusim")
+    np.testing.assert_array_equal(run(kernel, 3), run(tb.interpret(function), 3))
+    with pytest.raises(tb.SimulationError, match="data race"):
+        run(kernel, 0)
