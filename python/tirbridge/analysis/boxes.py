@@ -19,6 +19,8 @@ from tirbridge.analysis.expr import (
 
 PARAM, SET, IN, DIV = isl.dim_type.param, isl.dim_type.set, isl.dim_type.in_, isl.dim_type.div
 OUT = isl.dim_type.out
+# Eliminating each may square the number of constraints, and no budget counts that work.
+_MOST_DIVISIONS = 12
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def _everywhere(function: isl.PwAff) -> isl.PwAff:
 def _bounds(line: isl.Set) -> Iterator[isl.Aff]:
     """Expressions of the parameters that bound a part of a one-dimensional set."""
     yield isl.Aff.zero_on_domain(isl.LocalSpace.from_space(line.get_space()))
-    for piece in line.get_basic_sets():
+    for piece in (each for each in line.get_basic_sets() if each.dim(DIV) <= _MOST_DIVISIONS):
         for loose in (piece.remove_divs(), piece.remove_divs_involving_dims(SET, 0, 1)):
             for constraint in loose.remove_unknown_divs().get_constraints():
                 aff = constraint.get_aff()

@@ -360,6 +360,8 @@ def a_map(rng, rank):
     other, kind = order[0], rng.randrange(7)
 
     def mapping(*indices):
+        if not indices:
+            return [0]
         x, y = indices[at], indices[other] if other != at else 0
         parts = [
             (x,),
