@@ -33,6 +33,13 @@ def test_the_results_stay(names, symbolic):
         own.check(kernel)
 
 
+def test_a_sum_whose_init_is_apart_reads_no_new_element():
+    sch = tb.Schedule((own := program()).function())
+    sch.decompose_reduction("S", loop := sch.get_loops("S")[0])
+    sch.pad_stages([loop], 8)
+    own.check(tb.compile(sch))
+
+
 def test_what_cannot_be_padded_is_refused():
     sch = tb.Schedule(program().function())
     with refused(sch, "must write dense scratch"):

@@ -75,6 +75,9 @@ def pad_stages(step: Step, loops: Sequence[Loop], multiple: int) -> None:
         return
 
     written, larger = [], {}
+    places = {
+        block.target.storage: step.analysis.position(op) for op, (block, _) in zip(ops, stages)
+    }
     for storage, at in dimensions.items():
         old = formulas.buffers[storage]
         shape = [
@@ -85,13 +88,18 @@ def pad_stages(step: Step, loops: Sequence[Loop], multiple: int) -> None:
                 old, shape, storage.name, scope_of(old)
             )
     for op, (block, along) in zip(ops, stages):
+        # Only the padded stages write the new elements, and a sum with no init reads its own first.
+        last = places[block.target.storage] - (block.init is None)
+        filled = {storage: at for storage, at in dimensions.items() if places[storage] <= last}
 
-        def has_room(element: Element, along: Atom = along) -> bool:
+        def has_room(
+            element: Element, along: Atom = along, filled: dict[Storage, int] = filled
+        ) -> bool:
             moved = [n for n, each in enumerate(element.indices) if along in each.atoms]
             is_plain = not reads_in(read(element))[1:]
             return (
                 is_plain
-                and moved == [dimensions.get(element.storage)]
+                and moved == [filled.get(element.storage)]
                 and element.indices[moved[0]].atom == along
             )
 
