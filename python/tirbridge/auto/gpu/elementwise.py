@@ -19,6 +19,8 @@ def schedule_elementwise(device: Gpu, subject: Subject) -> Outcome:
         raise DeclinedError("it has a single element")
     order = in_output_order(nest, nest.spatial)
     device.arrange(nest, order + nest.reduced)
+    if not order:
+        raise DeclinedError("it computes a single element")
     run = contiguous_run(nest, order[-1], order)
     # One long row may end in a part of a vector, since no other row starts there.
     is_one_row = all(nest.axes[at].size == 1 for at in order if at not in run)
