@@ -15,12 +15,11 @@ def in_output_order(nest: Nest, axes: list[int]) -> list[int]:
 
 @kernel_rule("element-wise")
 def schedule_elementwise(device: Gpu, subject: Subject) -> Outcome:
-    if (nest := subject.nest).count() == 1 and all(axis.is_constant for axis in nest.axes):
+    nest = subject.nest
+    if not nest.spatial or (nest.count() == 1 and all(axis.is_constant for axis in nest.axes)):
         raise DeclinedError("it has a single element")
     order = in_output_order(nest, nest.spatial)
     device.arrange(nest, order + nest.reduced)
-    if not order:
-        raise DeclinedError("it computes a single element")
     run = contiguous_run(nest, order[-1], order)
     # One long row may end in a part of a vector, since no other row starts there.
     is_one_row = all(nest.axes[at].size == 1 for at in order if at not in run)
